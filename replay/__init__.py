@@ -1,0 +1,1 @@
+"""Experience: its format, its compression, and the tables that store it."""

@@ -1,0 +1,120 @@
+"""What actors and learners hold of a sharded table: routing, shard masses and prefetch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from replay.errors import PlayfieldError
+from replay.frames import ObsSpec, decompress
+from replay.handle import Future, Handle
+from replay.prioritized import Sample, Status
+from replay.segment import Segment
+
+
+class TableWriter:
+    """Sends each stream to one shard for good, since its rows link to each other there."""
+
+    def __init__(self, shards: Sequence[Handle], num_streams: int) -> None:
+        self._shards = shards
+        self._num_streams = num_streams
+
+    def add(self, segment: Segment) -> None:
+        """Returns once stored, so the steps that an actor reports can be sampled."""
+        # Neighbouring streams share a shard, which keeps an actor's messages few.
+        homes = segment.streams * len(self._shards) // self._num_streams
+        calls = [
+            self._shards[home].call("add", segment.select(np.flatnonzero(homes == home)))
+            for home in np.unique(homes)
+        ]
+        for call in calls:
+            call.result()
+
+
+@dataclass(frozen=True)
+class PackedBatch:
+    """A batch before its frames are decoded. The columns are a Sample's, with `shard`."""
+
+    columns: dict[str, np.ndarray]
+    blocks: list[bytes]
+
+    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+        """obs_t and obs_tpn (B, stack, *shape); action, returns, discount and probability (B,)."""
+        columns = self.columns
+        block, offset = columns["block"].swapaxes(0, 1), columns["offset"].swapaxes(0, 1)
+        obs_t, obs_tpn = decompress(spec, self.blocks, block, offset)
+        return {name: columns[name] for name in ("action", "returns", "discount")} | {
+            "obs_t": obs_t,
+            "obs_tpn": obs_tpn,
+            "probability": columns["probability"].astype(np.float32),
+        }
+
+
+class TableReader:
+    """Samples over all shards as if they were one table.
+
+    Draws are split by the masses that the shards last reported. An item's probability is that of
+    the draw as it was really made, so importance weights stay exact when a mass is out of date.
+    """
+
+    def __init__(self, shards: Sequence[Handle], seed: int) -> None:
+        self._shards = shards
+        self._rng = np.random.default_rng(seed)
+        self._updating: list[Future] = []
+        self.statuses: list[Status] = []
+
+    def batches(self, batch_size: int, batches_per_call: int) -> Iterator[PackedBatch]:
+        """Endless batches. The next call to the shards is in flight while these are used."""
+        count = batch_size * batches_per_call
+        self.statuses = [shard.call("status").result() for shard in self._shards]
+        request = self._request(count)
+        while True:
+            columns, blocks = self._receive(*request)
+            request = self._request(count)
+            drawn = len(columns["key"])
+            # A shard that emptied since it last reported leaves the call short.
+            order = self._rng.permutation(drawn)[: drawn - drawn % batch_size]
+            for rows in order.reshape(-1, batch_size):
+                yield PackedBatch({name: column[rows] for name, column in columns.items()}, blocks)
+
+    def _request(self, count: int) -> tuple[np.ndarray, list[Future]]:
+        masses = np.array([status.mass for status in self.statuses])
+        if not masses.any():
+            raise PlayfieldError("the replay holds nothing to learn from")
+        shares = masses / masses.sum()
+        counts = self._rng.multinomial(count, shares).tolist()
+        # A shard with no draws is asked too, for its mass.
+        calls = [shard.call("sample", n) for shard, n in zip(self._shards, counts, strict=True)]
+        return shares, calls
+
+    def _receive(
+        self, shares: np.ndarray, calls: list[Future]
+    ) -> tuple[dict[str, np.ndarray], list[bytes]]:
+        parts: list[dict[str, np.ndarray]] = []
+        blocks: list[bytes] = []
+        for shard, call in enumerate(calls):
+            sample: Sample | None
+            sample, self.statuses[shard] = call.result()
+            if sample is not None:
+                part = dict(sample.columns, shard=np.full(len(sample.columns["key"]), shard))
+                part["probability"] = part["probability"] * shares[shard]
+                part["block"] = part["block"] + len(blocks)
+                parts.append(part)
+                blocks += sample.blocks
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, blocks
+
+    def update(self, batches: Sequence[PackedBatch], priorities: np.ndarray) -> None:
+        """Send one priority for each row of `batches`, without waiting for the shards."""
+        self.flush()
+        keys = np.concatenate([batch.columns["key"] for batch in batches])
+        homes = np.concatenate([batch.columns["shard"] for batch in batches])
+        highest = float(priorities.max())
+        self._updating = [
+            shard.call("update", keys[homes == home], priorities[homes == home], highest)
+            for home, shard in enumerate(self._shards)
+        ]
+
+    def flush(self) -> None:
+        """Wait until the shards have every priority sent so far."""
+        while self._updating:
+            self._updating.pop().result()

@@ -1,0 +1,23 @@
+"""Errors that reach the user as one line. They live in the lowest layer so all can raise them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class PlayfieldError(Exception):
+    """The run cannot go on; the message names the cause."""
+
+    exit_code = 1
+
+
+class InputError(PlayfieldError):
+    """The user asked for something impossible."""
+
+    exit_code = 2
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not in `known`, with the nearest valid spelling."""
+    spellings = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0)[0]
+    return InputError(f"unknown {kind} {name!r}; the nearest is {spellings[nearest]!r}")

@@ -1,0 +1,133 @@
+"""A ring of rows from many envs, linked so that stacks and n-step returns can be rebuilt."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.frames import BLOCK_FRAMES
+from replay.segment import Segment
+
+COLUMNS = {"action": np.int32, "reward": np.float32, "terminated": bool, "last": bool}
+
+
+class Tail(NamedTuple):
+    """The newest row of a stream, and the (incarnation, start) of the segment that follows it."""
+
+    serial: int
+    continued_by: tuple[int, int]
+
+
+class Ring:
+    """Holds the newest `capacity` rows. Row number `serial` is in slot `serial % capacity`.
+
+    `before` and `after` link the rows of one episode. An episode's first row precedes itself,
+    which repeats its frame in a stack. A missing neighbour is `void`, an extra slot that links
+    to itself, so a walk over many rows at once needs no branch.
+    """
+
+    def __init__(self, capacity: int, stack: int, extras: tuple[str, ...] = ()) -> None:
+        self.capacity = self.void = capacity
+        self.written = 0
+        self._stack = stack
+        self._tails: dict[int, Tail] = {}
+        self._sent = COLUMNS | dict.fromkeys(extras, np.float32)
+        size = capacity + 1
+        # Rows share their block, which is freed when the last of them is overwritten.
+        self.blocks = np.empty(size, object)
+        self.columns = {name: np.zeros(size, dtype) for name, dtype in self._sent.items()}
+        self.offset = self.columns["offset"] = np.zeros(size, np.uint8)
+        self.before = self.columns["before"] = np.full(size, self.void, np.int32)
+        self.after = self.columns["after"] = np.full(size, self.void, np.int32)
+        self.last = self.columns["last"]
+        self.last[self.void] = True
+
+    def __len__(self) -> int:
+        return min(self.written, self.capacity)
+
+    def holds(self, serials: np.ndarray) -> np.ndarray:
+        return (serials >= self.written - len(self)) & (serials < self.written)
+
+    def serials(self, slots: np.ndarray) -> np.ndarray:
+        newest = self.written - 1
+        return newest - (newest - slots.astype(np.int64)) % self.capacity
+
+    def append(self, segment: Segment) -> tuple[np.ndarray, np.ndarray]:
+        """Copy a segment in. Returns its serials, and the slots that lost their row or stack."""
+        length, envs = segment.length, len(segment.streams)
+        if length * envs > self.capacity:
+            raise ValueError(f"{length * envs} rows do not fit a ring of {self.capacity}")
+        serials = self.written + np.arange(envs * length).reshape(envs, length)
+        slots = serials % self.capacity
+        spoiled = self._evict(slots.ravel())
+        self.written += slots.size
+
+        for name in self._sent:
+            self.columns[name][slots] = segment.columns[name].T
+        block, self.offset[slots] = np.divmod(np.arange(length), BLOCK_FRAMES)
+        self.blocks[slots] = np.array(segment.blocks, object)[:, block]
+
+        first = segment.columns["first"].T
+        previous = np.column_stack([self._advance_tails(segment, serials[:, -1]), slots[:, :-1]])
+        self.before[slots] = np.where(first, slots, previous)
+        self.after[slots] = self.void
+        linked = ~first & (previous != self.void)
+        self.after[previous[linked]] = slots[linked]
+        return serials.ravel(), spoiled
+
+    def _evict(self, slots: np.ndarray) -> np.ndarray:
+        spoiled = [slots]
+        for _ in range(self._stack - 1):
+            spoiled.append(self.after[spoiled[-1]])
+        self.before[self.after[slots]] = self.void
+        return np.setdiff1d(np.concatenate(spoiled), self.void)
+
+    def _advance_tails(self, segment: Segment, newest: np.ndarray) -> np.ndarray:
+        """The slot that each of the segment's streams continues from, or `void`."""
+        previous = np.full(len(newest), self.void)
+        following = (segment.incarnation, segment.start + segment.length)
+        for env, stream in enumerate(segment.streams.tolist()):
+            tail = self._tails.get(stream)
+            if tail is not None and tail.serial >= self.written - self.capacity:
+                if tail.continued_by == (segment.incarnation, segment.start):
+                    previous[env] = tail.serial % self.capacity
+                else:  # the actor restarted, which truncates its episode
+                    self.last[tail.serial % self.capacity] = True
+            self._tails[stream] = Tail(int(newest[env]), following)
+        return previous
+
+    def truncate_all(self) -> None:
+        """End every unfinished episode at its newest row."""
+        self.last[: len(self)] |= self.after[: len(self)] == self.void
+        self._tails.clear()
+
+    def stacks(self, slots: np.ndarray) -> np.ndarray:
+        """The slots of each row's frame stack, oldest first: (*slots.shape, stack)."""
+        history = [slots]
+        for _ in range(self._stack - 1):
+            history.append(self.before[history[-1]])
+        return np.stack(history[::-1], axis=-1)
+
+    def look_ahead(
+        self, slots: np.ndarray, n_step: int, gamma: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Follow each row for `n_step` steps, or to the end of its episode.
+
+        Returns the discounted reward, the discount on the value where the walk stopped (zero
+        after a termination), and the slot there, which is `void` if that row is yet to arrive.
+        """
+        returns, discount = np.zeros(len(slots)), np.ones(len(slots))
+        walking = np.ones(len(slots), bool)
+        for _ in range(n_step):
+            slots = np.where(walking, self.after[slots], slots)
+            terminated = self.columns["terminated"][slots]
+            returns += walking * discount * self.columns["reward"][slots]
+            discount *= np.where(walking, gamma * ~terminated, 1)
+            walking &= ~(terminated | self.last[slots])
+        return returns.astype(np.float32), discount.astype(np.float32), slots
+
+    def distinct_blocks(self, slots: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+        """The blocks that hold these rows' frames, each once, and each row's index into them."""
+        starts = self.serials(slots) - self.offset[slots]
+        _, example, index = np.unique(starts, return_index=True, return_inverse=True)
+        blocks = self.blocks[slots.ravel()[example]].tolist()
+        return blocks, index.reshape(slots.shape).astype(np.int32)

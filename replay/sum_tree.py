@@ -1,0 +1,49 @@
+"""Sampling in proportion to a weight, for a whole batch at a time."""
+
+import numpy as np
+
+# A wide tree has few levels, and each level costs a few NumPy calls whatever the batch.
+FAN_OUT = 16
+
+
+class SumTree:
+    """Parents are recomputed from their children, never adjusted, so rounding cannot build up."""
+
+    def __init__(self, size: int) -> None:
+        self._levels: list[np.ndarray] = []  # leaves first; each is (parents, FAN_OUT)
+        while not self._levels or size > 1:
+            size = -(-size // FAN_OUT)
+            self._levels.append(np.zeros((size, FAN_OUT)))
+
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].sum())
+
+    def get(self, leaves: np.ndarray) -> np.ndarray:
+        return self._levels[0].take(leaves)
+
+    def set(self, leaves: np.ndarray, weights: np.ndarray | float) -> None:
+        """Of the weights given for a repeated leaf, the last holds."""
+        if not np.all(np.isfinite(weights) & (np.asarray(weights) >= 0)):
+            raise ValueError("priorities must be finite and not negative")
+        nodes = leaves
+        for level in self._levels:
+            level.ravel()[nodes] = weights
+            nodes = np.unique(nodes // FAN_OUT)
+            weights = level[nodes].sum(axis=1)
+
+    def find(self, fractions: np.ndarray) -> np.ndarray:
+        """The leaves at these fractions of the cumulated weight. Never one of weight zero."""
+        if len(fractions) and self.total == 0:
+            raise ValueError("cannot sample from an empty tree")
+        rest = fractions * self.total
+        draws = np.arange(len(fractions))
+        nodes = np.zeros(len(fractions), np.int64)
+        for level in reversed(self._levels):
+            ends = level[nodes].cumsum(axis=1)
+            # Rounding can leave `rest` at or past the last end, beyond which leaves are empty.
+            rest = np.minimum(rest, np.nextafter(ends[:, -1], 0))
+            child = (ends <= rest[:, None]).sum(axis=1)
+            rest -= np.where(child > 0, ends[draws, child - 1], 0)
+            nodes = nodes * FAN_OUT + child
+        return nodes
