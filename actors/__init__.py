@@ -1,0 +1,1 @@
+"""Playing: environments, rollouts, evaluation and video."""

@@ -1,0 +1,104 @@
+"""Atari games on ALE's C++ vector env."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+
+from actors.config import EnvConfig
+from actors.interfaces import EnvSpec, Step
+from replay.frames import ObsSpec
+
+# An id registered with any other option (a mode, RAM observations) needs Gymnasium's own env.
+OPTIONS = {
+    "game",
+    "repeat_action_probability",
+    "full_action_space",
+    "frameskip",
+    "max_num_frames_per_episode",
+}
+
+
+class AtariEnvs:
+    def __init__(
+        self,
+        config: EnvConfig,
+        registered: dict[str, Any],
+        seeds: Sequence[int],
+        threads: int,
+        film: bool,
+    ) -> None:
+        sticky = registered.get("repeat_action_probability", 0.25)
+
+        def emulator(height: int, width: int, grayscale: bool) -> AtariVectorEnv:
+            # ALE's defaults hide raw rewards and mishandle lives, so every option is passed.
+            return AtariVectorEnv(
+                registered["game"],
+                len(seeds),
+                num_threads=min(threads, len(seeds)),
+                max_num_frames_per_episode=config.max_episode_steps * config.frame_skip,
+                repeat_action_probability=sticky,
+                full_action_space=registered.get("full_action_space", False),
+                autoreset_mode="NextStep",
+                img_height=height,
+                img_width=width,
+                grayscale=grayscale,
+                stack_num=1,
+                frameskip=config.frame_skip,
+                maxpool=config.frame_skip > 1,
+                noop_max=config.max_noops,
+                episodic_life=False,
+                life_loss_info=False,
+                reward_clipping=False,
+                use_fire_reset=config.fire_on_reset,
+            )
+
+        size = config.frame_size
+        self._emulators = [emulator(size, size, config.grayscale)]
+        if film:
+            # The vector env cannot render. A twin with the same seeds plays the same game.
+            self._emulators.append(emulator(210, 160, grayscale=False))
+        self._seeds = np.array(seeds)
+        self._started = False
+        self._ended = np.ones(len(seeds), bool)
+        self._lives = np.zeros(len(seeds), np.int32)
+        num_actions = len(self._emulators[0].ale.get_action_set())
+        self.spec = EnvSpec(
+            ObsSpec((1 if config.grayscale else 3, size, size), config.frame_stack or 4),
+            num_actions,
+            clip_rewards=config.clip_rewards is not False,
+            protocol={
+                "env": config.env,
+                "actions": num_actions,
+                "sticky_actions": sticky,
+                "frame_skip": config.frame_skip,
+                "max_noops": config.max_noops,
+                "fire_on_reset": config.fire_on_reset,
+                "max_episode_steps": config.max_episode_steps,
+            },
+        )
+
+    def step(self, actions: np.ndarray) -> Step:
+        first = self._ended
+        results: list[tuple[Any, ...]] = []
+        for emulator in self._emulators:
+            if self._started:
+                results.append(emulator.step(actions))
+            else:
+                opening: tuple[Any, Any] = emulator.reset(seed=self._seeds)
+                obs, info = opening
+                results.append((obs, np.zeros(len(first)), ~first, ~first, info))
+        self._started = True
+        self._screen: np.ndarray = results[-1][0][0, 0]
+        obs, reward, terminated, truncated, info = results[0]
+        life_lost = (info["lives"] < self._lives) & ~first
+        self._lives, self._ended = info["lives"], terminated | truncated
+        frame = obs if obs.ndim == 4 else obs[:, 0].transpose(0, 3, 1, 2)
+        return Step(frame, reward * ~first, first, terminated, truncated & ~terminated, life_lost)
+
+    def render(self) -> np.ndarray:
+        return self._screen
+
+    def close(self) -> None:
+        self._emulators.clear()  # ALE ends its threads when it is collected

@@ -1,0 +1,42 @@
+"""From an env id to a batch of running envs."""
+
+import importlib
+from collections.abc import Sequence
+from contextlib import closing
+
+import gymnasium as gym
+import numpy as np
+
+from actors import atari
+from actors.config import EnvConfig
+from actors.gym_envs import GymEnvs
+from actors.interfaces import Envs, EnvSpec
+from replay.errors import InputError, unknown
+from replay.frames import BLOCK_FRAMES, compress
+
+
+def make_envs(
+    config: EnvConfig, seeds: Sequence[int], threads: int = 1, film: bool = False
+) -> Envs:
+    """One env for each seed. With `film`, the first can be rendered."""
+    module, _, name = config.env.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except Exception as error:  # the module is the user's code
+            raise InputError(f"cannot import {module!r} for env {name!r}: {error}") from error
+    if name not in gym.registry:
+        raise unknown("env", name, gym.registry)
+    entry = gym.registry[name]
+    if entry.entry_point == "ale_py.env:AtariEnv" and entry.kwargs.keys() <= atari.OPTIONS:
+        return atari.AtariEnvs(config, entry.kwargs, seeds, threads, film)
+    return GymEnvs(config, seeds, film)
+
+
+def probe(config: EnvConfig) -> tuple[EnvSpec, float]:
+    """Play briefly at random. Returns the env's spec and the bytes of one compressed frame."""
+    with closing(make_envs(config, [0])) as envs:
+        actions = np.random.default_rng(0).integers(envs.spec.num_actions, size=(128, 1))
+        frames = np.concatenate([envs.step(action).frame for action in actions])
+    # The opening of a game is often a still picture, so the largest block is the better guide.
+    return envs.spec, max(len(block) for block in compress(frames)) / BLOCK_FRAMES
