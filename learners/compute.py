@@ -1,0 +1,82 @@
+"""The device and precision that a network runs in."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from replay.errors import InputError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.precision]
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+
+    def __str__(self) -> str:
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
+        return f"CPU, {self.precision}, {torch.get_num_threads()} thread(s)"
+
+
+def set_up(device: str, precision: str, threads: int) -> Compute:
+    """Tune this process for `device`, and settle `auto` to the fastest precision it has."""
+    torch.set_num_threads(threads)
+    _keep_freed_memory()
+    if device == "cuda":
+        if not torch.cuda.is_available():
+            raise InputError("torch cannot use this GPU; install a CUDA build, or use --device cpu")
+        fastest = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    else:
+        # Without these instructions bf16 is emulated, and slower than fp32.
+        fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+    return Compute(torch.device(device), fastest if precision == "auto" else precision)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large buffers back to the kernel, and each update then faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(m_mmap_threshold, 32 << 20)  # the largest that glibc documents
+        libc.mallopt(m_trim_threshold, 512 << 20)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the initial weights of a module, and leave torch's global generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def to_arrays(tensors: dict[str, torch.Tensor], prefix: str = "") -> dict[str, np.ndarray]:
+    """Contiguous fp32 copies on the host, which open on any device."""
+    return {
+        prefix + name: tensor.detach()
+        .to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format)
+        .numpy()
+        for name, tensor in tensors.items()
+    }
+
+
+def to_tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, torch.Tensor]:
+    """Copies of the arrays whose names start with `prefix`, named without it."""
+    return {
+        name.removeprefix(prefix): torch.from_numpy(array.copy())
+        for name, array in arrays.items()
+        if name.startswith(prefix)
+    }

@@ -1,0 +1,152 @@
+"""Rainbow's settings. The defaults are the `quick` preset."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from actors.config import Count
+from learners.config import RunConfig
+
+
+class RainbowConfig(RunConfig):
+    """Rainbow"""
+
+    double: bool = True
+    """The online net picks the next action, and the target net values it."""
+    dueling: bool = True
+    """Separate value and advantage streams."""
+    noisy: bool = True
+    """Explore with noisy layers. Without them, actors are epsilon-greedy as in Ape-X."""
+    distributional: bool = True
+    """Learn a distribution of returns (C51). Without it, the loss is Huber's."""
+    prioritized: bool = True
+    """Sample by priority. Without it, uniformly."""
+    n_step: Count = Field(8, ge=1, le=100)
+    """Steps of reward before bootstrapping; 1 turns multi-step returns off."""
+    gamma: float = Field(0.98, ge=0, le=1)
+    """Discount per step."""
+
+    tower: Literal["small", "nature"] = "small"
+    """The convolutions over images."""
+    center_images: bool = True
+    """Subtract the mean warm-up frame, so that what moves stands out."""
+    hidden_units: Count = Field(256, ge=0, le=8192)
+    """A shared layer with LayerNorm after the tower; 0 for none."""
+    stream_units: Count = Field(0, ge=0, le=8192)
+    """A hidden layer in each stream; 0 for none."""
+    atoms: Count = Field(51, ge=2, le=1001)
+    """Points of the return distribution."""
+    atom_spacing: Literal["even", "sinh"] = "even"
+    """`sinh` is fine near zero and coarse far out, which suits any size of reward."""
+    value_min: float | None = None
+    """The lowest atom; auto is minus the highest."""
+    value_max: float | None = None
+    """The highest atom; auto is 10 with clipped rewards, else 500."""
+    noise_sigma: float = Field(0.15, gt=0)
+    """Initial scale of the noisy layers."""
+    epsilon: float | None = Field(None, ge=0, le=1)
+    """Share of random actions; auto is 0 with noisy layers, else 0.4 to 0.4^8 over the envs."""
+    eval_epsilon: float = Field(0.001, ge=0, le=1)
+    """Share of random actions in evaluation, where the noise is off."""
+
+    capacity: Count = Field(200_000, ge=1, le=2_000_000_000)
+    """Frames in the replay, over all shards."""
+    warmup_steps: Count = Field(5_000, ge=0)
+    """Steps of random play before learning."""
+    replay_ratio: float = Field(4, ge=0.001, le=10_000)
+    """Samples trained for each new step."""
+    priority_alpha: float = Field(0.5, ge=0, le=1)
+    """Items are drawn in proportion to their priority to this power."""
+    priority_beta: float = Field(0.4, ge=0, le=1)
+    """Strength of the importance weights at the start."""
+    final_priority_beta: float = Field(1, ge=0, le=1)
+    """Their strength at the end of the budget."""
+    actor_priorities: bool = False
+    """A new item's priority is the actor's TD error, and not the highest so far."""
+
+    batch_size: Count = Field(64, ge=1, le=16_384)
+    """Samples in one update."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """Adam's rate."""
+    final_rate_fraction: float = Field(0.05, ge=0, le=1)
+    """Over the second half of the budget the rate falls linearly to this share of itself."""
+    adam_epsilon: float = Field(1e-5, gt=0)
+    """Adam's epsilon."""
+    max_grad_norm: float | None = Field(None, gt=0)
+    """Clip the gradient to this norm; auto does not clip."""
+    target_sync_updates: Count = Field(100, ge=1)
+    """Updates between copies of the online net to the target net."""
+
+    def value_range(self, clip_rewards: bool) -> tuple[float, float]:
+        high = (10 if clip_rewards else 500) if self.value_max is None else self.value_max
+        return -high if self.value_min is None else self.value_min, high
+
+    @model_validator(mode="after")
+    def _check_rainbow(self) -> Self:
+        low, high = self.value_range(clip_rewards=True)
+        if low >= high:
+            raise ValueError(f"value_min ({low:g}) must be below value_max ({high:g})")
+        if self.actor_priorities and self.distributional:
+            raise ValueError("actor_priorities are TD errors, so they need --no-distributional")
+        if self.frame_size % 4:
+            raise ValueError(f"frame_size ({self.frame_size}) must be a multiple of 4")
+        return self
+
+
+_NATURE: dict[str, Any] = {
+    "tower": "nature",
+    "center_images": False,
+    "hidden_units": 0,
+    "stream_units": 512,
+    "n_step": 3,
+    "gamma": 0.99,
+    "adam_epsilon": 1.5e-4,
+    "final_rate_fraction": 1,
+    "steps": 50_000_000,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {"steps": 500_000, "save_every_minutes": 3, "eval_episodes": 5},
+    "cluster": {
+        "steps": 10_000_000,
+        "tower": "nature",
+        "hidden_units": 512,
+        "n_step": 5,
+        "gamma": 0.99,
+        "capacity": 1_000_000,
+        "warmup_steps": 50_000,
+        "batch_size": 256,
+        "learning_rate": 3e-4,
+        "max_grad_norm": 10,
+        "target_sync_updates": 500,
+        "save_every_minutes": 10,
+    },
+    "paper": _NATURE
+    | {
+        "atom_spacing": "even",
+        "value_max": 10,
+        "noise_sigma": 0.5,
+        "capacity": 1_000_000,
+        "warmup_steps": 20_000,
+        "replay_ratio": 8,
+        "batch_size": 32,
+        "learning_rate": 6.25e-5,
+        "target_sync_updates": 2_000,  # 8,000 steps
+    },
+    "apex": _NATURE
+    | {
+        "noisy": False,
+        "distributional": False,
+        "actor_priorities": True,
+        "capacity": 2_000_000,
+        "warmup_steps": 50_000,
+        "replay_ratio": 1,
+        "priority_alpha": 0.6,
+        "final_priority_beta": 0.4,
+        "batch_size": 512,
+        "learning_rate": 1e-4,
+        "max_grad_norm": 40,
+        "target_sync_updates": 2_500,
+        "publish_every_updates": 16,
+    },
+}

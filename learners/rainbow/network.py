@@ -1,0 +1,64 @@
+"""The Q-network: a tower, an optional shared layer, and dueling noisy streams."""
+
+import torch
+from torch import Tensor, nn
+
+from actors.interfaces import EnvSpec
+from learners.layers import TOWERS, ImageTower, NoisyLinear, VectorTower
+from learners.rainbow.config import RainbowConfig
+
+
+def make_support(config: RainbowConfig, spec: EnvSpec) -> Tensor | None:
+    """The atoms, ascending, or None for plain Q-values. Kept out of the network to stay fp32."""
+    if not config.distributional:
+        return None
+    ends = torch.tensor(config.value_range(spec.clip_rewards), dtype=torch.float64)
+    if config.atom_spacing == "even":
+        return torch.linspace(ends[0], ends[1], config.atoms)
+    low, high = ends.asinh()
+    return torch.linspace(low, high, config.atoms, dtype=torch.float64).sinh().float()
+
+
+def q_values(outputs: Tensor, support: Tensor | None) -> Tensor:
+    """From the network's (B, A, atoms) to expected returns (B, A)."""
+    return outputs.squeeze(-1) if support is None else (outputs.softmax(-1) * support).sum(-1)
+
+
+class Stream(nn.Module):
+    def __init__(self, inputs: int, units: int, outputs: int, sigma: float) -> None:
+        super().__init__()
+        self.hidden = NoisyLinear(inputs, units, sigma) if units else None
+        self.out = NoisyLinear(units or inputs, outputs, sigma)
+
+    def forward(self, x: Tensor, noise: torch.Generator | None) -> Tensor:
+        if self.hidden is not None:
+            x = self.hidden(x, noise).relu()
+        outputs: Tensor = self.out(x, noise)
+        return outputs.float()
+
+
+class QNetwork(nn.Module):
+    def __init__(self, config: RainbowConfig, spec: EnvSpec) -> None:
+        super().__init__()
+        self.tower = (
+            ImageTower(spec.obs, TOWERS[config.tower], config.center_images)
+            if spec.obs.is_image
+            else VectorTower(spec.obs)
+        )
+        features = self.tower.features
+        self.shared = nn.Sequential()
+        if units := config.hidden_units:
+            self.shared.extend([nn.Linear(features, units), nn.LayerNorm(units), nn.ReLU()])
+            features = units
+        self._atoms = atoms = config.atoms if config.distributional else 1
+        units, sigma = config.stream_units, config.noise_sigma * config.noisy
+        self.advantage = Stream(features, units, spec.num_actions * atoms, sigma)
+        self.value = Stream(features, units, atoms, sigma) if config.dueling else None
+
+    def forward(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        """From `tower.prepare(obs)` to fp32 (B, A, atoms): logits, or Q-values with one atom."""
+        x = self.shared(self.tower(inputs))
+        outputs: Tensor = self.advantage(x, noise).unflatten(1, (-1, self._atoms))
+        if self.value is not None:
+            outputs = outputs + (self.value(x, noise)[:, None] - outputs.mean(1, keepdim=True))
+        return outputs

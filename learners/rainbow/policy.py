@@ -1,0 +1,52 @@
+"""How Rainbow acts, in actors and in evaluation."""
+
+import numpy as np
+import torch
+
+from actors.interfaces import EnvSpec, Seat, Weights
+from learners.compute import seeded, set_up, to_tensors
+from learners.rainbow.config import RainbowConfig
+from learners.rainbow.network import QNetwork, make_support, q_values
+
+
+def epsilons(config: RainbowConfig, seat: Seat) -> np.ndarray | float:
+    """The share of random actions, for all envs or for each."""
+    if seat.streams is None:
+        return config.eval_epsilon
+    if config.epsilon is not None or config.noisy:
+        return config.epsilon or 0.0
+    # Horgan et al. 2018, counting envs where the paper counts actors.
+    return np.asarray(0.4 ** (1 + 7 * np.array(seat.streams) / max(seat.num_streams - 1, 1)))
+
+
+class RainbowPolicy:
+    def __init__(self, config: RainbowConfig, spec: EnvSpec, seat: Seat) -> None:
+        # This processor need not have the learner's precision.
+        precision = "fp32" if config.precision == "fp32" else "auto"
+        self._dtype = set_up("cpu", precision, seat.threads).dtype
+        with seeded(seat.seed):
+            self._network = QNetwork(config, spec).to(self._dtype)
+        self._support = make_support(config, spec)
+        self._num_actions = spec.num_actions
+        self._epsilons = epsilons(config, seat)
+        self._rng = np.random.default_rng(seat.seed)
+        self._noise = None if seat.streams is None else torch.Generator().manual_seed(seat.seed)
+        self._gives_values = config.actor_priorities
+        self._loaded = False
+
+    def load(self, weights: Weights) -> None:
+        self._network.load_state_dict(to_tensors(weights))
+        self._loaded = True
+
+    @torch.inference_mode()
+    def act(self, obs: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        count = len(obs)
+        actions = self._rng.integers(self._num_actions, size=count)
+        q = np.zeros((count, self._num_actions), np.float32)
+        if self._loaded:
+            inputs = self._network.tower.prepare(torch.from_numpy(obs), self._dtype)
+            q = q_values(self._network(inputs, self._noise), self._support).numpy()
+            actions = np.where(self._rng.random(count) < self._epsilons, actions, q.argmax(1))
+        if not self._gives_values:
+            return actions, {}
+        return actions, {"q_taken": q[np.arange(count), actions], "q_best": q.max(1)}

@@ -1,0 +1,79 @@
+"""From a preset, a config file and flags to one checked config."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from learners.config import RunConfig
+from learners.registry import ALGORITHMS
+from replay.errors import InputError, unknown
+
+MAX_FILE_BYTES = 1_000_000
+_VERBATIM = ("env", "address")  # every other value is read without regard to letter case
+
+
+def read_file(path: Path) -> dict[str, Any]:
+    """The settings in a YAML file. Values stay text until their field's type reads them."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is too large for a config file (over 1 MB)")
+        document = yaml.compose(data, yaml.SafeLoader)
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"cannot read the config file {path}: {error}") from error
+    if document is None:
+        return {}
+    if not isinstance(document, yaml.MappingNode):
+        raise InputError(f"{path} should hold lines of the form `key: value`")
+    settings: dict[str, Any] = {}
+    for key, value in document.value:
+        where = f"{path}, line {key.start_mark.line + 1}"
+        if not isinstance(key, yaml.ScalarNode) or not isinstance(value, yaml.ScalarNode):
+            raise InputError(f"{where}: settings are flat `key: value` lines, with one value each")
+        name = key.value.strip().lower().replace("-", "_")
+        if name in settings:
+            raise InputError(f"{where}: {name} is set twice")
+        settings[name] = None if value.tag.endswith(":null") else value.value
+    return settings
+
+
+def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfig:
+    """The preset with the user's settings laid over it."""
+    settings = {name: _tidy(name, value) for name, value in given.items()}
+    name = settings.get("algo")
+    if name is None:
+        raise InputError(f"choose an algorithm with --algo: {', '.join(ALGORITHMS)}")
+    if name not in ALGORITHMS:
+        raise unknown("algorithm", name, ALGORITHMS)
+    algorithm = ALGORITHMS[name]
+    fields = algorithm.config_type.model_fields
+    for key, value in settings.items():
+        if key not in fields:
+            raise unknown("setting", key, fields)
+        if value == "auto" and fields[key].default is None and key not in _VERBATIM:
+            settings[key] = None
+    settings["preset"] = settings.get("preset") or default_preset
+    if settings["preset"] not in algorithm.presets:
+        raise unknown("preset", settings["preset"], algorithm.presets)
+    preset = dict(algorithm.presets[settings["preset"]])
+    if settings.get("minutes") is not None:
+        preset["steps"] = None
+    try:
+        config: RunConfig = algorithm.config_type(**preset | settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        subject = f"{problem['loc'][0]} = {problem['input']!r}: " if problem["loc"] else ""
+        raise InputError(subject + reason) from error
+    return config
+
+
+def _tidy(name: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    value = value.strip() if name in _VERBATIM else value.strip().lower()
+    return None if value in ("none", "null") else value
