@@ -1,0 +1,1 @@
+"""The runtime: the driver, where workers run, and what the user sees. Only it imports Ray."""

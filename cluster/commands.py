@@ -1,0 +1,88 @@
+"""The commands behind launch.py. Each checks its input before it starts anything slow."""
+
+import json
+import math
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from actors.envs import probe
+from actors.evaluation import Evaluator
+from cluster.monitor import Terminal
+from cluster.run_folder import RunFolder
+from cluster.training import cluster_address, open_backend, run_training
+from learners.checkpoint import write_atomically
+from learners.registry import ALGORITHMS
+from learners.settings import build_config, read_file
+from replay.errors import InputError
+
+MAX_EPISODES = 100_000
+
+
+def train(settings: Mapping[str, Any], out: Path | None) -> int:
+    config = build_config(settings)
+    run = RunFolder(out) if out else RunFolder.default(config)
+    run.check_unused()
+    spec, frame_bytes = probe(config)
+    terminal = Terminal()
+    with open_backend(config, spec, frame_bytes, terminal) as backend:
+        if cluster_address(config) and config.device != "cpu":
+            has_gpu = any(node.gpus >= 1 for node in backend.nodes())
+            config = build_config(settings, default_preset="cluster" if has_gpu else "quick")
+        return run_training(config, spec, frame_bytes, backend, run, terminal)
+
+
+def resume(path: Path, name: str, changes: Mapping[str, Any]) -> int:
+    """A budget in `changes` replaces the run's, and counts from the run's very start."""
+    run = RunFolder(path)
+    if not run.config_file.exists():
+        raise InputError(f"{path} is not a run folder: it has no config.yaml")
+    with run.lock():
+        # A run that was killed before its first save starts over.
+        checkpoint = run.checkpoint(name) if run.checkpoint_names() or name != "latest" else None
+        settings = dict(checkpoint.manifest.config if checkpoint else read_file(run.config_file))
+        for group in ({"steps": None, "minutes": None}, {"inline": False, "address": None}):
+            if group.keys() & changes.keys():
+                settings |= group
+        config = build_config(settings | dict(changes))
+        if checkpoint:
+            checkpoint.verify()
+            done = checkpoint.manifest.counters
+            steps, minutes = config.steps or math.inf, config.minutes or math.inf
+            if done.env_steps >= steps or done.seconds >= 60 * minutes:
+                raise InputError(
+                    f"{path} has used its budget ({done.env_steps:,} steps in "
+                    f"{done.seconds / 60:.1f} minutes); give a larger total --steps or --minutes"
+                )
+        spec, frame_bytes = probe(config)
+        terminal = Terminal()
+        with open_backend(config, spec, frame_bytes, terminal) as backend:
+            return run_training(config, spec, frame_bytes, backend, run, terminal, True, checkpoint)
+
+
+def evaluate(
+    path: Path, name: str, episodes: int, seed: int, as_json: bool, video: Path | None
+) -> int:
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise InputError(f"episodes = {episodes}: should be from 1 to {MAX_EPISODES:,}")
+    if seed < 0:
+        raise InputError(f"seed = {seed}: should not be negative")
+    if video and (video.suffix.lower() != ".mp4" or video.is_dir() or not video.parent.is_dir()):
+        raise InputError(f"video = {video}: should be an .mp4 file in a folder that exists")
+    checkpoint = RunFolder(path).checkpoint(name)
+    config = build_config(checkpoint.manifest.config)
+    evaluator = Evaluator(config, partial(ALGORITHMS[config.algo].policy, config), threads=1)
+    evaluator.start(checkpoint.read("weights"), episodes, seed, film=video is not None)
+    env_steps = checkpoint.manifest.counters.env_steps
+    if not as_json:
+        print(f"Playing {episodes} games of {config.env} with {checkpoint.path}", flush=True)
+    result = evaluator.advance(math.inf)
+    assert result is not None
+    origin = {"checkpoint": checkpoint.path.name, "env_steps": env_steps, "seed": seed}
+    print(json.dumps(result.as_json() | origin) if as_json else result)
+    if video:
+        if result.video is None:
+            raise InputError(f"no video: {result.video_problem}")
+        write_atomically(video, result.video)
+    return 0

@@ -1,0 +1,171 @@
+"""The training loop: hand out work at the replay ratio, take in results, save at intervals."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from actors.interfaces import Weights
+from actors.rollout import Collected
+from cluster.backend import Backend, WorkerLostError
+from cluster.judge import Judge
+from cluster.monitor import Monitor
+from cluster.pace import CALLS_IN_FLIGHT, Pace
+from cluster.run_folder import RunFolder
+from cluster.workers import START_SECONDS, Workers
+from learners.checkpoint import Checkpoint, Counters
+from learners.config import RunConfig
+from replay.errors import PlayfieldError
+from replay.handle import Future
+
+if TYPE_CHECKING:
+    from learners.trainer import Trained
+
+RECENT_GAMES = 20
+MAX_LOSSES_IN_A_ROW = 3  # of one actor, with no segment between them
+
+
+class Call(NamedTuple):
+    future: Future
+    size: int  # steps or updates asked for
+
+
+class Lane:
+    """The calls in flight to one worker, which answers them in order."""
+
+    def __init__(self, patience: float) -> None:
+        self.calls: deque[Call] = deque()
+        self.patience = patience  # seconds of silence to accept
+        self._heard = 0.0
+
+    @property
+    def in_flight(self) -> int:
+        return sum(call.size for call in self.calls)
+
+    def send(self, future: Future, size: int) -> None:
+        if not self.calls:
+            self._heard = time.monotonic()
+        self.calls.append(Call(future, size))
+
+    def take(self, done: list[Future], name: str) -> list[Any]:
+        """The results that have arrived. Raises WorkerLostError if the worker is dead or silent."""
+        results = []
+        while self.calls and self.calls[0].future in done:
+            try:
+                results.append(self.calls[0].future.result())
+            except WorkerLostError:
+                if not results:
+                    raise
+                break  # count what it finished; the next call raises again
+            self.calls.popleft()
+            self._heard = time.monotonic()
+        if self.calls and time.monotonic() - self._heard > self.patience:
+            raise WorkerLostError(f"{name} stalled: no answer in {self.patience:g} s")
+        return results
+
+
+class Driver:
+    def __init__(
+        self,
+        config: RunConfig,
+        backend: Backend,
+        workers: Workers,
+        pace: Pace,
+        counters: Counters,
+        run: RunFolder,
+        judge: Judge,
+        monitor: Monitor,
+    ) -> None:
+        self._config, self._backend, self._workers, self._pace = config, backend, workers, pace
+        self._counters, self._run, self._judge, self._monitor = counters, run, judge, monitor
+        self._learner = Lane(config.stall_seconds)
+        self._actors = [Lane(config.stall_seconds) for _ in workers.actors]
+        self._losses: dict[int, int] = defaultdict(int)
+        self._weights: Any = None  # actors play at random until there are some
+
+    def publish(self, weights: Weights) -> None:
+        self._weights = self._backend.put(weights)
+        self._counters.weights_version += 1
+
+    def train(self, interrupted: Callable[[], bool]) -> Checkpoint:
+        """Run until the budget is spent or `interrupted`, and return the final checkpoint."""
+        counters, interval = self._counters, 60 * self._config.save_every_minutes
+        self._origin = time.monotonic() - counters.seconds
+        next_save = counters.seconds + interval
+        while not (interrupted() or self._pace.finished(counters)):
+            if counters.seconds >= next_save:
+                checkpoint = self._save()
+                if self._judge.checkpoint is None:
+                    self._judge.start(checkpoint, film=False)
+                self._tick()
+                next_save = counters.seconds + interval
+            self._hand_out()
+            self._take_in()
+        return self._save()
+
+    def _hand_out(self) -> None:
+        counters, workers, pace = self._counters, self._workers, self._pace
+        for depth in range(CALLS_IN_FLIGHT):  # idle actors first
+            in_flight = sum(lane.in_flight for lane in self._actors)
+            for actor, lane in zip(workers.actors, self._actors, strict=True):
+                if len(lane.calls) <= depth and (rows := pace.rows_to_collect(counters, in_flight)):
+                    steps = rows * self._config.envs_per_actor
+                    version = counters.weights_version
+                    lane.send(actor.call("collect", rows, version, self._weights), steps)
+                    in_flight += steps
+        lane = self._learner
+        while len(lane.calls) < CALLS_IN_FLIGHT and (
+            updates := pace.updates_to_run(counters, lane.in_flight)
+        ):
+            lane.send(workers.learner.call("train", updates, pace.progress(counters)), updates)
+
+    def _take_in(self) -> None:
+        futures = [call.future for lane in (self._learner, *self._actors) for call in lane.calls]
+        done = self._backend.wait(futures + self._judge.futures(), timeout=0.5)
+        for trained in self._learner.take(done, "the learner"):
+            self._on_trained(trained)
+        for index, lane in enumerate(self._actors):
+            try:
+                for collected in lane.take(done, f"actor-{index}"):
+                    self._on_collected(collected)
+                    self._losses[index], lane.patience = 0, self._config.stall_seconds
+            except WorkerLostError as error:
+                self._replace_actor(index, error)
+        self._judge.take_in(done)
+        self._tick()
+
+    def _tick(self) -> None:
+        self._counters.seconds = time.monotonic() - self._origin
+        self._monitor.tick(self._pace.progress(self._counters))
+
+    def _on_trained(self, trained: "Trained") -> None:
+        self._counters.updates += trained.updates
+        self.publish(trained.weights)
+        self._monitor.note("learner", trained.busy_seconds, trained.metrics)
+
+    def _on_collected(self, collected: Collected) -> None:
+        counters = self._counters
+        counters.env_steps += collected.steps
+        counters.episodes += len(collected.scores)
+        counters.recent_scores = (counters.recent_scores + collected.scores)[-RECENT_GAMES:]
+        lag = counters.weights_version - collected.weights_version
+        busy = collected.busy_seconds / len(self._actors)
+        self._monitor.note("actor", busy, {"weight_lag_versions": lag})
+
+    def _replace_actor(self, index: int, error: WorkerLostError) -> None:
+        self._losses[index] += 1
+        if self._losses[index] >= MAX_LOSSES_IN_A_ROW:
+            raise PlayfieldError(f"{error} ({MAX_LOSSES_IN_A_ROW} times in a row)") from error
+        self._workers.replace_actor(index)
+        self._actors[index] = Lane(START_SECONDS)
+        self._counters.actor_restarts += 1
+        self._monitor.say(f"{error}; starting another")
+
+    def _save(self) -> Checkpoint:
+        # With nothing in flight, the counters, the learner and the replay describe one moment.
+        while any(lane.calls for lane in (self._learner, *self._actors)):
+            self._take_in()
+        self._monitor.log()
+        checkpoint = self._run.save(self._config, self._counters, self._workers.save())
+        self._run.prune(self._config.keep_checkpoints, spare=self._judge.checkpoint)
+        return checkpoint

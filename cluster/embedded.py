@@ -1,0 +1,112 @@
+"""A private Ray for one run: on loopback only, silent to the outside, and gone when the run is.
+
+A keeper process starts it in a session of its own, so a signal to the terminal's process group
+reaches the driver alone, which can still save. The keeper ends Ray when its stdin closes, and the
+kernel does that even for a driver that was killed.
+"""
+
+import ctypes
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from cluster.backend import this_machine
+from replay.errors import PlayfieldError
+
+ROOT = Path(__file__).resolve().parent.parent
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+}
+
+
+@contextmanager
+def embedded_ray() -> Iterator[str]:
+    """Yields Ray's address. Enter this before Ray is imported."""
+    os.environ.update(_ENVIRONMENT)
+    home = Path(tempfile.mkdtemp(prefix="playfield-ray-"))
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(home)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=os.environ | {"PYTHONPATH": path},
+            start_new_session=True,
+        ) as keeper,
+    ):
+        try:
+            import ray  # noqa: F401  # loads while the keeper starts up
+
+            assert keeper.stdout is not None
+            if not (line := keeper.stdout.readline()):
+                log.seek(0)
+                cause = log.read().strip().rpartition("\n")[2]
+                raise PlayfieldError(f"Ray did not start ({cause}); --inline runs without it")
+            yield json.loads(line)
+        finally:
+            keeper.communicate()  # closes its stdin, and waits until Ray is gone
+            shutil.rmtree(home, ignore_errors=True)
+
+
+def _keep(home: Path) -> None:
+    if psutil.LINUX:
+        pr_set_child_subreaper = 36  # Ray's orphans become ours, so none is missed below
+        ctypes.CDLL(None).prctl(pr_set_child_subreaper, 1, 0, 0, 0)
+    ending = threading.Thread(target=_end_with_the_driver, args=(home,), daemon=True)
+    ending.start()
+    _move_home(home)
+    import ray
+
+    machine = this_machine()
+    ray.init(
+        address="local",
+        num_cpus=int(machine.cpus),
+        # Messages are few and compressed; the rest of the memory is for the replay.
+        object_store_memory=int(min(2 << 30, 0.15 * machine.memory)),
+        dashboard_host="127.0.0.1",
+        log_to_driver=False,
+    )
+    print(json.dumps(ray.get_runtime_context().gcs_address), flush=True)
+    ending.join()
+
+
+def _move_home(home: Path) -> None:
+    """Ray asks cloud metadata addresses where it is, unless its HOME has a bootstrap config."""
+    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+    # The token stays in the user's HOME, where the driver and `ray get-auth-token` look for it.
+    ensure_token_if_auth_enabled(create_token_if_missing=True)
+    if (token := Path.home() / ".ray" / "auth_token").exists():
+        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token))
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
+
+
+def _end_with_the_driver(home: Path) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    # Nothing in this Ray outlives the run, so there is nothing to shut down gracefully.
+    while children := psutil.Process().children(recursive=True):
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        psutil.wait_procs(children, timeout=1)
+    shutil.rmtree(home, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _keep(Path(sys.argv[1]))

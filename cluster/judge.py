@@ -1,0 +1,64 @@
+"""Evaluates checkpoints beside the training, and keeps track of the best."""
+
+import time
+
+from actors import seeds
+from actors.evaluation import Evaluation
+from cluster.backend import WorkerLostError
+from cluster.monitor import Monitor
+from cluster.run_folder import RunFolder
+from learners.checkpoint import Checkpoint, write_atomically
+from learners.config import RunConfig
+from replay.handle import Future, Handle
+
+
+class Judge:
+    def __init__(
+        self, config: RunConfig, evaluator: Handle, run: RunFolder, monitor: Monitor
+    ) -> None:
+        self._config, self._evaluator, self._run, self._monitor = config, evaluator, run, monitor
+        self._future: Future | None = None
+        self._asked = 0.0
+        self.checkpoint: Checkpoint | None = None  # the one being evaluated
+        self.result: Evaluation | None = None  # of the last one started
+
+    def start(self, checkpoint: Checkpoint, film: bool) -> None:
+        """Drops any unfinished evaluation. Every checkpoint of a run plays the same games."""
+        if episodes := self._config.eval_episodes:
+            self.checkpoint, self.result = checkpoint, None
+            seed = seeds.derive(self._config.seed, "evaluation")
+            self._ask("start", checkpoint.read("weights"), episodes, seed, film)
+
+    def _ask(self, method: str, *args: object) -> None:
+        self._future = self._evaluator.call(method, *args)
+        self._asked = time.monotonic()
+
+    def futures(self) -> list[Future]:
+        return [] if self._future is None else [self._future]
+
+    def take_in(self, done: list[Future]) -> None:
+        if self._future is None or self.checkpoint is None:
+            return
+        try:
+            if self._future not in done:
+                if time.monotonic() - self._asked > self._config.stall_seconds:
+                    raise WorkerLostError("the evaluator stalled")
+                return
+            self.result = self._future.result()
+        except WorkerLostError as error:  # no reason to lose the training too
+            self._monitor.say(f"{error}; {self.checkpoint.path} is not evaluated")
+        else:
+            if self.result is None:
+                self._ask("advance")
+                return
+            self._record(self.checkpoint, self.result)
+        self._future = self.checkpoint = None
+
+    def _record(self, checkpoint: Checkpoint, result: Evaluation) -> None:
+        self._run.offer_as_best(checkpoint, result.mean)
+        self._run.prune(self._config.keep_checkpoints)
+        self._monitor.evaluated(checkpoint.manifest.counters.env_steps, result)
+        if result.video:
+            write_atomically(self._run.path / "video.mp4", result.video)
+        if result.video_problem:
+            self._monitor.say(f"No video: {result.video_problem}")

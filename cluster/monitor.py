@@ -1,0 +1,134 @@
+"""What a run reports as it goes: the terminal view, metrics.jsonl and TensorBoard events."""
+
+import json
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import timedelta
+from statistics import fmean
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from actors.evaluation import Evaluation
+from cluster.run_folder import RunFolder
+from learners.checkpoint import Counters
+from learners.config import RunConfig
+
+_RATE_SECONDS = 30  # speeds are taken over this long
+
+
+class Terminal(Console):
+    """Prints text as it is, never as markup."""
+
+    def __init__(self) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def on_broken_pipe(self) -> None:
+        # Ctrl-C also ends the `tee` that reads us, and the run must still save.
+        self.quiet = True
+
+
+class Monitor:
+    def __init__(
+        self, config: RunConfig, counters: Counters, run: RunFolder, terminal: Terminal
+    ) -> None:
+        self._config, self._counters, self._run, self._terminal = config, counters, run, terminal
+        self._logged = counters.seconds
+        self._history = deque([(counters.seconds, counters.env_steps, counters.updates)])
+        self._busy: dict[str, float] = defaultdict(float)
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._progress = 0.0
+        self._bar = Progress(
+            BarColumn(12),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=terminal,
+            auto_refresh=False,
+            transient=True,
+            disable=not terminal.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=1)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        from tensorboardX import SummaryWriter
+
+        # purge_step hides what an earlier attempt logged beyond the checkpoint.
+        events = SummaryWriter(str(self._run.path), purge_step=self._counters.env_steps + 1)
+        with closing(events) as self._events, self._bar:
+            yield
+
+    def say(self, text: str) -> None:
+        self._terminal.print(text)
+
+    def note(self, role: str, busy_seconds: float, values: dict[str, float]) -> None:
+        self._busy[f"{role}_busy"] += busy_seconds
+        for name, value in values.items():
+            self._values[name].append(value)
+
+    def tick(self, progress: float) -> None:
+        counters, history = self._counters, self._history
+        self._progress = progress
+        if counters.seconds - history[-1][0] >= 0.5:
+            history.append((counters.seconds, counters.env_steps, counters.updates))
+            while len(history) > 2 and counters.seconds - history[0][0] > _RATE_SECONDS:
+                history.popleft()
+            self.show(self._status())
+        if counters.seconds - self._logged >= self._config.log_every_seconds:
+            self.log()
+
+    def show(self, status: str) -> None:
+        """Set the text of the live line."""
+        self._bar.update(self._task, completed=self._progress, description=status, refresh=True)
+
+    def log(self) -> None:
+        """Write a line of metrics: the means since the last one."""
+        counters = self._counters
+        if not self._values:
+            return
+        steps_per_second, updates_per_second = self._rates()
+        row = {"steps_per_second": steps_per_second, "updates_per_second": updates_per_second}
+        row |= {"episodes": counters.episodes, "actor_restarts": counters.actor_restarts}
+        if counters.recent_scores:
+            row["score"] = fmean(counters.recent_scores)
+        row |= {name: fmean(values) for name, values in self._values.items()}
+        elapsed = max(counters.seconds - self._logged, 1e-9)
+        self._write(row | {name: seconds / elapsed for name, seconds in self._busy.items()})
+        self._logged = counters.seconds
+        self._values.clear()
+        self._busy.clear()
+        if not self._terminal.is_terminal:
+            self.say(f"{self._progress:4.0%} {self._status()}")
+
+    def evaluated(self, env_steps: int, result: Evaluation) -> None:
+        self._write({"eval_score": result.mean, "eval_env_steps": env_steps})
+        self.say(f"Evaluation at {env_steps:,} steps: {result}")
+
+    def _write(self, row: dict[str, float]) -> None:
+        counters = self._counters
+        position = counters.model_dump(include={"seconds", "env_steps", "updates"})
+        with self._run.metrics_file.open("a") as file:
+            file.write(json.dumps(position | row) + "\n")
+        for name, value in row.items():
+            self._events.add_scalar(name, value, counters.env_steps, time.time())
+
+    def _rates(self) -> tuple[float, float]:
+        counters, (seconds, steps, updates) = self._counters, self._history[0]
+        elapsed = max(counters.seconds - seconds, 1e-9)
+        return (counters.env_steps - steps) / elapsed, (counters.updates - updates) / elapsed
+
+    def _status(self) -> str:
+        config, counters = self._config, self._counters
+        speed, _ = self._rates()
+        left = 60 * (config.minutes or math.inf) - counters.seconds
+        if config.steps and speed:
+            left = min(left, (config.steps - counters.env_steps) / speed)
+        score = f"{fmean(counters.recent_scores):.1f}" if counters.recent_scores else "-"
+        time_left = timedelta(seconds=round(max(left, 0))) if left < 1e9 else "-"
+        return (
+            f"score {score} | {counters.env_steps:,} steps | {speed:,.0f} steps/s | "
+            f"{time_left} left"
+        )

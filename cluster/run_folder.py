@@ -1,0 +1,128 @@
+"""The folder of a run, and which checkpoints it keeps."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from learners.checkpoint import Arrays, Checkpoint, Counters, write_atomically
+from learners.config import RunConfig
+from replay.errors import InputError, PlayfieldError, unknown
+
+
+class Best(BaseModel):
+    checkpoint: str
+    score: float
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.metrics_file = path / "metrics.jsonl"
+        self._checkpoints = path / "checkpoints"
+        self._best_file = self._checkpoints / "best.json"
+
+    @classmethod
+    def default(cls, config: RunConfig) -> "RunFolder":
+        env = re.sub(r"[^\w-]+", "-", config.env)
+        stamp = f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
+        return cls(Path("runs", f"{config.algo}-{env}-seed{config.seed}-{stamp}"))
+
+    def check_unused(self) -> None:
+        existing = next(path for path in (self.path, *self.path.parents) if path.exists())
+        if existing == self.path and (not existing.is_dir() or any(existing.iterdir())):
+            raise InputError(f"{self.path} is already in use; choose another --out, or resume it")
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise InputError(f"cannot make {self.path}: {existing} is not a writable folder")
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """One writer at a time. The kernel releases the lock however the holder ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(f"{self.path} is in use by a run that is still going") from error
+            yield
+
+    def write_config(self, config: RunConfig) -> None:
+        text = yaml.safe_dump(config.model_dump(), sort_keys=False)
+        write_atomically(self.config_file, text.encode())
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_atomically(self.path / "summary.json", json.dumps(summary, indent=1).encode())
+
+    def metrics(self) -> Iterator[dict[str, Any]]:
+        with self.metrics_file.open() as lines:
+            # A kill can leave the last line unfinished.
+            yield from (json.loads(line) for line in lines if line.endswith("\n"))
+
+    def rewind_metrics(self, seconds: float) -> None:
+        """Drop the lines about training that a resume from an earlier point discards."""
+        if self.metrics_file.exists():
+            kept = [json.dumps(row) + "\n" for row in self.metrics() if row["seconds"] <= seconds]
+            write_atomically(self.metrics_file, "".join(kept).encode())
+
+    def checkpoint_names(self) -> list[str]:
+        """Oldest first."""
+        paths = self._checkpoints.glob("*")
+        return sorted((path.name for path in paths if path.name.isdecimal()), key=int)
+
+    def checkpoint(self, name: str = "latest") -> Checkpoint:
+        """`name` is `latest`, `best`, or a folder in checkpoints/."""
+        if not (names := self.checkpoint_names()):
+            reason = "has no checkpoint yet" if self.config_file.exists() else "is not a run folder"
+            raise InputError(f"{self.path} {reason}")
+        folders = {each: each for each in names} | {"latest": names[-1]}
+        if best := self._best():
+            folders["best"] = best.checkpoint
+        elif name == "best":
+            raise InputError(f"{self.path} has no evaluated checkpoint, so none is the best")
+        if name not in folders:
+            raise unknown("checkpoint", name, folders)
+        return Checkpoint(self._checkpoints / folders[name])
+
+    def save(
+        self, config: RunConfig, counters: Counters, files: Iterable[tuple[str, Arrays]]
+    ) -> Checkpoint:
+        number = max(map(int, self.checkpoint_names()), default=0) + 1
+        path = self._checkpoints / f"{number:06}"
+        try:
+            return Checkpoint.write(path, config.model_dump(), counters, files)
+        except OSError as error:
+            raise PlayfieldError(f"cannot save {path}: {error}") from error
+
+    def prune(self, keep: int, spare: Checkpoint | None = None) -> None:
+        """Delete all but the latest `keep`, the best, and `spare`."""
+        best = self._best()
+        for name in self.checkpoint_names()[:-keep]:
+            if name not in (best and best.checkpoint, spare and spare.path.name):
+                # Renamed first, so that a kill leaves no half of a checkpoint under its name.
+                (self._checkpoints / name).rename(self._checkpoints / f".{name}.old")
+        for old in self._checkpoints.glob(".*.old"):
+            shutil.rmtree(old)
+
+    def offer_as_best(self, checkpoint: Checkpoint, score: float) -> None:
+        best = self._best()
+        if best is None or score >= best.score:
+            best = Best(checkpoint=checkpoint.path.name, score=score)
+            write_atomically(self._best_file, best.model_dump_json().encode())
+
+    def _best(self) -> Best | None:
+        if not self._best_file.exists():
+            return None
+        try:
+            return Best.model_validate_json(self._best_file.read_bytes())
+        except ValidationError as error:
+            raise InputError(f"{self._best_file} is broken; delete it to go on") from error

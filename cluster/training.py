@@ -1,0 +1,184 @@
+"""One stretch of training, from starting the workers to the summary."""
+
+import os
+import shlex
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from actors.evaluation import Evaluation
+from actors.interfaces import EnvSpec
+from cluster.backend import Backend, InlineBackend, this_machine
+from cluster.curve import plot_curve
+from cluster.driver import Driver
+from cluster.embedded import embedded_ray
+from cluster.judge import Judge
+from cluster.monitor import Monitor, Terminal
+from cluster.pace import Pace
+from cluster.placement import make_plan
+from cluster.run_folder import RunFolder
+from cluster.workers import Workers
+from learners.checkpoint import Checkpoint, Counters
+from learners.config import RunConfig
+from learners.registry import ALGORITHMS
+from replay.errors import InputError, PlayfieldError
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def cluster_address(config: RunConfig) -> str | None:
+    """The cluster to join, if any. Ray sets RAY_ADDRESS for a submitted job."""
+    return None if config.inline else config.address or os.environ.get("RAY_ADDRESS")
+
+
+@contextmanager
+def open_backend(
+    config: RunConfig, spec: EnvSpec, frame_bytes: float, terminal: Terminal
+) -> Iterator[Backend]:
+    if config.inline:
+        yield InlineBackend()
+        return
+    with ExitStack() as stack:
+        address = joined = cluster_address(config)
+        if address is None:
+            # Refuse what cannot fit before the wait for Ray, which alone knows about GPUs.
+            needs = ALGORITHMS[config.algo].needs(config, spec)
+            make_plan(config, needs, frame_bytes, [this_machine(int(config.device == "cuda"))])
+            terminal.print("Starting Ray")
+            address = stack.enter_context(embedded_ray())
+        from cluster.ray_backend import connect
+
+        backend = stack.enter_context(connect(address, embedded=not joined))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has just set its own
+        if backend.dashboard:
+            command = shlex.join([str(Path(sys.executable).with_name("ray")), "get-auth-token"])
+            terminal.print(f"Dashboard: http://{backend.dashboard}")
+            terminal.print(f"  log in with the token that this prints: {command}")
+        yield backend
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM for the loop to act on. A third ends the wait: wrappers such as
+    `make` and `timeout` can deliver one signal twice."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) > 2:
+            raise KeyboardInterrupt
+
+    previous = [signal.signal(number, note) for number in SIGNALS]
+    try:
+        yield received
+    finally:
+        for number, handler in zip(SIGNALS, previous, strict=True):
+            signal.signal(number, handler)
+
+
+def run_training(
+    config: RunConfig,
+    spec: EnvSpec,
+    frame_bytes: float,
+    backend: Backend,
+    run: RunFolder,
+    terminal: Terminal,
+    resuming: bool = False,
+    checkpoint: Checkpoint | None = None,
+) -> int:
+    """Returns the exit code. To resume, the caller holds the run's lock."""
+    needs = ALGORITHMS[config.algo].needs(config, spec)
+    plan = make_plan(config, needs, frame_bytes, backend.nodes())
+    config = config.model_copy(update={"shards": plan.shards})  # a saved replay needs as many
+    counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
+    pace = Pace(config, needs, plan.actors)
+    with ExitStack() as stack:
+        workers = Workers(backend, config, spec, plan, counters)
+        stack.callback(workers.close)
+        learner = workers.wait_until_ready()
+        weights = workers.restore(checkpoint) if checkpoint else None
+        if not resuming:  # made this late, a start that fails leaves no folder behind
+            run.check_unused()
+            stack.enter_context(run.lock())
+        run.write_config(config)
+        run.rewind_metrics(counters.seconds)
+
+        budget = [f"{config.steps:,} steps"] if config.steps else []
+        budget += [f"{config.minutes:g} minutes"] if config.minutes else []
+        for line in (
+            f"Run folder: {run.path}",
+            f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
+            f"for {' or '.join(budget)}",
+            f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
+            f"learner on {learner}",
+            f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
+            "evaluation games; Ctrl-C saves and exits",
+        ):
+            terminal.print(line)
+        if checkpoint:
+            terminal.print(f"Resuming from {checkpoint.path}, at {counters.env_steps:,} steps")
+        if config.steps and config.steps <= pace.warmup:
+            terminal.print(f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up")
+
+        monitor = Monitor(config, counters, run, terminal)
+        judge = Judge(config, workers.evaluator, run, monitor)
+        driver = Driver(config, backend, workers, pace, counters, run, judge, monitor)
+        if weights is not None and counters.updates:
+            driver.publish(weights)
+        workforce = {"actors": plan.actors, "shards": plan.shards, "learner": learner}
+        signals = stack.enter_context(_deferred_signals())
+        try:
+            with monitor.running():
+                final = driver.train(interrupted=lambda: bool(signals))
+                judge.result = None
+                if not signals:
+                    monitor.show("evaluating")
+                    judge.start(final, film=config.video)
+                while judge.futures() and not signals:
+                    judge.take_in(backend.wait(judge.futures(), timeout=0.5))
+        except Exception as error:
+            raise _failure(run, error, _summary("failed", counters, None) | workforce) from error
+
+        status = "finished" if pace.finished(counters) else "interrupted"
+        run.write_summary(_summary(status, counters, judge.result) | workforce)
+        try:
+            plot_curve(run, config)
+        except ImportError as error:
+            terminal.print(f"No learning curve: {error}")
+        terminal.print(
+            f"{status.title()} at {counters.env_steps:,} steps and {counters.updates:,} updates, "
+            f"after {counters.seconds:,.0f} s of training. Saved {final.path}"
+        )
+        if status == "interrupted":
+            terminal.print(f"To go on: resume {shlex.quote(str(run.path))}")
+        return 128 + signals[0] if signals else 0
+
+
+def _summary(status: str, counters: Counters, evaluation: Evaluation | None) -> dict[str, Any]:
+    training_score = fmean(counters.recent_scores) if counters.recent_scores else None
+    return {
+        "status": status,
+        **counters.model_dump(exclude={"recent_scores", "incarnation", "weights_version"}),
+        "score": evaluation.mean if evaluation else training_score,
+        "training_score": training_score,
+        "evaluation": evaluation and evaluation.as_json(),
+    }
+
+
+def _failure(run: RunFolder, error: Exception, summary: dict[str, Any]) -> PlayfieldError:
+    """One line for the user; the traceback goes to the run folder."""
+    known = isinstance(error, PlayfieldError)
+    cause = str(error) if known else f"{type(error).__name__}: {error}"
+    try:
+        (run.path / "error.log").write_text("".join(traceback.format_exception(error)))
+        run.write_summary(summary | {"error": cause})
+    except OSError:  # a full disk must not hide the cause
+        return PlayfieldError(cause)
+    kept = "the last checkpoint is kept" if run.checkpoint_names() else "no checkpoint was saved"
+    kind = InputError if isinstance(error, InputError) else PlayfieldError
+    return kind(f"{cause} ({kept}; details in {run.path / 'error.log'})")

@@ -1,0 +1,135 @@
+"""The workers of one run: starting them, and moving their state to and from a checkpoint."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from actors import seeds
+from actors.evaluation import Evaluator
+from actors.interfaces import EnvSpec, Seat, Weights
+from actors.rollout import Actor
+from cluster.backend import Backend, Resources
+from cluster.placement import Plan
+from learners.checkpoint import Arrays, Checkpoint, Counters
+from learners.config import RunConfig
+from learners.registry import ALGORITHMS
+from replay.client import TableReader, TableWriter
+from replay.errors import PlayfieldError
+from replay.handle import Future, Handle
+from replay.prioritized import PrioritizedShard
+
+if TYPE_CHECKING:
+    from learners.trainer import Trainer
+
+START_SECONDS = 300
+
+
+class Workers:
+    def __init__(
+        self, backend: Backend, config: RunConfig, spec: EnvSpec, plan: Plan, counters: Counters
+    ) -> None:
+        self._backend, self._config, self._plan, self._counters = backend, config, plan, counters
+        algorithm = ALGORITHMS[config.algo]
+        self._make_policy = partial(algorithm.policy, config)
+        incarnation = self._new_incarnation()
+        table = algorithm.table(config, spec, plan.shard_capacity)
+        self.shards = [
+            backend.spawn(
+                f"shard-{i}",
+                partial(PrioritizedShard, table, self._seed("shard", i, incarnation), incarnation),
+                plan.shard_claim,
+            )
+            for i in range(plan.shards)
+        ]
+        seed = self._seed("learner", incarnation)
+        build_trainer = partial(_build_trainer, config, spec, plan, self.shards, seed)
+        self.learner = backend.spawn("learner", build_trainer, plan.learner_claim)
+        self.actors = [self._spawn_actor(i, incarnation) for i in range(plan.actors)]
+        # The evaluator works seldom, so it holds no core of its own.
+        build_evaluator = partial(Evaluator, config, self._make_policy, plan.actor_threads)
+        self.evaluator = backend.spawn("evaluator", build_evaluator, Resources())
+
+    def wait_until_ready(self) -> str:
+        """Returns the learner's description of its device."""
+        for handle in (*self.shards, *self.actors, self.evaluator):
+            self.result(handle.call("__str__"), "starting a worker", START_SECONDS)
+        return str(self.result(self.learner.call("__str__"), "starting the learner", START_SECONDS))
+
+    def replace_actor(self, index: int) -> None:
+        self._backend.kill(self.actors[index])
+        self.actors[index] = self._spawn_actor(index, self._new_incarnation())
+
+    def _spawn_actor(self, index: int, incarnation: int) -> Handle:
+        config, plan = self._config, self._plan
+        envs = config.envs_per_actor
+        seat = Seat(
+            self._seed("actor", index, incarnation),
+            plan.actor_threads,
+            streams=range(index * envs, (index + 1) * envs),
+            num_streams=plan.actors * envs,
+        )
+        table = TableWriter(self.shards, seat.num_streams)
+        build = partial(Actor, config, self._make_policy, table, seat, incarnation)
+        return self._backend.spawn(f"actor-{index}.{incarnation}", build, plan.actor_claim)
+
+    def _new_incarnation(self) -> int:
+        self._counters.incarnation += 1
+        return self._counters.incarnation - 1
+
+    def _seed(self, purpose: str, *indices: int) -> int:
+        return seeds.derive(self._config.seed, purpose, *indices)
+
+    def result(self, future: Future, doing: str, seconds: float | None = None) -> Any:
+        """Wait for one call, but not for ever."""
+        seconds = seconds or self._config.stall_seconds
+        deadline = time.monotonic() + seconds
+        while not self._backend.wait([future], timeout=0.25):
+            if time.monotonic() > deadline:
+                raise PlayfieldError(f"{doing} stalled: no answer in {seconds:g} s")
+        return future.result()
+
+    def save(self) -> Iterator[tuple[str, Arrays]]:
+        """The files of a checkpoint, one in memory at a time. No other call may be in flight."""
+        weights, state = self.result(self.learner.call("save"), "saving the learner")
+        yield "weights", weights
+        yield "learner", state
+        for i, shard in enumerate(self.shards):
+            for piece in range(self.result(shard.call("num_pieces"), "saving the replay")):
+                arrays = self.result(shard.call("save_piece", piece), "saving the replay")
+                yield f"replay-{i}-{piece}", arrays
+
+    def restore(self, checkpoint: Checkpoint) -> Weights:
+        weights = checkpoint.read("weights")
+        restoring = self.learner.call("restore", weights, checkpoint.read("learner"))
+        self.result(restoring, "restoring the learner")
+        for i, shard in enumerate(self.shards):
+            for name in checkpoint.manifest.files:
+                if name.startswith(f"replay-{i}-"):
+                    self.result(shard.call("load_piece", checkpoint.read(name)), f"loading {name}")
+            self.result(shard.call("finish_loading"), "restoring the replay")
+        return weights
+
+    def close(self) -> None:
+        """Let envs release what they hold."""
+        self._backend.wait([self.evaluator.call("close")], timeout=5)
+        for closing in [actor.call("close") for actor in self.actors]:
+            self._backend.wait([closing], timeout=5)
+
+
+def _build_trainer(
+    config: RunConfig, spec: EnvSpec, plan: Plan, shards: list[Handle], seed: int
+) -> "Trainer":
+    from learners.compute import set_up
+    from learners.trainer import Trainer
+
+    algorithm = ALGORITHMS[config.algo]
+    compute = set_up(plan.device, config.precision, plan.learner_threads)
+    return Trainer(
+        algorithm.learner(config, spec, compute, seed),
+        compute,
+        TableReader(shards, seed),
+        spec.obs,
+        algorithm.needs(config, spec).batch_size,
+        config.publish_every_updates,
+    )

@@ -1,0 +1,152 @@
+"""Playfield trains game-playing agents from pixels, on Ray."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NoReturn
+
+# Installed, the folders beside this file are inside `playfield`; this keeps their names the same.
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+from learners.config import RunConfig
+from learners.registry import ALGORITHMS
+from learners.settings import build_config, read_file
+from replay.errors import InputError, PlayfieldError, unknown
+
+COMMANDS = ("resume", "eval")
+RESUME_SETTINGS = ["steps", "minutes", "inline", "address", "actors", "learner_threads"]
+RESUME_SETTINGS += ["device", "precision"]
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, epilog: str | None = None) -> None:
+        program = f"{Path(sys.argv[0]).name} {command}".strip()
+        super().__init__(program, description=description, epilog=epilog, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+    def read(self, argv: list[str]) -> dict[str, Any]:
+        known, rest = self.parse_known_args(argv)
+        if rest and rest[0].startswith("-"):
+            raise unknown("flag", rest[0].partition("=")[0], self._option_string_actions)
+        if rest:
+            raise InputError(f"unexpected argument {rest[0]!r}")
+        return vars(known)
+
+    def add_settings(self, config_type: type[RunConfig], names: Iterable[str]) -> None:
+        """A flag for each field, grouped by the class that declares it. Values stay text."""
+        groups: dict[type, Any] = {}
+        for name in names:
+            field = config_type.model_fields[name]
+            owner = next(c for c in config_type.mro() if name in vars(c).get("__annotations__", ()))
+            if owner not in groups:
+                groups[owner] = self.add_argument_group(owner.__doc__)
+            default = "" if field.is_required() or field.default is None else f" [{field.default}]"
+            options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
+            flag, text = name.replace("_", "-"), f"{field.description}{default}"
+            if field.annotation in (bool, bool | None):
+                groups[owner].add_argument(
+                    f"--{flag}", nargs="?", const=True, metavar="BOOL", help=text, **options
+                )
+                groups[owner].add_argument(
+                    f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **options
+                )
+            else:
+                groups[owner].add_argument(f"--{flag}", metavar="X", help=text, **options)
+
+
+def train(argv: list[str]) -> int:
+    if argv and not argv[0].startswith("-"):
+        raise unknown("command", argv[0], COMMANDS)
+    parser = Parser(
+        "",
+        f"{__doc__} Algorithms: {', '.join(ALGORITHMS)}. Other commands: resume RUN, eval RUN.",
+        "--algo NAME --help adds that algorithm's settings. Values in brackets are the defaults "
+        "before the preset. --no-FLAG turns a switch off.",
+    )
+    parser.usage = "%(prog)s --algo NAME [--env ID] [--preset NAME] [--out RUN] [settings]"
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE.yaml", help="Settings under the flags."
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="RUN", help="The run folder [a new one in runs/]"
+    )
+
+    # The algorithm decides which flags exist, and the config file may be what names it.
+    early = Parser("", None)
+    early.add_argument("--algo")
+    early.add_argument("--config", type=Path)
+    asks_help = {"-h", "--help"}.intersection(argv)
+    found, _ = early.parse_known_args([word for word in argv if word not in asks_help])
+    settings = read_file(found.config) if found.config else {}
+    algo = found.algo or settings.get("algo")
+    config_type = type(build_config({"algo": algo})) if algo or not asks_help else RunConfig
+    parser.add_settings(config_type, config_type.model_fields)
+
+    flags = parser.read(argv)
+    out = flags.pop("out")
+    del flags["config"]
+    build_config(settings | flags)  # a mistake is named before the slower imports
+    from cluster import commands
+
+    return commands.train(settings | flags, out)
+
+
+def resume(argv: list[str]) -> int:
+    parser = _run_parser(
+        "resume", "Go on with a run, replay included. Budgets are totals, from the run's start."
+    )
+    parser.add_settings(RunConfig, RESUME_SETTINGS)
+    flags = parser.read(argv)
+    from cluster import commands
+
+    return commands.resume(flags.pop("run"), flags.pop("checkpoint"), flags)
+
+
+def evaluate(argv: list[str]) -> int:
+    parser = _run_parser("eval", "Score a run's agent on whole games. Needs no Ray.")
+    parser.add_argument("--episodes", type=int, default=30, metavar="N", help="Games [30]")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="Picks the games [0]")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    parser.add_argument("--video", type=Path, metavar="FILE.mp4", help="Film the first game.")
+    flags = parser.read(argv)
+    from cluster import commands
+
+    names = ("run", "checkpoint", "episodes", "seed", "json", "video")
+    return commands.evaluate(*(flags[name] for name in names))
+
+
+def _run_parser(command: str, description: str) -> Parser:
+    parser = Parser(command, description)
+    parser.add_argument("run", type=Path, metavar="RUN", help="The run folder.")
+    parser.add_argument(
+        "--checkpoint",
+        default="latest",
+        metavar="NAME",
+        help="latest, best, or a folder in RUN/checkpoints [latest]",
+    )
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    sys.path.append(os.getcwd())  # for `module:Id` envs
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as Ctrl-C does
+    try:
+        if argv and argv[0] in COMMANDS:
+            return {"resume": resume, "eval": evaluate}[argv[0]](argv[1:])
+        return train(argv)
+    except (PlayfieldError, OSError) as error:
+        print("error:", *str(error).split(), file=sys.stderr)
+        return error.exit_code if isinstance(error, PlayfieldError) else 1
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())
