@@ -37,7 +37,7 @@ class AtariEnvs:
                 registered["game"],
                 len(seeds),
                 num_threads=min(threads, len(seeds)),
-                max_num_frames_per_episode=config.max_episode_steps * config.frame_skip,
+                max_num_frames_per_episode=2**31 - 1,
                 repeat_action_probability=sticky,
                 full_action_space=registered.get("full_action_space", False),
                 autoreset_mode="NextStep",
@@ -62,7 +62,9 @@ class AtariEnvs:
         self._seeds = np.array(seeds)
         self._started = False
         self._ended = np.ones(len(seeds), bool)
-        self._lives = np.zeros(len(seeds), np.int32)
+        self._capped = np.zeros(len(seeds), bool)
+        self._lives, self._ages = np.zeros((2, len(seeds)), np.int64)
+        self._limit = config.max_episode_steps
         num_actions = len(self._emulators[0].ale.get_action_set())
         self.spec = EnvSpec(
             ObsSpec((1 if config.grayscale else 3, size, size), config.frame_stack or 4),
@@ -80,22 +82,31 @@ class AtariEnvs:
         )
 
     def step(self, actions: np.ndarray) -> Step:
-        first = self._ended
-        results: list[tuple[Any, ...]] = []
-        for emulator in self._emulators:
-            if self._started:
-                results.append(emulator.step(actions))
-            else:
-                opening: tuple[Any, Any] = emulator.reset(seed=self._seeds)
-                obs, info = opening
-                results.append((obs, np.zeros(len(first)), ~first, ~first, info))
+        first, capped = self._ended, self._capped
+        results = [self._advance(emulator, actions, capped) for emulator in self._emulators]
         self._started = True
         self._screen: np.ndarray = results[-1][0][0, 0]
-        obs, reward, terminated, truncated, info = results[0]
-        life_lost = (info["lives"] < self._lives) & ~first
-        self._lives, self._ended = info["lives"], terminated | truncated
+        obs, reward, terminated, lives = results[0]
+        terminated = terminated & ~first
+        life_lost = (lives < self._lives) & ~first
+        # ALE's own cap stops in mid-step and returns a stale frame, so steps are counted here.
+        self._ages = np.where(first, 0, self._ages + 1)
+        self._capped = (self._ages >= self._limit) & ~terminated
+        self._lives, self._ended = lives, terminated | self._capped
         frame = obs if obs.ndim == 4 else obs[:, 0].transpose(0, 3, 1, 2)
-        return Step(frame, reward * ~first, first, terminated, truncated & ~terminated, life_lost)
+        return Step(frame, reward * ~first, first, terminated, self._capped, life_lost)
+
+    def _advance(
+        self, emulator: AtariVectorEnv, actions: np.ndarray, capped: np.ndarray
+    ) -> tuple[Any, ...]:
+        obs: Any
+        if not self._started:
+            obs, info = emulator.reset(seed=self._seeds)
+            return obs, np.zeros(len(capped)), np.zeros(len(capped), bool), info["lives"]
+        obs, reward, terminated, _, info = emulator.step(actions)
+        if capped.any():  # the other envs report their current frame again
+            obs, info = emulator.reset(options={"reset_mask": capped})
+        return obs, reward, terminated, info["lives"]
 
     def render(self) -> np.ndarray:
         return self._screen

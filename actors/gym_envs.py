@@ -1,5 +1,6 @@
 """Any Gymnasium env with discrete actions, seen as images or as vectors."""
 
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -102,14 +103,17 @@ class GymEnvs:
         frame = np.empty((count, *self.spec.obs.shape), self.spec.obs.dtype)
         reward = np.zeros(count)
         terminated, truncated, life_lost = np.zeros((3, count), bool)
-        for i, env in enumerate(self._envs):
-            if first[i]:
-                obs, _ = env.reset(seed=self._seeds[i])
-                self._seeds[i] = None
-            else:
-                action = int(actions[i]) + self._first_action
-                obs, reward[i], terminated[i], truncated[i], _ = env.step(action)
-            frame[i] = self._view(obs)
+        try:
+            for i, env in enumerate(self._envs):
+                if first[i]:
+                    obs, _ = env.reset(seed=self._seeds[i])
+                    self._seeds[i] = None
+                else:
+                    action = int(actions[i]) + self._first_action
+                    obs, reward[i], terminated[i], truncated[i], _ = env.step(action)
+                frame[i] = self._view(obs)
+        except Exception as error:
+            raise PlayfieldError(f"the env failed: {_describe(error)}") from error
         if not (np.isfinite(reward).all() and np.isfinite(frame).all()):
             raise PlayfieldError("the env returned a reward or observation that is not finite")
         self._ages = np.where(first, 0, self._ages + 1)
@@ -133,5 +137,11 @@ class GymEnvs:
 def _make(env_id: str, **options: Any) -> gym.Env[Any, Any]:
     try:
         return gym.make(env_id, disable_env_checker=True, **options)
-    except Exception as error:  # the constructor is the user's code
-        raise InputError(f"cannot make {env_id}: {type(error).__name__}: {error}") from error
+    except Exception as error:
+        raise InputError(f"cannot make {env_id}: {_describe(error)}") from error
+
+
+def _describe(error: Exception) -> str:
+    """An error from the user's code in one line, with where it was raised."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"

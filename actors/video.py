@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from actors.interfaces import Envs
-from replay.errors import InputError
 
 FRAMES_PER_SECOND = 30
 _MIN_HEIGHT = 400  # players blur small pictures when they enlarge them
@@ -30,7 +29,7 @@ class Film:
             import imageio_ffmpeg
 
             screen = envs.render()
-        except (ImportError, InputError) as error:
+        except Exception as error:  # a missing library, or the env's own rendering
             self.problem = str(error)
             return
         if self._writer is None:

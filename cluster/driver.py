@@ -10,7 +10,7 @@ from actors.rollout import Collected
 from cluster.backend import Backend, WorkerLostError
 from cluster.judge import Judge
 from cluster.monitor import Monitor
-from cluster.pace import CALLS_IN_FLIGHT, Pace
+from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
 from cluster.run_folder import RunFolder
 from cluster.workers import START_SECONDS, Workers
 from learners.checkpoint import Checkpoint, Counters
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from learners.trainer import Trained
 
 RECENT_GAMES = 20
+EXIT_PATIENCE_SECONDS = 10
 MAX_LOSSES_IN_A_ROW = 3  # of one actor, with no segment between them
 
 
@@ -80,6 +81,7 @@ class Driver:
         self._counters, self._run, self._judge, self._monitor = counters, run, judge, monitor
         self._learner = Lane(config.stall_seconds)
         self._actors = [Lane(config.stall_seconds) for _ in workers.actors]
+        self._turns = list(range(len(workers.actors)))  # who has waited longest comes first
         self._losses: dict[int, int] = defaultdict(int)
         self._weights: Any = None  # actors play at random until there are some
 
@@ -89,30 +91,37 @@ class Driver:
 
     def train(self, interrupted: Callable[[], bool]) -> Checkpoint:
         """Run until the budget is spent or `interrupted`, and return the final checkpoint."""
-        counters, interval = self._counters, 60 * self._config.save_every_minutes
+        counters = self._counters
         self._origin = time.monotonic() - counters.seconds
-        next_save = counters.seconds + interval
+        time_to_save = Every(60 * self._config.save_every_minutes, counters.seconds)
         while not (interrupted() or self._pace.finished(counters)):
-            if counters.seconds >= next_save:
+            if time_to_save(counters.seconds):
                 checkpoint = self._save()
                 if self._judge.checkpoint is None:
                     self._judge.start(checkpoint, film=False)
-                self._tick()
-                next_save = counters.seconds + interval
             self._hand_out()
             self._take_in()
+        if interrupted():
+            self._monitor.say("Saving")
+            for lane in self._actors:  # whoever sent the signal will not wait for a stuck env
+                lane.patience = min(lane.patience, EXIT_PATIENCE_SECONDS)
         return self._save()
 
     def _hand_out(self) -> None:
         counters, workers, pace = self._counters, self._workers, self._pace
-        for depth in range(CALLS_IN_FLIGHT):  # idle actors first
-            in_flight = sum(lane.in_flight for lane in self._actors)
-            for actor, lane in zip(workers.actors, self._actors, strict=True):
-                if len(lane.calls) <= depth and (rows := pace.rows_to_collect(counters, in_flight)):
-                    steps = rows * self._config.envs_per_actor
-                    version = counters.weights_version
-                    lane.send(actor.call("collect", rows, version, self._weights), steps)
-                    in_flight += steps
+        in_flight = sum(lane.in_flight for lane in self._actors)
+        # Actors take turns. Otherwise a slow learner would leave all the work to the first few,
+        # with their exploration rates and their shard.
+        for index in self._turns * CALLS_IN_FLIGHT:
+            lane = self._actors[index]
+            rows = pace.rows_to_collect(counters, in_flight)
+            if rows and len(lane.calls) < CALLS_IN_FLIGHT:
+                arguments = (rows, counters.weights_version, self._weights)
+                steps = rows * self._config.envs_per_actor
+                lane.send(workers.actors[index].call("collect", *arguments), steps)
+                in_flight += steps
+                self._turns.remove(index)
+                self._turns.append(index)
         lane = self._learner
         while len(lane.calls) < CALLS_IN_FLIGHT and (
             updates := pace.updates_to_run(counters, lane.in_flight)

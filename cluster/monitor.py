@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from actors.evaluation import Evaluation
+from cluster.pace import Every
 from cluster.run_folder import RunFolder
 from learners.checkpoint import Counters
 from learners.config import RunConfig
@@ -37,6 +38,7 @@ class Monitor:
     ) -> None:
         self._config, self._counters, self._run, self._terminal = config, counters, run, terminal
         self._logged = counters.seconds
+        self._time_to_log = Every(config.log_every_seconds, counters.seconds)
         self._history = deque([(counters.seconds, counters.env_steps, counters.updates)])
         self._busy: dict[str, float] = defaultdict(float)
         self._values: dict[str, list[float]] = defaultdict(list)
@@ -77,7 +79,7 @@ class Monitor:
             while len(history) > 2 and counters.seconds - history[0][0] > _RATE_SECONDS:
                 history.popleft()
             self.show(self._status())
-        if counters.seconds - self._logged >= self._config.log_every_seconds:
+        if self._time_to_log(counters.seconds):
             self.log()
 
     def show(self, status: str) -> None:

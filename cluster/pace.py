@@ -9,6 +9,18 @@ from learners.config import RunConfig
 CALLS_IN_FLIGHT = 2  # for each worker: one running and one queued, so it never waits for the driver
 
 
+class Every:
+    """Fires once in each period of a value that rises in jumps, without drifting."""
+
+    def __init__(self, period: float, start: float) -> None:
+        self._period = period
+        self._count = start // period
+
+    def __call__(self, value: float) -> bool:
+        before, self._count = self._count, value // self._period
+        return self._count > before
+
+
 class Pace:
     """Decides how much work may be handed out, from the work done and the work in flight."""
 

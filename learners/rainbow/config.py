@@ -44,6 +44,8 @@ class RainbowConfig(RunConfig):
     """The highest atom; auto is 10 with clipped rewards, else 500."""
     noise_sigma: float = Field(0.15, gt=0)
     """Initial scale of the noisy layers."""
+    noisy_targets: bool = True
+    """Keep the noise on when picking and valuing the next action."""
     epsilon: float | None = Field(None, ge=0, le=1)
     """Share of random actions; auto is 0 with noisy layers, else 0.4 to 0.4^8 over the envs."""
     eval_epsilon: float = Field(0.001, ge=0, le=1)
@@ -126,6 +128,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "atom_spacing": "even",
         "value_max": 10,
         "noise_sigma": 0.5,
+        "noisy_targets": True,
         "capacity": 1_000_000,
         "warmup_steps": 20_000,
         "replay_ratio": 8,

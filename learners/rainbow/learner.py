@@ -69,8 +69,9 @@ class RainbowLearner:
             out_t = self.online(prepare(batch["obs_t"], dtype), self._noise)
             with torch.no_grad():
                 inputs_tpn = prepare(batch["obs_tpn"], dtype)
-                out_tpn = self.target(inputs_tpn, self._noise)
-                chooser = self.online(inputs_tpn, self._noise) if self._config.double else out_tpn
+                noise = self._noise if self._config.noisy_targets else None
+                out_tpn = self.target(inputs_tpn, noise)
+                chooser = self.online(inputs_tpn, noise) if self._config.double else out_tpn
         out_t = _pick(out_t, batch["action"])
         out_tpn = _pick(out_tpn, q_values(chooser, support).argmax(1))
         returns, discount = batch["returns"], batch["discount"]

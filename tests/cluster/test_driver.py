@@ -1,0 +1,165 @@
+"""The real driver loop, with stand-in workers on a simulated clock."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from actors.rollout import Collected
+from cluster import driver as driver_module
+from cluster.backend import WorkerLostError
+from cluster.driver import Driver
+from cluster.judge import Judge
+from cluster.monitor import Monitor, Terminal
+from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
+from cluster.run_folder import RunFolder
+from learners.algorithm import Needs
+from learners.checkpoint import Counters
+from learners.settings import build_config
+from learners.trainer import Trained
+from replay.errors import PlayfieldError
+
+
+@dataclass(eq=False)
+class Pending:
+    due: float
+    value: object
+
+    def result(self):
+        if isinstance(self.value, Exception):
+            raise self.value
+        return self.value
+
+
+class Worker:
+    """Serves calls in turn, each taking `seconds`. From call `fails_at` it is dead or silent."""
+
+    def __init__(self, world, seconds, fails_at=np.inf, silent=False):
+        self.world, self.seconds, self.fails_at, self.silent = world, seconds, fails_at, silent
+        self.calls, self.versions = [], []
+
+    def call(self, method, size, *args):
+        world = self.world
+        if method == "train":
+            value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, 0)
+        else:
+            version, weights = args
+            assert version == world.counters.weights_version and (weights or not version)
+            self.versions.append(version)
+            value = Collected(size * world.config.envs_per_actor, [], version, 0)
+        due = max([world.now] + [call.due for call in self.calls[-1:]]) + self.seconds
+        if len(self.calls) >= self.fails_at:
+            due, value = (np.inf if self.silent else due), WorkerLostError("it died")
+        self.calls.append(Pending(due, value))
+        assert sum(call.due > world.now for call in self.calls[-5:]) <= CALLS_IN_FLIGHT
+        return self.calls[-1]
+
+
+class World:
+    """Plays the parts of the backend, the workers and the clock."""
+
+    def __init__(self, actor_seconds=1, learner_seconds=1, counters=None, **settings):
+        settings = {"algo": "rainbow", "steps": 200_000, "eval_episodes": 0} | settings
+        self.config = build_config(settings | {"log_every_seconds": 1e9})
+        self.pace = Pace(self.config, Needs(5000, 64, 4, 10**6, 12, 1), actors=3)
+        self.counters, self.now, self.history, self.saves = counters or Counters(), 0.0, [], []
+        self.actors = [Worker(self, actor_seconds) for _ in range(3)]
+        self.learner = Worker(self, learner_seconds)
+        self.replacements_fail_at = np.inf
+
+    def wait(self, futures, timeout):
+        assert futures, "deadlock: nothing is in flight"
+        self.history.append((self.counters.env_steps, self.counters.updates))
+        self.now = max(self.now, min(self.now + timeout, *(future.due for future in futures)))
+        return [future for future in futures if future.due <= self.now]
+
+    def put(self, value):
+        return value
+
+    def replace_actor(self, index):
+        self.actors[index] = Worker(self, 1, self.replacements_fail_at)
+
+    def save(self):
+        self.saves.append(self.now)
+        return []
+
+
+@pytest.fixture
+def drive(monkeypatch, tmp_path):
+    def run(world):
+        monkeypatch.setattr(driver_module, "time", SimpleNamespace(monotonic=lambda: world.now))
+        config, counters, folder = world.config, world.counters, RunFolder(tmp_path)
+        monitor = Monitor(config, counters, folder, Terminal())
+        stack.enter_context(monitor.running())
+        judge = Judge(config, None, folder, monitor)
+        Driver(config, world, world, world.pace, counters, folder, judge, monitor).train(bool)
+        return world
+
+    with ExitStack() as stack:
+        yield run
+
+
+@pytest.mark.parametrize(("actor_seconds", "learner_seconds"), [(3, 1), (3, 10), (30, 1)])
+def test_the_ratio_holds_whichever_side_is_slow(drive, actor_seconds, learner_seconds):
+    world = drive(World(actor_seconds, learner_seconds, save_every_minutes=1e6))
+    steps, updates = np.array(world.history).T
+    ahead = steps - 5000 - 16 * updates
+    assert ahead.max() <= world.pace.lead and ahead[updates > 0].min() >= 0
+    late = steps > 50_000
+    assert 64 * updates[late] / (steps[late] - 5000) == pytest.approx(4, rel=0.1)
+    assert (world.counters.env_steps, world.counters.updates) == (200_000, 195_000 // 16)
+    segments = [len(actor.calls) for actor in world.actors]
+    assert max(segments) - min(segments) <= 2
+    # The slower side never waited for the driver.
+    busiest = max(200_000 / 512 / 3 * actor_seconds, 195_000 / 512 * learner_seconds)
+    assert world.now < 1.06 * busiest
+
+
+def test_a_minutes_budget_ends_the_run_and_saves_come_at_their_interval(drive):
+    world = drive(World(minutes=70, steps=None, save_every_minutes=7, learner_seconds=5))
+    assert 70 * 60 <= world.counters.seconds <= 70 * 60 + 2 * 5
+    assert [int(at // 60) for at in world.saves] == list(range(7, 71, 7))
+
+
+def test_a_resumed_run_owes_no_burst_of_updates(drive):
+    counters = Counters(env_steps=105_000, updates=100_000 // 16, seconds=500)
+    world = drive(World(actor_seconds=100, counters=counters, steps=110_000))
+    assert max(updates for steps, updates in world.history if steps == 105_000) == 100_000 // 16
+
+
+@pytest.mark.parametrize("silent", [False, True])
+def test_a_lost_actor_is_replaced_and_gets_the_newest_weights(drive, silent):
+    world = World(steps=100_000, stall_seconds=20)
+    world.actors[1] = Worker(world, 1, fails_at=10, silent=silent)
+    drive(world)
+    assert (world.counters.actor_restarts, world.counters.env_steps) == (1, 100_000)
+    assert world.actors[1].versions[0] > 0
+
+
+def test_an_actor_that_keeps_dying_ends_the_run(drive):
+    world = World()
+    world.actors[0].fails_at = world.replacements_fail_at = 0
+    with pytest.raises(PlayfieldError, match=r"it died \(3 times in a row\)"):
+        drive(world)
+
+
+def test_a_stalled_learner_ends_the_run_and_saves_nothing_more(drive):
+    world = World(stall_seconds=90, save_every_minutes=1)
+    world.learner = Worker(world, 1, fails_at=80, silent=True)
+    with pytest.raises(PlayfieldError, match="the learner stalled: no answer in 90 s"):
+        drive(world)
+    assert len(world.saves) == 1
+
+
+@pytest.mark.parametrize("jump", [1, 2, 5, 7])
+def test_a_period_of_7_fires_10_times_in_70(jump):
+    due = Every(7, start=0)
+    assert sum(due(value) for value in range(0, 71, jump)) == 10
+
+
+def test_progress_follows_the_budget_nearer_its_end():
+    pace = World(steps=1000, minutes=10).pace
+    assert pace.progress(Counters(env_steps=500, seconds=60)) == 0.5
+    assert pace.progress(Counters(env_steps=100, seconds=450)) == 0.75

@@ -1,0 +1,65 @@
+from itertools import product
+
+import pytest
+
+from actors.interfaces import EnvSpec
+from cluster.backend import Resources
+from cluster.placement import make_plan
+from learners.registry import ALGORITHMS
+from learners.settings import build_config
+from replay.errors import InputError
+from replay.frames import ObsSpec
+
+LAPTOP = [Resources(2, 0, 8e9)]
+CLUSTER = [Resources(8, 1, 60e9), *[Resources(32, 0, 60e9)] * 4]
+
+
+def plan(nodes, **settings):
+    config = build_config({"algo": "rainbow"} | settings)
+    needs = ALGORITHMS["rainbow"].needs(config, EnvSpec(ObsSpec((1, 84, 84), 4), 6, True, {}))
+    return make_plan(config, needs, 400, nodes)
+
+
+def test_two_cores_go_where_the_work_is():
+    quick, paper = plan(LAPTOP), plan(LAPTOP, preset="paper")
+    assert (quick.actors, quick.learner_threads, quick.device) == (1, 1, "cpu")
+    assert (paper.actors, paper.learner_threads) == (1, 2)
+
+
+def test_only_as_many_actors_as_the_ratio_can_use():
+    few, many = plan(CLUSTER, preset="cluster"), plan(CLUSTER, preset="apex")
+    assert (few.device, few.learner_claim.gpus) == ("cuda", 1)
+    assert 2 < few.actors < many.actors < 64
+    assert many.shards > 1
+    assert plan(CLUSTER, device="cpu").learner_claim.gpus == 0
+
+
+def test_the_automatic_plan_always_fits():
+    presets = ALGORITHMS["rainbow"].presets
+    for cpus, gpus, preset in product([1, 2, 3, 4, 7, 16, 96], [0, 1], presets):
+        made = plan([Resources(cpus, gpus, 32e9)], preset=preset)
+        assert made.learner_claim.cpus + made.actors * made.actor_claim.cpus <= cpus
+        assert made.learner_claim.cpus <= 1 or made.learner_claim.cpus % 1 == 0  # Ray's rule
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"actors": 5}, "hold the learner and 4 actors"),
+        ({"device": "cuda"}, "no GPU"),
+        ({"learner_threads": 3}, "learner_threads"),
+        ({"shards": 17}, "more than the 16 envs"),
+        ({"capacity": 30_000_000}, r"needs about 13\.4 GB .* 8\.0 GB is free"),
+        ({"capacity": 100}, "too small"),
+        ({"capacity": 4000}, "cannot hold warmup_steps"),
+    ],
+)
+def test_what_cannot_fit_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        plan(LAPTOP, **settings)
+
+
+def test_a_shard_must_fit_on_one_machine():
+    with pytest.raises(InputError, match="memory"):
+        plan(CLUSTER, capacity=200_000_000, shards=1)
+    assert plan(CLUSTER, capacity=200_000_000, shards=2).shard_capacity == 100_000_000

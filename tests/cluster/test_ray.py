@@ -1,0 +1,221 @@
+"""Whole runs on real Ray, as subprocesses."""
+
+import ipaddress
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from cluster.run_folder import RunFolder
+from fixtures import ROOT, TINY
+
+ENDLESS = (*TINY, "--steps=1e9", "--log-every-seconds=0.2", "--eval-episodes=2", "--out=run")
+
+
+class Host:
+    """A folder and a HOME to run commands in. Their processes are known by a mark."""
+
+    def __init__(self, folder):
+        self.folder, self.mark = folder, uuid.uuid4().hex
+        self.run = RunFolder(folder / "run")
+        (folder / "faults").mkdir()
+        shutil.copy(ROOT / "tests" / "fixtures.py", folder)
+        (folder / "replay.py").write_text("raise SystemExit('a user file hid our package')")
+        self.env = {name: value for name, value in os.environ.items() if "RAY_" not in name}
+        self.env |= {"MARK": self.mark, "HOME": str(folder), "FAULTS": str(folder / "faults")}
+
+    def start(self, *args, program=(sys.executable, ROOT / "launch.py")):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        options = {"cwd": self.folder, "env": self.env, "start_new_session": True, "text": True}
+        return subprocess.Popen([*program, *args], **pipes, **options)
+
+    def until(self, condition, process=None):
+        deadline = time.monotonic() + 180
+        while not condition():
+            assert process is None or process.poll() is None, process.stderr.read()
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    def latest(self, name):
+        rows = self.run.metrics() if self.run.metrics_file.exists() else []
+        return max((row.get(name, 0) for row in rows), default=0)
+
+    def summary(self):
+        return json.loads((self.run.path / "summary.json").read_text())
+
+    def processes(self, title=""):
+        """Ray's workers overwrite their environment with a title, so descendants count too."""
+        found = set()
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("MARK") == self.mark:
+                    found |= {process, *process.children(recursive=True)}
+        return [each for each in found if not title or title in " ".join(each.cmdline())]
+
+
+@pytest.fixture
+def host(tmp_path):
+    yield (host := Host(tmp_path))
+    for process in host.processes():
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def gone(processes):
+    def ended(process):
+        with suppress(psutil.NoSuchProcess):
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return all(map(ended, processes))
+
+
+def test_learns_through_lost_actors_saves_on_ctrl_c_and_resumes(host):
+    flags = ("--env=fixtures:Faulty-v0", "--actors=2", "--shards=2", "--stall-seconds=10")
+    driver = host.start(*ENDLESS, *flags)
+    host.until(lambda: host.latest("updates") > 100, driver)
+    for count, fault in enumerate(("die", "hang"), 1):
+        (host.folder / "faults" / fault).touch()
+        host.until(lambda count=count: host.latest("actor_restarts") == count, driver)
+    started = host.processes()
+    os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
+    stdout, stderr = driver.communicate(timeout=120)
+    assert (driver.returncode, stderr) == (130, "")
+    assert len(started) > 8 and gone(started) and not host.processes()
+    assert "To go on: resume run" in stdout
+    saved = host.run.checkpoint().manifest.counters
+    assert (host.summary()["status"], saved.actor_restarts) == ("interrupted", 2)
+
+    resumed = host.start("resume", "run", f"--steps={saved.env_steps + 3000}")
+    assert (resumed.communicate(timeout=180)[1], resumed.returncode) == ("", 0)
+    summary = host.summary()
+    assert (summary["status"], summary["score"]) == ("finished", 1)
+    assert summary["updates"] == (summary["env_steps"] - 300) * 4 // 32
+    assert host.latest("replay_items") > 2000
+
+
+def test_pong_with_the_dashboard_and_sigterm(host):
+    driver = host.start(*ENDLESS, "--env=PongNoFrameskip-v4")
+    host.until(lambda: host.latest("updates") > 0, driver)
+    url = next(line for line in driver.stdout if line.startswith("Dashboard")).split()[1]
+    command = next(driver.stdout).partition(": ")[2]
+    token = subprocess.check_output(command, shell=True, env=host.env, text=True).strip()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        opener.open(f"{url}/api/v0/actors")
+    login = urllib.request.Request(
+        f"{url}/api/v0/actors", None, {"Authorization": f"Bearer {token}"}
+    )
+    actors = json.load(opener.open(login))["data"]["result"]["result"]
+    assert {each["name"] for each in actors} == {"actor-0.0", "shard-0", "learner", "evaluator"}
+
+    started = host.processes()
+    driver.stdout.close()  # the reader of a pipe usually gets the signal too
+    os.killpg(driver.pid, signal.SIGTERM)
+    assert (driver.wait(120), driver.stderr.read()) == (143, "")
+    assert gone(started)
+    host.run.checkpoint().verify()
+
+
+def test_a_killed_driver_leaves_no_process(host):
+    driver = host.start(*ENDLESS)
+    host.until(lambda: host.latest("updates") > 0, driver)
+    started = host.processes()
+    driver.kill()
+    host.until(lambda: gone(started))
+    assert len(started) > 8 and not host.processes()
+
+
+def test_ctrl_c_while_ray_starts_leaves_nothing(host):
+    driver = host.start(*ENDLESS)
+    host.until(lambda: host.processes("gcs_server"), driver)
+    os.killpg(driver.pid, signal.SIGINT)
+    assert (driver.communicate(timeout=60)[1], driver.returncode) == ("Stopped.\n", 130)
+    assert not host.processes() and not host.run.path.exists()
+
+
+def test_joins_a_cluster_and_leaves_it_running(host):
+    serve = (
+        f"import sys; sys.path.insert(0, {str(ROOT)!r})\n"
+        "from cluster.embedded import embedded_ray\n"
+        "with embedded_ray() as address: print(address, flush=True); sys.stdin.read()"
+    )
+    cluster = host.start("-c", serve, program=[sys.executable])
+    address = cluster.stdout.readline().strip()
+    host.env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+
+    driver = host.start(*ENDLESS, "--address", address, "--actors=4000")
+    _, stderr = driver.communicate(timeout=180)
+    assert (driver.returncode, stderr.count("\n")) == (2, 1) and "more CPUs" in stderr
+    assert not host.run.path.exists()
+
+    driver = host.start(*ENDLESS, "--address", address, "--env=fixtures:Faulty-v0")
+    host.until(lambda: host.latest("updates") > 0, driver)
+    (host.folder / "faults" / "raise").touch()
+    _, stderr = driver.communicate(timeout=180)
+    assert (driver.returncode, stderr.count("\n")) == (1, 1) and "the simulator broke" in stderr
+    assert "Traceback" in (host.run.path / "error.log").read_text()
+    shutil.rmtree(host.run.path)
+
+    host.until(lambda: not host.processes("ray::Actor") + host.processes("ray::Learner"))
+    driver = host.start(*ENDLESS, "--address", address, "--steps=4000")
+    assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
+    assert host.summary()["score"] == 1
+    assert host.processes("gcs_server")
+    cluster.communicate(timeout=60)
+
+
+# A host with a LAN address and no route out. The kernel counts each attempt to leave it.
+ISOLATE = """
+import fcntl, os, socket, struct, sys
+SIOCSIFFLAGS, SIOCSIFADDR = 0x8914, 0x8916
+control = socket.socket()
+fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", 0x49))
+lan = socket.inet_aton("192.0.2.7")
+fcntl.ioctl(control, SIOCSIFADDR, struct.pack("16sH2x4s8x", b"lo:1", socket.AF_INET, lan))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_listens_on_loopback_only_and_contacts_no_one(host):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "--net", "true"]).returncode:
+        pytest.skip("needs the right to make a network namespace")
+    program = (
+        "unshare",
+        "--net",
+        sys.executable,
+        "-c",
+        ISOLATE,
+        sys.executable,
+        ROOT / "launch.py",
+    )
+    driver = host.start(*ENDLESS, program=program)
+    host.until(lambda: host.latest("seconds") > 3, driver)
+    net = Path(f"/proc/{driver.pid}/net")
+    assert "192.0.2.7" in (net / "fib_trie").read_text()
+
+    listeners = []
+    for table in ("tcp", "tcp6"):
+        for _, local, _, state, *_ in map(str.split, (net / table).read_text().splitlines()[1:]):
+            if state == "0A":
+                raw = bytes.fromhex(local.partition(":")[0])
+                words = [raw[start : start + 4][::-1] for start in range(0, len(raw), 4)]
+                address = ipaddress.ip_address(b"".join(words))
+                listeners.append(getattr(address, "ipv4_mapped", None) or address)
+    assert len(listeners) > 8 and all(address.is_loopback for address in listeners), listeners
+
+    names, values = map(str.split, (net / "snmp").read_text().splitlines()[:2])
+    assert dict(zip(names, values, strict=True))["OutNoRoutes"] == "0"
+    driver.terminate()
+    driver.communicate(timeout=120)

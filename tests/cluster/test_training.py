@@ -1,0 +1,193 @@
+"""Whole runs, inline."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from cluster.run_folder import RunFolder
+from fixtures import ROOT, TINY
+from learners.rainbow.learner import RainbowLearner
+from learners.settings import build_config
+
+RUN = RunFolder(Path("run"))
+
+
+@pytest.fixture
+def train(cli):
+    def run(*flags, out="run"):
+        code, stdout, stderr = cli(*TINY, "--inline", "--no-video", "--out", out, *flags)
+        assert (code, stderr) == (0, "")
+        return json.loads(Path(out, "summary.json").read_text()) | {"stdout": stdout}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--no-double",
+        "--no-dueling",
+        "--no-noisy",
+        "--no-distributional",
+        "--no-prioritized",
+        "--n-step=1",
+        "--atom-spacing=even --precision=fp32",
+        "--preset=apex --stream-units=0 --replay-ratio=4 --actors=2 --shards=3",
+        "--env=fixtures:CueImage-v0 --frame-size=36",
+    ],
+)
+def test_rainbow_learns_with_each_part_off(train, flags):
+    assert train("--steps=3000", "--eval-episodes=40", *flags.split())["score"] >= 0.95
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_rainbow_learns_on_a_gpu(train):
+    flags = ("--env=fixtures:CueImage-v0", "--frame-size=36", "--device=cuda")
+    assert train("--steps=3000", "--eval-episodes=40", *flags)["score"] >= 0.95
+
+
+def test_the_default_preset_learns_cartpole(cli):
+    flags = ("--env=CartPole-v1", "--steps=30000", "--no-video", "--learner-threads=1")
+    assert cli("--algo=rainbow", "--inline", "--out=run", *flags)[0] == 0
+    assert json.loads(cli("eval", "run", "--json", "--episodes=10")[1])["mean"] > 150
+
+
+@pytest.mark.parametrize("preset", ["quick", "cluster", "paper", "apex"])
+def test_each_preset_trains_on_real_pong(cli, preset):
+    flags = ("--steps=400", "--warmup-steps=200", "--envs-per-actor=2", "--batch-size=16")
+    flags += ("--replay-ratio=1", "--eval-episodes=0")
+    assert cli("--algo=rainbow", "--inline", "--out=run", "--preset", preset, *flags)[0] == 0
+    assert RUN.checkpoint().manifest.counters.updates == 200 // 16
+    assert list(RUN.metrics())[-1]["loss"] > 0
+
+
+def test_the_same_seed_and_steps_give_the_same_weights_whenever_saves_fall(train):
+    flags = ("--steps=900", "--actors=2", "--shards=2", "--env=fixtures:CueImage-v0")
+    train(*flags, out="a")
+    train(*flags, "--save-every-minutes=0.002", "--keep-checkpoints=99", out="b")
+    train(*flags, "--seed=1", out="c")
+    a, b, c = (RunFolder(Path(name)).checkpoint().manifest.files["weights"] for name in "abc")
+    assert a == b != c
+    assert len(RunFolder(Path("b")).checkpoint_names()) > 1
+
+
+def test_the_run_folder(train, cli):
+    summary = train("--steps=1000", "--video", "--env=CartPole-v1", "--eval-episodes=2")
+    assert 1000 <= summary["env_steps"] < 1004
+    assert summary["updates"] == (summary["env_steps"] - 300) * 4 // 32
+    assert summary["score"] == np.mean(summary["evaluation"]["scores"])
+    assert "\x1b" not in summary["stdout"] and "steps/s" in summary["stdout"]
+    assert all({"seconds", "env_steps", "updates"} <= row.keys() for row in RUN.metrics())
+    for pattern in ("events.out.tfevents.*", "curve.png", "video.mp4"):
+        assert next(RUN.path.glob(pattern)).stat().st_size > 500
+
+    assert cli("--config", RUN.config_file, "--out=again")[0] == 0
+    assert RunFolder(Path("again")).checkpoint().manifest.files == RUN.checkpoint().manifest.files
+
+
+def test_flags_override_the_file_which_overrides_the_preset(cli):
+    Path("my.yaml").write_text("gamma: 0.5\nn_step: 5\nsteps: 20\nenv: CartPole-v1\ninline: yes\n")
+    flags = ("--preset=paper", "--config=my.yaml", "--n-step=2", "--eval-episodes=0")
+    code, stdout, _ = cli("--algo=rainbow", "--out=run", *flags)
+    config = RUN.checkpoint().manifest.config
+    assert (code, config["batch_size"], config["gamma"], config["n_step"]) == (0, 32, 0.5, 2)
+    assert "Nothing is learned" in stdout
+
+
+def test_eval(train, cli):
+    train("--steps=500", "--env=CartPole-v1")
+    first, again, other = (
+        json.loads(cli("eval", "run", "--json", "--episodes=7", *flags)[1])
+        for flags in ([], ["--video=game.mp4", "--checkpoint=best"], ["--seed=1"])
+    )
+    assert first == again and first["scores"] != other["scores"]
+    assert len(first["scores"]) == 7 and first["protocol"]["env"] == "CartPole-v1"
+    assert Path("game.mp4").stat().st_size > 500
+
+
+def test_resume_carries_on_with_everything(train, cli):
+    before = train("--steps=2500", "--shards=2")
+    saved = RUN.checkpoint()
+    code, _, stderr = cli("resume", "run")
+    assert code == 2 and "used its budget" in stderr
+    assert cli("resume", "run", "--steps=2700")[0] == 0
+
+    after, resumed = json.loads(Path("run/summary.json").read_text()), RUN.checkpoint()
+    assert after["score"] == 1 and after["seconds"] > before["seconds"]
+    assert after["updates"] == (after["env_steps"] - 300) * 4 // 32
+    assert resumed.read("learner")["adam/value.out.bias/step"] == after["updates"]
+    items = 0
+    for name in ("replay-0-0", "replay-1-0"):
+        old, new = saved.read(name), resumed.read(name)
+        assert np.array_equal(new["action"][: len(old["action"])], old["action"])
+        items += np.count_nonzero(new["weight"])
+    assert after["env_steps"] - 4 * 2 <= items <= after["env_steps"]
+    steps = [row["env_steps"] for row in RUN.metrics()]
+    assert steps == sorted(steps)
+
+
+def test_the_latest_checkpoints_and_the_best_are_kept(train):
+    train("--steps=10")
+    first = RUN.checkpoint()
+    for score in (5, 9, 1, 2, 3):
+        saved = RUN.save(build_config(first.manifest.config), first.manifest.counters, [])
+        RUN.offer_as_best(saved, score)
+        RUN.prune(keep=2)
+    assert RUN.checkpoint_names() == ["000003", "000005", "000006"]
+    assert RUN.checkpoint("best").path.name == "000003"
+
+
+def test_a_nan_loss_stops_the_run_and_keeps_the_last_checkpoint(train, cli, monkeypatch):
+    train("--steps=600")
+    losses = RainbowLearner.losses
+    monkeypatch.setattr(RainbowLearner, "losses", lambda *a: [x * np.nan for x in losses(*a)])
+    code, _, stderr = cli("resume", "run", "--steps=2000")
+    assert code == 1 and stderr.count("\n") == 1 and "the loss became nan" in stderr
+    assert RUN.checkpoint_names() == ["000001"]
+    RUN.checkpoint().verify()
+    assert json.loads(Path("run/summary.json").read_text())["status"] == "failed"
+
+
+def test_a_broken_checkpoint_is_named_and_an_earlier_one_resumes(train, cli):
+    train("--steps=600")
+    cli("resume", "run", "--steps=900")
+    (RUN.checkpoint().path / "weights.safetensors").write_bytes(b"junk")
+    for command in (["eval", "run"], ["resume", "run", "--steps=2000"]):
+        code, _, stderr = cli(*command)
+        assert code == 2 and stderr.count("\n") == 1 and "000002/weights.safetensors" in stderr
+    assert cli("resume", "run", "--steps=800", "--checkpoint=000001")[0] == 0
+    assert max(row["env_steps"] for row in RUN.metrics()) < 900
+
+
+def test_a_run_that_is_still_going_cannot_be_resumed(train, cli):
+    train("--steps=10")
+    with RUN.lock():
+        code, _, stderr = cli("resume", "run", "--steps=99")
+    assert code == 2 and "still going" in stderr
+
+
+def test_inline_atari_needs_no_ray_plotting_or_opencv(cli, monkeypatch):
+    for name in ("ray", "matplotlib", "matplotlib.figure", "imageio_ffmpeg", "cv2"):
+        monkeypatch.setitem(sys.modules, name, None)
+    flags = ("--env=PongNoFrameskip-v4", "--steps=400", "--max-episode-steps=20")
+    code, stdout, _ = cli(*TINY, "--inline", "--out=run", "--eval-episodes=1", *flags)
+    assert code == 0 and "No learning curve" in stdout and "No video" in stdout
+
+
+@pytest.mark.parametrize("saved", sorted((ROOT / "tests" / "formats").glob("run-*")), ids=str)
+def test_a_run_saved_in_each_released_format_opens_whole(cli, saved):
+    shutil.copytree(saved, "run")
+    old = RUN.checkpoint()
+    assert json.loads(cli("eval", "run", "--json")[1])["mean"] == 1
+    assert cli("resume", "run", "--steps", old.manifest.counters.env_steps + 50)[0] == 0
+    assert json.loads(Path("run/summary.json").read_text())["score"] == 1
+    items = [
+        np.count_nonzero(each.read("replay-0-0")["weight"]) for each in (old, RUN.checkpoint())
+    ]
+    assert items[1] == pytest.approx(items[0], rel=0.1)

@@ -1,0 +1,167 @@
+"""Scripted envs, and helpers that several test folders share. Use as `--env fixtures:NAME-v0`."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+from actors.config import EnvConfig
+from actors.interfaces import Seat
+from actors.rollout import Actor
+from cluster.backend import InlineHandle
+from replay.client import PackedBatch, TableWriter
+
+ROOT = Path(__file__).resolve().parent.parent
+SIDE = 36
+
+
+class Counting(gym.Env):
+    """Pixels encode (env, episode, step). Episodes last 1 to 12 steps and end either way.
+
+    Every step is also written to `LOG`, which is the naive record that replay is checked against.
+    """
+
+    observation_space = gym.spaces.Box(0, 255, (SIDE, SIDE), np.uint8)
+    action_space = gym.spaces.Discrete(3)
+    LOG = {}  # noqa: RUF012  # (env, episode) -> [(action, reward, terminated)]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.tag, self.episode = seed, -1
+        self.episode += 1
+        self.length = self.np_random.choice([1, 2, 3, 5, 12])
+        self.steps = self.LOG[self.tag, self.episode] = []
+        return self.frame(self.tag, self.episode, 0), {}
+
+    def step(self, action):
+        over = len(self.steps) + 1 == self.length
+        terminated = bool(over and self.np_random.random() < 0.5)
+        reward = float(self.np_random.integers(-3, 4))
+        self.steps.append((action, reward, terminated))
+        return self.frame(self.tag, self.episode, len(self.steps)), reward, terminated, over, {}
+
+    @staticmethod
+    def frame(*code):
+        return np.resize(np.array(code, np.int32).view(np.uint8), (SIDE, SIDE))
+
+    @staticmethod
+    def read(frame):
+        return tuple(frame.ravel()[:12].view(np.int32).tolist())
+
+
+class Scripted(gym.Env):
+    """Pays `rewards` in turn, then ends with these flags. The observation is the step's number."""
+
+    observation_space = gym.spaces.Box(0, np.inf, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, rewards=(1, 2, 4, 8), terminated=True, truncated=False):
+        self.rewards, self.flags = rewards, (terminated, truncated)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        flags = self.flags if self.t == len(self.rewards) else (False, False)
+        return np.full(1, self.t, np.float32), self.rewards[self.t - 1], *flags, {}
+
+
+class Cue(gym.Env):
+    """Three cues, each left or right. Only matching all three pays 1, so chance scores 1/8."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, image=False):
+        self.image = image
+        self.observation_space = (
+            gym.spaces.Box(0, 255, (48, 64, 3), np.uint8) if image else gym.spaces.Discrete(6)
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.show(), {}
+
+    def show(self):
+        self.cue, row = int(self.np_random.integers(2)), min(self.t, 2)
+        if not self.image:
+            return 2 * row + self.cue
+        screen = np.full(self.observation_space.shape, 60, np.uint8)
+        screen[16 * row : 16 * row + 12, 32 * self.cue : 32 * self.cue + 24] = 250
+        return screen
+
+    def step(self, action):
+        right, self.t = action == self.cue, self.t + 1
+        won = right and self.t == 3
+        return self.show(), float(won), won or not right, False, {}
+
+
+class Faulty(Cue):
+    """Misbehaves when a file of that name is in the folder FAULTS. `die` and `hang` work once."""
+
+    def step(self, action):
+        for fault in Path(os.environ["FAULTS"]).iterdir():
+            if fault.name == "raise":
+                raise RuntimeError("the simulator broke")
+            fault.unlink()
+            time.sleep(600) if fault.name == "hang" else os._exit(1)
+        return super().step(action)
+
+
+for name, (kind, options) in {
+    "Counting": (Counting, {}),
+    "Terminates": (Scripted, {}),
+    "Truncates": (Scripted, {"terminated": False, "truncated": True}),
+    "EndsBothWays": (Scripted, {"truncated": True}),
+    "PaysNaN": (Scripted, {"rewards": (1, np.nan)}),
+    "Cue": (Cue, {}),
+    "CueImage": (Cue, {"image": True}),
+    "Faulty": (Faulty, {}),
+}.items():
+    gym.register(f"{name}-v0", kind, kwargs=options)
+
+
+class Watcher:
+    """A random policy that remembers what it saw. Its value extras follow from the observation."""
+
+    def __init__(self, spec, seat):
+        self.num_actions, self.rng = spec.num_actions, np.random.default_rng(seat.seed)
+        self.seen, self.loaded = [], []
+
+    def load(self, weights):
+        self.loaded.append(weights)
+
+    def act(self, obs):
+        self.seen.append(obs.copy())
+        newest = obs[:, -1].reshape(len(obs), -1)[:, 0].astype(np.float32)
+        extras = {"q_taken": newest, "q_best": 10 * newest}
+        return self.rng.integers(self.num_actions, size=len(obs)), extras
+
+
+def make_actor(env, shards, streams=range(1), num_streams=None, incarnation=0, **settings):
+    seat = Seat(100 * incarnation + streams.start, 1, streams, num_streams or len(streams))
+    writer = TableWriter([InlineHandle(shard) for shard in shards], seat.num_streams)
+    return Actor(EnvConfig(env=env, **settings), Watcher, writer, seat, incarnation)
+
+
+def all_items(shard, spec):
+    """Every item of a shard whose priorities are equal, oldest first: strata then hit each once."""
+    sample, _ = shard.sample(shard.status().items)
+    order = np.argsort(sample.columns["key"])
+    columns = {name: column[order] for name, column in sample.columns.items()}
+    assert len(set(columns["key"])) == len(order)
+    return PackedBatch(columns, sample.blocks).decode(spec) | {"key": columns["key"]}
+
+
+# Flags that make a run on the Cue envs take about a second.
+TINY = [
+    *("--algo=rainbow", "--env=fixtures:Cue-v0", "--warmup-steps=300", "--capacity=4000"),
+    *("--hidden-units=32", "--batch-size=32", "--envs-per-actor=4", "--segment-steps=16"),
+    *("--publish-every-updates=8", "--target-sync-updates=20", "--n-step=2", "--atoms=11"),
+    *("--value-max=1", "--learning-rate=3e-3", "--learner-threads=1", "--device=cpu"),
+]

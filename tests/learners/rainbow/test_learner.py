@@ -1,0 +1,184 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from actors.interfaces import EnvSpec, Seat
+from learners.compute import set_up
+from learners.rainbow import loss
+from learners.rainbow.learner import RainbowLearner
+from learners.rainbow.network import make_support, q_values
+from learners.rainbow.policy import RainbowPolicy, epsilons
+from learners.settings import build_config
+from replay.frames import ObsSpec
+
+SPEC = EnvSpec(ObsSpec((1, 44, 44), 2), 4, True, {})
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def configure(**settings):
+    return build_config({"algo": "rainbow"} | settings)
+
+
+def make_learner(device="cpu", precision="fp32", seed=0, **settings):
+    return RainbowLearner(configure(**settings), SPEC, set_up(device, precision, 1), seed)
+
+
+def make_batch(seed=0, device="cpu", size=8):
+    torch.manual_seed(seed)
+    obs_t, obs_tpn = torch.randint(256, (2, size, 2, 1, 44, 44), dtype=torch.uint8)
+    returns, discount, probability = torch.rand(3, size)
+    batch = {"obs_t": obs_t, "obs_tpn": obs_tpn, "action": torch.randint(4, (size,))}
+    batch |= {"returns": returns, "discount": discount, "probability": probability}
+    return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+@pytest.mark.parametrize("double", [True, False])
+def test_who_picks_the_next_action_and_who_values_it(double):
+    learner, batch = make_learner(double=double, noisy=False), make_batch(size=32)
+    learner.target = make_learner(seed=1, noisy=False).target
+    support, rows = make_support(configure(), SPEC), torch.arange(32)
+
+    def outputs(net, obs):
+        return net(net.tower.prepare(batch[obs], torch.float32))
+
+    online, target = (outputs(net, "obs_tpn") for net in (learner.online, learner.target))
+    picks = [q_values(out, support).argmax(1) for out in (target, online)]
+    assert not torch.equal(*picks)
+    expected = loss.categorical_loss(
+        outputs(learner.online, "obs_t")[rows, batch["action"]],
+        target[rows, picks[double]],
+        batch["returns"],
+        batch["discount"],
+        support,
+    )
+    torch.testing.assert_close(learner.losses(batch)[:2], expected)
+
+
+def test_the_loss_is_weighted_and_the_priority_is_not():
+    batch = make_batch()
+    learner = make_learner(noisy=False, center_images=False, priority_beta=0.5)
+    losses, kl, _ = learner.losses(batch)
+    metrics, priorities = learner.update(batch, progress=0.5)
+    weights = loss.importance_weights(batch["probability"], 0.75)
+    torch.testing.assert_close(metrics["loss"], (weights * losses).mean())
+    torch.testing.assert_close(priorities, kl)
+
+
+def test_the_rate_falls_over_the_second_half():
+    learner = make_learner(learning_rate=0.01, final_rate_fraction=0.2)
+    rates = [learner.update(make_batch(), p)[0]["learning_rate"] for p in (0, 0.5, 0.75, 1)]
+    assert rates == pytest.approx([0.01, 0.01, 0.006, 0.002])
+
+
+def test_the_mean_over_actions_is_the_value_stream():
+    net = make_learner().online
+    inputs = net.tower.prepare(make_batch()["obs_t"], torch.float32)
+    torch.testing.assert_close(net(inputs).mean(1), net.value(net.shared(net.tower(inputs)), None))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_every_online_weight_learns_and_the_target_does_not(precision):
+    learner = make_learner(precision=precision, stream_units=16)
+    learner.update(make_batch(), 0)
+    assert all(
+        p.grad.abs().sum() > 0 and p.dtype == torch.float32 for p in learner.online.parameters()
+    )
+    assert all(p.grad is None for p in learner.target.parameters())
+
+
+def test_a_sync_period_of_7_fires_10_times_in_70():
+    learner, batch, targets = make_learner(target_sync_updates=7), make_batch(size=2), []
+    for _ in range(70):
+        learner.update(batch, 0)
+        targets.append(learner.target.advantage.out.bias.sum().item())
+    assert np.unique(targets, return_counts=True)[1].tolist() == [7] * 10
+
+
+@pytest.mark.parametrize("preset", ["quick", "apex"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_restored_learner_takes_the_very_same_steps(precision, preset):
+    settings = {"precision": precision, "preset": preset, "noisy": False, "target_sync_updates": 5}
+    learner, restored = make_learner(**settings), make_learner(seed=1, **settings)
+    for step in range(3):
+        learner.update(make_batch(step), 0)
+    restored.restore(learner.weights(), learner.state())
+    for step in range(3, 8):
+        for each in (learner, restored):
+            each.update(make_batch(step), 0.7)
+    np.testing.assert_equal(restored.weights(), learner.weights())
+    np.testing.assert_equal(restored.state(), learner.state())
+
+
+def test_a_state_saved_before_any_update_restores():
+    learner, restored = make_learner(noisy=False), make_learner(noisy=False, seed=1)
+    restored.restore(learner.weights(), learner.state())
+    for each in (learner, restored):
+        each.update(make_batch(), 0)
+    np.testing.assert_equal(restored.weights(), learner.weights())
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_low_precision_stays_near_fp32(precision):
+    exact, low = (make_learner(precision=each, noisy=False) for each in ("fp32", precision))
+    expected, first = (each.update(make_batch(), 0)[1] for each in (exact, low))
+    torch.testing.assert_close(first, expected, rtol=0.05, atol=0.02)
+    for _ in range(12):  # fp16 skips its first steps, while the loss scale settles
+        last = low.update(make_batch(), 0)[1]
+    assert last.mean() < first.mean() / 2
+
+
+@pytest.mark.parametrize("preset", ["cluster", "paper", "apex"])
+def test_an_update_reads_no_value_back(preset):
+    """What would stall a GPU: a tensor's value in Python, or a shape that depends on values."""
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+            assert not tags & set(func.tags), func
+            return func(*args, **kwargs or {})
+
+    learner, batch = make_learner(preset=preset), make_batch()
+    with Watch():
+        metrics, _ = learner.update(batch, 0)
+    assert metrics["loss"] > 0
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_a_gpu_agrees_with_the_cpu_never_syncs_and_its_state_opens_on_a_cpu(precision):
+    cpu, gpu = make_learner(noisy=False), make_learner("cuda", precision, noisy=False)
+    expected, actual = cpu.update(make_batch(), 0)[1], gpu.update(make_batch(0, "cuda"), 0)[1]
+    torch.testing.assert_close(actual.cpu(), expected, rtol=0.05, atol=0.02)
+    batch = make_batch(1, "cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        gpu.update(batch, 0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    cpu.restore(gpu.weights(), gpu.state())
+    np.testing.assert_equal(cpu.weights(), gpu.weights())
+    assert cpu.update(make_batch(), 0)[0]["loss"].isfinite()
+
+
+def test_apex_epsilons_count_envs():
+    config = configure(preset="apex")
+    ladder = np.concatenate([epsilons(config, Seat(0, 1, range(i, i + 4), 8)) for i in (0, 4)])
+    np.testing.assert_allclose(ladder, 0.4 ** np.arange(1, 9))
+    assert epsilons(config, Seat(0, 1, range(1), 1)) == [0.4]
+
+
+def test_warm_up_is_random_actors_noise_differs_and_evaluation_has_none():
+    config, weights = (
+        configure(noise_sigma=2, eval_epsilon=0),
+        make_learner(noise_sigma=2).weights(),
+    )
+    obs = make_batch()["obs_t"][:1].numpy().repeat(400, 0)
+    seats = [Seat(0, 1, range(400), 800), Seat(1, 1, range(400, 800), 800), Seat(2, 1)]
+    policies = [RainbowPolicy(config, SPEC, seat) for seat in seats]
+    assert np.bincount(policies[0].act(obs)[0]).min() > 70
+    for policy in policies:
+        policy.load(weights)
+    first, second, greedy = (policy.act(obs)[0] for policy in policies)
+    assert len(set(first)) > 1 and (first != second).mean() > 0.3
+    assert len(set(greedy)) == 1

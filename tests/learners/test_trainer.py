@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+
+from cluster.backend import InlineHandle
+from fixtures import make_actor
+from learners.compute import set_up
+from learners.trainer import Trainer, prefetch
+from replay.client import TableReader
+from replay.errors import PlayfieldError
+from replay.frames import ObsSpec
+from replay.prioritized import PrioritizedShard, ReplaySettings
+
+
+class Echo:
+    """Gives each row its return as its priority."""
+
+    loss, weight = 1.0, 0.0
+
+    def update(self, batch, progress):
+        return {"loss": torch.tensor(self.loss)}, batch["returns"]
+
+    def weights(self):
+        return {"w": np.array(self.weight)}
+
+
+def make_trainer(device="cpu"):
+    shard, learner = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0), Echo()
+    make_actor("Terminates-v0", [shard]).collect(5, 0, None)
+    table = TableReader([InlineHandle(shard)], 0)
+    return (
+        Trainer(learner, set_up(device, "fp32", 1), table, ObsSpec((1,), 1), 8, 3),
+        learner,
+        shard,
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_each_priority_reaches_its_own_item_however_the_calls_are_cut(device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    trainer, _, shard = make_trainer(device)
+    for updates in (4, 1, 7):
+        assert trainer.train(updates, 0).updates == updates
+        assert shard.save_piece(0)["weight"].tolist() == [1, 2, 4, 8, 0]
+
+
+@pytest.mark.parametrize("what", ["loss", "weight"])
+def test_nan_stops_training_before_it_reaches_the_replay(what):
+    trainer, learner, shard = make_trainer()
+    setattr(learner, what, np.nan)
+    with pytest.raises(PlayfieldError, match=f"the {what}"):
+        trainer.train(2, 0)
+    assert shard.status().mass == 4
+
+
+def test_prefetch_keeps_the_order_and_stays_a_bounded_way_ahead():
+    source = iter(range(100))
+    batches = prefetch(source, lambda number: -number)
+    assert [next(batches) for _ in range(20)] == [(number, -number) for number in range(20)]
+    assert 20 < next(source) <= 25
