@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent))
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
-from replay.errors import InputError, PlayfieldError, unknown
+from replay.errors import InputError, PlayfieldError, describe, unknown
 
 COMMANDS = ("resume", "eval")
 RESUME_SETTINGS = ["steps", "minutes", "inline", "address", "actors", "learner_threads"]
@@ -49,9 +49,10 @@ class Parser(argparse.ArgumentParser):
             options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
             flag, text = name.replace("_", "-"), f"{field.description}{default}"
             if field.annotation in (bool, bool | None):
-                groups[owner].add_argument(
-                    f"--{flag}", nargs="?", const=True, metavar="BOOL", help=text, **options
-                )
+                # `--flag false` works too, except where the word after it could be RUN.
+                on: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "BOOL"}
+                on = {"action": "store_true"} if self._get_positional_actions() else on
+                groups[owner].add_argument(f"--{flag}", help=text, **on, **options)
                 groups[owner].add_argument(
                     f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **options
                 )
@@ -140,8 +141,10 @@ def main(argv: list[str] | None = None) -> int:
         if argv and argv[0] in COMMANDS:
             return {"resume": resume, "eval": evaluate}[argv[0]](argv[1:])
         return train(argv)
-    except (PlayfieldError, OSError) as error:
-        print("error:", *str(error).split(), file=sys.stderr)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        print("error:", *describe(error).split(), file=sys.stderr)
         return error.exit_code if isinstance(error, PlayfieldError) else 1
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)

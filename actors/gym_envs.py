@@ -1,6 +1,6 @@
 """Any Gymnasium env with discrete actions, seen as images or as vectors."""
 
-import traceback
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from actors.config import EnvConfig
 from actors.interfaces import EnvSpec, Step
-from replay.errors import InputError, PlayfieldError
+from replay.errors import InputError, PlayfieldError, describe
 from replay.frames import ObsSpec
 
 MIN_IMAGE_SIDE = 24  # smaller grids do better as vectors
@@ -79,6 +79,7 @@ class GymEnvs:
         self._view = (ImageView if is_image else VectorView)(space, config)  # type: ignore[arg-type]
         self._renders = film and "rgb_array" in env.metadata.get("render_modes", ())
         if self._renders:
+            os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame complains on a server
             env.close()
             self._envs[0] = _make(config.env, render_mode="rgb_array")
         self._first_action = int(actions.start)
@@ -113,7 +114,7 @@ class GymEnvs:
                     obs, reward[i], terminated[i], truncated[i], _ = env.step(action)
                 frame[i] = self._view(obs)
         except Exception as error:
-            raise PlayfieldError(f"the env failed: {_describe(error)}") from error
+            raise PlayfieldError(f"the env failed: {describe(error)}") from error
         if not (np.isfinite(reward).all() and np.isfinite(frame).all()):
             raise PlayfieldError("the env returned a reward or observation that is not finite")
         self._ages = np.where(first, 0, self._ages + 1)
@@ -138,10 +139,4 @@ def _make(env_id: str, **options: Any) -> gym.Env[Any, Any]:
     try:
         return gym.make(env_id, disable_env_checker=True, **options)
     except Exception as error:
-        raise InputError(f"cannot make {env_id}: {_describe(error)}") from error
-
-
-def _describe(error: Exception) -> str:
-    """An error from the user's code in one line, with where it was raised."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+        raise InputError(f"cannot make {env_id}: {describe(error)}") from error

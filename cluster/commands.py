@@ -50,7 +50,8 @@ def resume(path: Path, name: str, changes: Mapping[str, Any]) -> int:
             checkpoint.verify()
             done = checkpoint.manifest.counters
             steps, minutes = config.steps or math.inf, config.minutes or math.inf
-            if done.env_steps >= steps or done.seconds >= 60 * minutes:
+            # An unfinished run may still owe updates or its evaluation, whatever its budget.
+            if run.finished() and (done.env_steps >= steps or done.seconds >= 60 * minutes):
                 raise InputError(
                     f"{path} has used its budget ({done.env_steps:,} steps in "
                     f"{done.seconds / 60:.1f} minutes); give a larger total --steps or --minutes"

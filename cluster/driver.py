@@ -80,7 +80,8 @@ class Driver:
         self._config, self._backend, self._workers, self._pace = config, backend, workers, pace
         self._counters, self._run, self._judge, self._monitor = counters, run, judge, monitor
         self._learner = Lane(config.stall_seconds)
-        self._actors = [Lane(config.stall_seconds) for _ in workers.actors]
+        self._patience = config.stall_seconds  # with actors
+        self._actors = [Lane(self._patience) for _ in workers.actors]
         self._turns = list(range(len(workers.actors)))  # who has waited longest comes first
         self._losses: dict[int, int] = defaultdict(int)
         self._weights: Any = None  # actors play at random until there are some
@@ -103,8 +104,10 @@ class Driver:
             self._take_in()
         if interrupted():
             self._monitor.say("Saving")
-            for lane in self._actors:  # whoever sent the signal will not wait for a stuck env
-                lane.patience = min(lane.patience, EXIT_PATIENCE_SECONDS)
+            # Whoever sent the signal will not wait long for a stuck env.
+            self._patience = min(self._patience, EXIT_PATIENCE_SECONDS)
+            for lane in self._actors:
+                lane.patience = self._patience
         return self._save()
 
     def _hand_out(self) -> None:
@@ -137,7 +140,7 @@ class Driver:
             try:
                 for collected in lane.take(done, f"actor-{index}"):
                     self._on_collected(collected)
-                    self._losses[index], lane.patience = 0, self._config.stall_seconds
+                    self._losses[index], lane.patience = 0, self._patience
             except WorkerLostError as error:
                 self._replace_actor(index, error)
         self._judge.take_in(done)

@@ -7,16 +7,18 @@ from actors.evaluation import Evaluation
 from cluster.backend import WorkerLostError
 from cluster.monitor import Monitor
 from cluster.run_folder import RunFolder
+from cluster.workers import Workers
 from learners.checkpoint import Checkpoint, write_atomically
 from learners.config import RunConfig
-from replay.handle import Future, Handle
+from replay.errors import PlayfieldError
+from replay.handle import Future
 
 
 class Judge:
     def __init__(
-        self, config: RunConfig, evaluator: Handle, run: RunFolder, monitor: Monitor
+        self, config: RunConfig, workers: Workers, run: RunFolder, monitor: Monitor
     ) -> None:
-        self._config, self._evaluator, self._run, self._monitor = config, evaluator, run, monitor
+        self._config, self._workers, self._run, self._monitor = config, workers, run, monitor
         self._future: Future | None = None
         self._asked = 0.0
         self.checkpoint: Checkpoint | None = None  # the one being evaluated
@@ -25,12 +27,14 @@ class Judge:
     def start(self, checkpoint: Checkpoint, film: bool) -> None:
         """Drops any unfinished evaluation. Every checkpoint of a run plays the same games."""
         if episodes := self._config.eval_episodes:
+            self._retries = 1
             self.checkpoint, self.result = checkpoint, None
             seed = seeds.derive(self._config.seed, "evaluation")
-            self._ask("start", checkpoint.read("weights"), episodes, seed, film)
+            self._request = (checkpoint.read("weights"), episodes, seed, film)
+            self._ask("start", *self._request)
 
     def _ask(self, method: str, *args: object) -> None:
-        self._future = self._evaluator.call(method, *args)
+        self._future = self._workers.evaluator.call(method, *args)
         self._asked = time.monotonic()
 
     def futures(self) -> list[Future]:
@@ -45,7 +49,12 @@ class Judge:
                     raise WorkerLostError("the evaluator stalled")
                 return
             self.result = self._future.result()
-        except WorkerLostError as error:  # no reason to lose the training too
+        except PlayfieldError as error:  # no reason to lose the training too
+            self._workers.replace_evaluator()
+            if self._retries:
+                self._retries -= 1
+                self._ask("start", *self._request)
+                return
             self._monitor.say(f"{error}; {self.checkpoint.path} is not evaluated")
         else:
             if self.result is None:

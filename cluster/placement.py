@@ -12,7 +12,7 @@ from replay.prioritized import ROW_BYTES
 
 # Rough speeds. They choose counts only; the replay ratio holds whatever the true ones are.
 ACTOR_STEPS_PER_SECOND = 1_400
-GPU_SAMPLES_PER_SECOND = 40_000
+GPU_SAMPLES_PER_SECOND = 25_000  # about what the host can decode
 MAX_THREADS = 8  # more gain little on networks this small
 ACTORS_PER_SHARD = 8
 SHARES_OF_A_CORE = (1, 0.5, 0.25)  # that an actor may get

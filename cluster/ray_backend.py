@@ -12,6 +12,7 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 import ray
+from ray._private.services import canonicalize_bootstrap_address
 from ray._private.state import available_resources_per_node
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
@@ -123,8 +124,9 @@ def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
     os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"  # the driver reports the first itself
     # Other machines get the code from here, so they cannot run another version of it.
     runtime_env = None if embedded else {"py_modules": [str(ROOT / name) for name in PACKAGES]}
-    _check_reachable(address)
+    os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")  # one attempt, and not twenty
     try:
+        _check_reachable(address)
         # Ray puts the working directory first on each worker's path, where a user's `replay.py`
         # would hide ours.
         with tempfile.TemporaryDirectory() as empty, chdir(empty):
@@ -141,15 +143,12 @@ def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
 
 def _check_reachable(address: str) -> None:
     """Ray itself retries a dead address for minutes."""
-    if address == "auto":
-        return
-    try:
-        url = urlsplit(f"//{address}")
-        if "://" in address or url.port is None:
-            raise ValueError("an address is `auto` or HOST:PORT")
-        socket.create_connection((url.hostname, url.port), timeout=5).close()
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot join Ray at {address}: {error}") from error
+    if address == "auto":  # which may name a head that is long gone
+        address = str(canonicalize_bootstrap_address(address))
+    url = urlsplit(f"//{address}")
+    if "://" in address or url.port is None:
+        raise ValueError("an address is `auto` or HOST:PORT")
+    socket.create_connection((url.hostname, url.port), timeout=5).close()
 
 
 def _first_line(error: Exception) -> str:

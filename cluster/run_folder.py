@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ class RunFolder:
         self.path = path
         self.config_file = path / "config.yaml"
         self.metrics_file = path / "metrics.jsonl"
+        self.error_file = path / "error.log"
+        self._summary_file = path / "summary.json"
         self._checkpoints = path / "checkpoints"
         self._best_file = self._checkpoints / "best.json"
 
@@ -61,15 +63,32 @@ class RunFolder:
         write_atomically(self.config_file, text.encode())
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_atomically(self.path / "summary.json", json.dumps(summary, indent=1).encode())
+        write_atomically(self._summary_file, json.dumps(summary, indent=1).encode())
+
+    def finished(self) -> bool:
+        with suppress(FileNotFoundError, ValueError):
+            return bool(json.loads(self._summary_file.read_bytes()).get("status") == "finished")
+        return False
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         with self.metrics_file.open() as lines:
-            # A kill can leave the last line unfinished.
-            yield from (json.loads(line) for line in lines if line.endswith("\n"))
+            for line in lines:
+                with suppress(ValueError):  # a kill can leave a line unfinished
+                    yield json.loads(line)
 
-    def rewind_metrics(self, seconds: float) -> None:
-        """Drop the lines about training that a resume from an earlier point discards."""
+    def abandon_after(self, checkpoint: Checkpoint) -> None:
+        """Set later checkpoints aside, so that none counts as the latest or the best."""
+        best, names = self._best(), self.checkpoint_names()
+        for name in names[names.index(checkpoint.path.name) + 1 :]:
+            if best and best.checkpoint == name:
+                self._best_file.unlink()
+            aside = f"{name}-abandoned-{datetime.now():%Y%m%d-%H%M%S}"
+            (self._checkpoints / name).rename(self._checkpoints / aside)
+
+    def reset_reports(self, seconds: float) -> None:
+        """Drop what was reported about training beyond this point."""
+        self._summary_file.unlink(missing_ok=True)
+        self.error_file.unlink(missing_ok=True)
         if self.metrics_file.exists():
             kept = [json.dumps(row) + "\n" for row in self.metrics() if row["seconds"] <= seconds]
             write_atomically(self.metrics_file, "".join(kept).encode())

@@ -26,7 +26,7 @@ from cluster.workers import Workers
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
-from replay.errors import InputError, PlayfieldError
+from replay.errors import InputError, PlayfieldError, describe
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -106,7 +106,9 @@ def run_training(
             run.check_unused()
             stack.enter_context(run.lock())
         run.write_config(config)
-        run.rewind_metrics(counters.seconds)
+        run.reset_reports(counters.seconds)
+        if checkpoint:
+            run.abandon_after(checkpoint)
 
         budget = [f"{config.steps:,} steps"] if config.steps else []
         budget += [f"{config.minutes:g} minutes"] if config.minutes else []
@@ -126,7 +128,7 @@ def run_training(
             terminal.print(f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up")
 
         monitor = Monitor(config, counters, run, terminal)
-        judge = Judge(config, workers.evaluator, run, monitor)
+        judge = Judge(config, workers, run, monitor)
         driver = Driver(config, backend, workers, pace, counters, run, judge, monitor)
         if weights is not None and counters.updates:
             driver.publish(weights)
@@ -144,7 +146,7 @@ def run_training(
         except Exception as error:
             raise _failure(run, error, _summary("failed", counters, None) | workforce) from error
 
-        status = "finished" if pace.finished(counters) else "interrupted"
+        status = "interrupted" if signals else "finished"
         run.write_summary(_summary(status, counters, judge.result) | workforce)
         try:
             plot_curve(run, config)
@@ -155,7 +157,8 @@ def run_training(
             f"after {counters.seconds:,.0f} s of training. Saved {final.path}"
         )
         if status == "interrupted":
-            terminal.print(f"To go on: resume {shlex.quote(str(run.path))}")
+            program = ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["playfield"]
+            terminal.print(f"To go on: {shlex.join([*program, 'resume', str(run.path)])}")
         return 128 + signals[0] if signals else 0
 
 
@@ -172,13 +175,12 @@ def _summary(status: str, counters: Counters, evaluation: Evaluation | None) -> 
 
 def _failure(run: RunFolder, error: Exception, summary: dict[str, Any]) -> PlayfieldError:
     """One line for the user; the traceback goes to the run folder."""
-    known = isinstance(error, PlayfieldError)
-    cause = str(error) if known else f"{type(error).__name__}: {error}"
+    cause = describe(error)
     try:
-        (run.path / "error.log").write_text("".join(traceback.format_exception(error)))
+        run.error_file.write_text("".join(traceback.format_exception(error)))
         run.write_summary(summary | {"error": cause})
     except OSError:  # a full disk must not hide the cause
         return PlayfieldError(cause)
     kept = "the last checkpoint is kept" if run.checkpoint_names() else "no checkpoint was saved"
     kind = InputError if isinstance(error, InputError) else PlayfieldError
-    return kind(f"{cause} ({kept}; details in {run.path / 'error.log'})")
+    return kind(f"{cause} ({kept}; details in {run.error_file})")

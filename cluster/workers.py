@@ -46,9 +46,7 @@ class Workers:
         build_trainer = partial(_build_trainer, config, spec, plan, self.shards, seed)
         self.learner = backend.spawn("learner", build_trainer, plan.learner_claim)
         self.actors = [self._spawn_actor(i, incarnation) for i in range(plan.actors)]
-        # The evaluator works seldom, so it holds no core of its own.
-        build_evaluator = partial(Evaluator, config, self._make_policy, plan.actor_threads)
-        self.evaluator = backend.spawn("evaluator", build_evaluator, Resources())
+        self.evaluator = self._spawn_evaluator(incarnation)
 
     def wait_until_ready(self) -> str:
         """Returns the learner's description of its device."""
@@ -59,6 +57,15 @@ class Workers:
     def replace_actor(self, index: int) -> None:
         self._backend.kill(self.actors[index])
         self.actors[index] = self._spawn_actor(index, self._new_incarnation())
+
+    def replace_evaluator(self) -> None:
+        self._backend.kill(self.evaluator)
+        self.evaluator = self._spawn_evaluator(self._new_incarnation())
+
+    def _spawn_evaluator(self, incarnation: int) -> Handle:
+        build = partial(Evaluator, self._config, self._make_policy, self._plan.actor_threads)
+        # It works seldom, so it holds no core of its own.
+        return self._backend.spawn(f"evaluator-0.{incarnation}", build, Resources())
 
     def _spawn_actor(self, index: int, incarnation: int) -> Handle:
         config, plan = self._config, self._plan

@@ -13,7 +13,7 @@ from replay.frames import ObsSpec
 
 # (channels, kernel, stride) of each convolution
 TOWERS = {
-    "small": ((16, 4, 4), (32, 3, 2), (32, 4, 2)),
+    "small": ((16, 4, 4), (32, 3, 2), (64, 4, 2)),
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
 }
 VECTOR_FEATURES = 128

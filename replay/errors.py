@@ -1,6 +1,7 @@
 """Errors that reach the user as one line. They live in the lowest layer so all can raise them."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -14,6 +15,14 @@ class InputError(PlayfieldError):
     """The user asked for something impossible."""
 
     exit_code = 2
+
+
+def describe(error: Exception) -> str:
+    """Our own errors as they are; any other with its type and where it was raised."""
+    if isinstance(error, PlayfieldError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -18,7 +18,8 @@ class Rainbow:
     presets = PRESETS
 
     def needs(self, config: RainbowConfig, spec: "EnvSpec") -> Needs:
-        speed = {"small": 4_000, "nature": 1_000}[config.tower] if spec.obs.is_image else 4_000
+        config.value_range(spec.clip_rewards)  # refuses an empty range before workers start
+        speed = {"small": 3_000, "nature": 1_000}[config.tower] if spec.obs.is_image else 4_000
         return Needs(
             warmup_steps=config.warmup_steps,
             batch_size=config.batch_size,

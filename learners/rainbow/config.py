@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from actors.config import Count
 from learners.config import RunConfig
+from replay.errors import InputError
 
 
 class RainbowConfig(RunConfig):
@@ -21,9 +22,9 @@ class RainbowConfig(RunConfig):
     """Learn a distribution of returns (C51). Without it, the loss is Huber's."""
     prioritized: bool = True
     """Sample by priority. Without it, uniformly."""
-    n_step: Count = Field(8, ge=1, le=100)
+    n_step: Count = Field(6, ge=1, le=100)
     """Steps of reward before bootstrapping; 1 turns multi-step returns off."""
-    gamma: float = Field(0.98, ge=0, le=1)
+    gamma: float = Field(0.975, ge=0, le=1)
     """Discount per step."""
 
     tower: Literal["small", "nature"] = "small"
@@ -34,17 +35,17 @@ class RainbowConfig(RunConfig):
     """A shared layer with LayerNorm after the tower; 0 for none."""
     stream_units: Count = Field(0, ge=0, le=8192)
     """A hidden layer in each stream; 0 for none."""
-    atoms: Count = Field(51, ge=2, le=1001)
+    atoms: Count = Field(31, ge=2, le=1001)
     """Points of the return distribution."""
-    atom_spacing: Literal["even", "sinh"] = "even"
+    atom_spacing: Literal["even", "sinh"] = "sinh"
     """`sinh` is fine near zero and coarse far out, which suits any size of reward."""
-    value_min: float | None = None
+    value_min: float | None = Field(None, ge=-1e9, le=1e9)
     """The lowest atom; auto is minus the highest."""
-    value_max: float | None = None
+    value_max: float | None = Field(None, ge=-1e9, le=1e9)
     """The highest atom; auto is 10 with clipped rewards, else 500."""
     noise_sigma: float = Field(0.15, gt=0)
     """Initial scale of the noisy layers."""
-    noisy_targets: bool = True
+    noisy_targets: bool = False
     """Keep the noise on when picking and valuing the next action."""
     epsilon: float | None = Field(None, ge=0, le=1)
     """Share of random actions; auto is 0 with noisy layers, else 0.4 to 0.4^8 over the envs."""
@@ -81,13 +82,13 @@ class RainbowConfig(RunConfig):
 
     def value_range(self, clip_rewards: bool) -> tuple[float, float]:
         high = (10 if clip_rewards else 500) if self.value_max is None else self.value_max
-        return -high if self.value_min is None else self.value_min, high
+        low = -high if self.value_min is None else self.value_min
+        if low >= high:
+            raise InputError(f"value_min ({low:g}) must be below value_max ({high:g})")
+        return low, high
 
     @model_validator(mode="after")
     def _check_rainbow(self) -> Self:
-        low, high = self.value_range(clip_rewards=True)
-        if low >= high:
-            raise ValueError(f"value_min ({low:g}) must be below value_max ({high:g})")
         if self.actor_priorities and self.distributional:
             raise ValueError("actor_priorities are TD errors, so they need --no-distributional")
         if self.frame_size % 4:
@@ -108,11 +109,12 @@ _NATURE: dict[str, Any] = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"steps": 500_000, "save_every_minutes": 3, "eval_episodes": 5},
+    "quick": {"steps": 360_000, "save_every_minutes": 3, "eval_episodes": 5},
     "cluster": {
         "steps": 10_000_000,
         "tower": "nature",
         "hidden_units": 512,
+        "atoms": 51,
         "n_step": 5,
         "gamma": 0.99,
         "capacity": 1_000_000,
@@ -125,6 +127,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper": _NATURE
     | {
+        "atoms": 51,
         "atom_spacing": "even",
         "value_max": 10,
         "noise_sigma": 0.5,

@@ -93,7 +93,7 @@ def test_learns_through_lost_actors_saves_on_ctrl_c_and_resumes(host):
     stdout, stderr = driver.communicate(timeout=120)
     assert (driver.returncode, stderr) == (130, "")
     assert len(started) > 8 and gone(started) and not host.processes()
-    assert "To go on: resume run" in stdout
+    assert "launch.py resume run" in stdout
     saved = host.run.checkpoint().manifest.counters
     assert (host.summary()["status"], saved.actor_restarts) == ("interrupted", 2)
 
@@ -118,7 +118,7 @@ def test_pong_with_the_dashboard_and_sigterm(host):
         f"{url}/api/v0/actors", None, {"Authorization": f"Bearer {token}"}
     )
     actors = json.load(opener.open(login))["data"]["result"]["result"]
-    assert {each["name"] for each in actors} == {"actor-0.0", "shard-0", "learner", "evaluator"}
+    assert {each["name"] for each in actors} == {"actor-0.0", "shard-0", "learner", "evaluator-0.0"}
 
     started = host.processes()
     driver.stdout.close()  # the reader of a pipe usually gets the signal too
@@ -169,9 +169,11 @@ def test_joins_a_cluster_and_leaves_it_running(host):
     shutil.rmtree(host.run.path)
 
     host.until(lambda: not host.processes("ray::Actor") + host.processes("ray::Learner"))
-    driver = host.start(*ENDLESS, "--address", address, "--steps=4000")
+    driver = host.start(*ENDLESS, "--address", address, "--steps=12000")
+    host.until(lambda: host.latest("env_steps") > 0, driver)
+    host.processes("ray::Evaluator")[0].kill()  # the final evaluation gets another
     assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
-    assert host.summary()["score"] == 1
+    assert host.summary()["evaluation"]["mean"] == 1
     assert host.processes("gcs_server")
     cluster.communicate(timeout=60)
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from cluster.driver import Driver
 from cluster.run_folder import RunFolder
 from fixtures import ROOT, TINY
 from learners.rainbow.learner import RainbowLearner
@@ -163,6 +165,31 @@ def test_a_broken_checkpoint_is_named_and_an_earlier_one_resumes(train, cli):
         assert code == 2 and stderr.count("\n") == 1 and "000002/weights.safetensors" in stderr
     assert cli("resume", "run", "--steps=800", "--checkpoint=000001")[0] == 0
     assert max(row["env_steps"] for row in RUN.metrics()) < 900
+    assert RUN.checkpoint_names() == ["000001", "000002"]
+    RUN.checkpoint("best").verify()
+    assert len(list(RUN.path.glob("checkpoints/000002-abandoned-*"))) == 1
+
+
+def test_a_run_stopped_with_updates_owed_resumes_despite_a_cut_log(cli, monkeypatch):
+    def publish(driver, weights):
+        signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Driver, "publish", publish)
+        flags = ("--steps=364", "--replay-ratio=100", "--env=CartPole-v1", "--no-video")
+        assert cli(*TINY, "--inline", "--out=run", *flags)[0] == 143
+    assert RUN.checkpoint().manifest.counters.updates < 100
+    with RUN.metrics_file.open("a") as log:
+        log.write('\n{"seconds": 1')
+    assert cli("resume", "--inline", "run")[0] == 0
+    done = RUN.checkpoint().manifest.counters
+    assert done.updates == (done.env_steps - 300) * 100 // 32
+
+
+def test_a_failed_video_costs_only_the_video(train, monkeypatch):
+    monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", "/bin/false")
+    summary = train("--steps=400", "--env=CartPole-v1", "--video", "--eval-episodes=1")
+    assert summary["evaluation"]["mean"] > 0 and "No video" in summary["stdout"]
 
 
 def test_a_run_that_is_still_going_cannot_be_resumed(train, cli):
