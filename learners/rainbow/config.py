@@ -109,7 +109,7 @@ _NATURE: dict[str, Any] = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"steps": 360_000, "save_every_minutes": 3, "eval_episodes": 5},
+    "quick": {"steps": 380_000, "save_every_minutes": 3, "eval_episodes": 5},
     "cluster": {
         "steps": 10_000_000,
         "tower": "nature",

@@ -1,0 +1,103 @@
+"""Shard memory per transition, and whether it stays level once the ring is full.
+
+The shard is alone in a process, and the figure is the growth of that process's resident memory from
+before the shard existed: frames, columns, tree, Python's objects and the allocator's waste. It is
+sampled and updated all along, as in training. About 15 minutes on two cores.
+"""
+
+import argparse
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import psutil
+
+from actors.envs import probe
+from actors.interfaces import Seat
+from actors.rollout import Actor
+from benchmarks.common import machine, verdict
+from cluster.run_folder import RunFolder
+from learners.registry import ALGORITHMS
+from learners.settings import build_config
+from replay.client import TableReader, TableWriter
+from replay.handle import Future
+from replay.prioritized import PrioritizedShard, ReplaySettings
+
+GAMES = ("Pong", "Breakout", "SpaceInvaders", "Qbert", "Seaquest")
+LAPS = 3
+_shard: list[PrioritizedShard] = []  # in the shard's process
+
+
+def _in_shard_process(method: str, *args: Any) -> Any:
+    if method == "rss":
+        return psutil.Process().memory_info().rss
+    if method == "make":
+        return _shard.append(PrioritizedShard(*args))
+    return getattr(_shard[0], method)(*args)
+
+
+class ShardProcess:
+    def __init__(self, pool: ProcessPoolExecutor) -> None:
+        self._pool = pool
+
+    def call(self, method: str, *args: Any) -> Future:
+        return self._pool.submit(_in_shard_process, method, *args)
+
+
+def measure(game: str, capacity: int, run: Path | None) -> list[float]:
+    """Bytes per transition after each lap of the ring. Play is random, or that of `run`'s agent."""
+    config = build_config({"algo": "rainbow", "env": f"{game}NoFrameskip-v4"})
+    algorithm, envs = ALGORITHMS["rainbow"], config.envs_per_actor
+    spec, _ = probe(config)
+    needs = algorithm.needs(config, spec)
+    settings: ReplaySettings = algorithm.table(config, spec, capacity)
+    weights = RunFolder(run).checkpoint().read("weights") if run else None
+    rng = np.random.default_rng(0)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        shard = ShardProcess(pool)
+        empty = shard.call("rss").result()
+        shard.call("make", settings, 0).result()
+        seat, writer = Seat(0, 2, range(envs), envs), TableWriter([shard], envs)
+        actor = Actor(config, partial(algorithm.policy, config), writer, seat, 0)
+        reader = TableReader([shard], 0)
+        batches = reader.batches(needs.batch_size, config.publish_every_updates)
+        laps = []
+        for _ in range(LAPS):
+            for _ in range(-(-capacity // (envs * config.segment_steps))):
+                actor.collect(config.segment_steps, 1, weights)
+                used = [next(batches) for _ in range(config.publish_every_updates)]
+                reader.update(used, rng.random(len(used) * needs.batch_size))
+            items = shard.call("status").result().items
+            laps.append((shard.call("rss").result() - empty) / items)
+    return laps
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--capacity", type=int, default=100_000)
+    parser.add_argument(
+        "--agents",
+        type=Path,
+        help="a folder of benchmarks.learning: use its agents where it has one",
+    )
+    args = parser.parse_args()
+    print(machine())
+    results = []
+    for game in GAMES:
+        run = args.agents and args.agents / f"{game}-0"
+        run = run if run and run.exists() else None
+        results.append(laps := measure(game, args.capacity, run))
+        by_lap = ", ".join(f"{lap:.0f}" for lap in laps)
+        print(f"{game}, {'trained' if run else 'random'} play: {by_lap} bytes by lap", flush=True)
+    growth = max(100 * (laps[-1] / laps[-2] - 1) for laps in results)
+    met = verdict("Mean bytes per transition", fmean(map(max, results)), 700, at_most=True)
+    return not (verdict("Largest growth over the last lap (%)", growth, 3, at_most=True) and met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
