@@ -2,7 +2,7 @@
 
 Both play Pong with the Nature CNN, dueling streams of 512 units, 51 atoms, double Q-learning,
 3-step returns, prioritized replay, no noise, batches of 32 and a replay ratio of 8.
-About 15 minutes on two cores.
+About 20 minutes on two cores.
 """
 
 import argparse
@@ -62,13 +62,13 @@ def playfield(precision: str, seconds: int) -> float:
         *("--warmup-steps=1000", "--capacity=50000", "--log-every-seconds=0.01"),
         *(f"--precision={precision}", f"--minutes={(seconds + 15) / 60}", "--out", run.path),
     )
-    # Between two moments at which the learner reported, once the actors' head start is used up.
+    # From one segment's arrival to another's, once the actors' head start is used up.
     window = (row for row in run.metrics() if 15 < row["seconds"] < 15 + seconds)
-    first, *_, last = (row for row in window if "loss" in row)
+    first, *_, last = (row for row in window if "actor_busy" in row)
     steps, updates, elapsed = (
         last[key] - first[key] for key in ("env_steps", "updates", "seconds")
     )
-    # Steps arrive a segment at a time, so they count only as far as they were trained on.
+    # Steps count only as far as they were trained on.
     speed = min(steps, updates * 32 / 8) / elapsed
     return _report(f"Playfield {precision}", speed, updates * 32 / steps)
 

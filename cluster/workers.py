@@ -119,9 +119,9 @@ class Workers:
 
     def close(self) -> None:
         """Let envs release what they hold."""
-        self._backend.wait([self.evaluator.call("close")], timeout=5)
-        for closing in [actor.call("close") for actor in self.actors]:
-            self._backend.wait([closing], timeout=5)
+        deadline = time.monotonic() + 5
+        for closing in [worker.call("close") for worker in (self.evaluator, *self.actors)]:
+            self._backend.wait([closing], timeout=max(0, deadline - time.monotonic()))
 
 
 def _build_trainer(
