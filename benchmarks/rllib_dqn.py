@@ -139,6 +139,7 @@ def main() -> None:
         result["parameters"] = sum(
             weight.numel() for name, weight in module.named_parameters() if "target" not in name
         )
+    algo.stop()  # left to the interpreter's exit, stopping a remote learner hangs
     print(json.dumps(result))
 
 

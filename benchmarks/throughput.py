@@ -45,6 +45,7 @@ def rllib(arrangement: str, seconds: int) -> float:
             env=os.environ | private | ALLOCATOR,
             capture_output=True,
             text=True,
+            timeout=seconds + 300,
         )
     if done.returncode:
         sys.exit(f"RLlib failed with {arrangement}:\n{done.stderr}")
@@ -84,9 +85,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=45, help="of each timing")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--arrangement", help="RLlib's flags; skips the search for the fastest")
     args = parser.parse_args()
     print(machine())
-    fastest = max(ARRANGEMENTS, key=lambda arrangement: rllib(arrangement, 20))
+    fastest = args.arrangement or max(ARRANGEMENTS, key=lambda arrangement: rllib(arrangement, 20))
     # Taking turns spreads any drift of the machine over both sides.
     rounds = [
         (
