@@ -8,7 +8,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from actors.config import EnvConfig
 from actors.interfaces import EnvSpec, Step
-from replay.frames import ObsSpec
+from replay.spec import ObsSpec, View
 
 # An id registered with any other option (a mode, RAM observations) needs Gymnasium's own env.
 OPTIONS = {
@@ -64,10 +64,12 @@ class AtariEnvs:
         self._ended = np.ones(len(seeds), bool)
         self._capped = np.zeros(len(seeds), bool)
         self._lives, self._ages = np.zeros((2, len(seeds)), np.int64)
+        self._scores = np.zeros(len(seeds))
         self._limit = config.max_episode_steps
         num_actions = len(self._emulators[0].ale.get_action_set())
+        screen = View("screen", (1 if config.grayscale else 3, size, size))
         self.spec = EnvSpec(
-            ObsSpec((1 if config.grayscale else 3, size, size), config.frame_stack or 4),
+            ObsSpec((screen,), config.frame_stack or 4),
             num_actions,
             clip_rewards=config.clip_rewards is not False,
             protocol={
@@ -93,8 +95,12 @@ class AtariEnvs:
         self._ages = np.where(first, 0, self._ages + 1)
         self._capped = (self._ages >= self._limit) & ~terminated
         self._lives, self._ended = lives, terminated | self._capped
-        frame = obs if obs.ndim == 4 else obs[:, 0].transpose(0, 3, 1, 2)
-        return Step(frame, reward * ~first, first, terminated, self._capped, life_lost)
+        self._scores = np.where(first, 0, self._scores + reward)
+        screen = obs if obs.ndim == 4 else obs[:, 0].transpose(0, 3, 1, 2)
+        frame = self.spec.obs.pack({"screen": screen})
+        return Step(
+            frame, reward * ~first, self._scores, first, terminated, self._capped, life_lost
+        )
 
     def _advance(
         self, emulator: AtariVectorEnv, actions: np.ndarray, capped: np.ndarray

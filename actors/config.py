@@ -1,8 +1,13 @@
 """Settings of the environment."""
 
+import os
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+DOOM_PREFIX = "doom/"
+MAX_ACTIONS = 4_096
+MIN_IMAGE_SIDE, MAX_IMAGE_SIDE = 36, 512  # the towers need the first
 
 
 def _read_count(value: Any) -> Any:
@@ -26,22 +31,42 @@ class EnvConfig(Settings):
     """Environment"""
 
     env: str = "PongNoFrameskip-v4"
-    """A Gymnasium id with discrete actions; `module:Id` imports the module first."""
-    frame_size: Count = Field(84, ge=36, le=512)
-    """Images are resized to this many pixels a side."""
+    """A Gymnasium id (`module:Id` imports it first), hexagon, doom/SCENARIO, or a ViZDoom .cfg."""
+    frame_size: Count = Field(84, ge=MIN_IMAGE_SIDE, le=MAX_IMAGE_SIDE)
+    """Images are resized to this many pixels a side, unless they are binary."""
     grayscale: bool = True
     """Turn RGB images grey."""
     frame_stack: Count | None = Field(None, ge=1, le=32)
     """Frames in one observation; auto is 4 for images and 1 for vectors."""
+    reward_scale: float = Field(1, gt=0, le=1e9)
+    """Learn from rewards multiplied by this, before any clipping. Scores stay raw."""
     clip_rewards: bool | None = None
     """Learn from rewards clipped to [-1, 1]; auto clips on Atari only. Scores stay raw."""
     max_episode_steps: Count = Field(27_000, ge=1, le=10**7)
     """Episodes are truncated here, if the env has not ended them."""
     frame_skip: Count = Field(4, ge=1, le=64)
-    """Atari: emulator frames in one step."""
+    """Atari and ViZDoom: emulator frames in one step."""
     max_noops: Count = Field(30, ge=0, le=1000)
     """Atari: a game starts with a random number of no-op frames, up to this."""
     fire_on_reset: bool = False
     """Atari: press FIRE at the start of a game."""
     life_loss_ends_return: bool = True
     """Atari: learn as if a lost life ended the episode. The game itself goes on."""
+    doom_resolution: str = "160x120"
+    """ViZDoom: the size that the engine draws at."""
+    doom_buttons: Count = Field(1, ge=1, le=8)
+    """ViZDoom: the most buttons that one action presses together."""
+    doom_depth: bool = False
+    """ViZDoom: observe the depth buffer too."""
+    doom_labels: bool = False
+    """ViZDoom: observe the buffer of object labels too."""
+
+    @field_validator("env")
+    @classmethod
+    def _anchor_path(cls, env: str) -> str:
+        """Workers, `resume` and `eval` may run in another folder."""
+        return os.path.abspath(os.path.expanduser(env)) if env.lower().endswith(".cfg") else env
+
+    @property
+    def is_doom(self) -> bool:
+        return self.env.lower().startswith(DOOM_PREFIX) or self.env.lower().endswith(".cfg")

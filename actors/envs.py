@@ -3,34 +3,43 @@
 import importlib
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 
 from actors import atari
 from actors.config import EnvConfig
-from actors.gym_envs import GymEnvs
+from actors.gym_envs import GymEnvs, make_registered
 from actors.interfaces import Envs, EnvSpec
 from replay.errors import InputError, unknown
 from replay.frames import BLOCK_FRAMES, compress
+
+gym.register("hexagon", "actors.hexagon:Hexagon")
 
 
 def make_envs(
     config: EnvConfig, seeds: Sequence[int], threads: int = 1, film: bool = False
 ) -> Envs:
     """One env for each seed. With `film`, the first can be rendered."""
+    if config.is_doom:
+        from actors.doom.env import DoomEnv
+
+        return GymEnvs(config, partial(DoomEnv, config), seeds, film)
     module, _, name = config.env.rpartition(":")
     if module:
         try:
             importlib.import_module(module)
         except Exception as error:  # the module is the user's code
             raise InputError(f"cannot import {module!r} for env {name!r}: {error}") from error
+    if name.lower().endswith(".wad"):
+        raise InputError(f"env = {name}: give the .cfg that names this .wad")
     if name not in gym.registry:
         raise unknown("env", name, gym.registry)
     entry = gym.registry[name]
     if entry.entry_point == "ale_py.env:AtariEnv" and entry.kwargs.keys() <= atari.OPTIONS:
         return atari.AtariEnvs(config, entry.kwargs, seeds, threads, film)
-    return GymEnvs(config, seeds, film)
+    return GymEnvs(config, partial(make_registered, config.env), seeds, film)
 
 
 def probe(config: EnvConfig) -> tuple[EnvSpec, float]:

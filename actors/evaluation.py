@@ -55,14 +55,14 @@ class Game:
         self.envs = make_envs(config, [seed], film=film is not None)
         self._stack = FrameStack(self.envs.spec.obs, 1)
         self._film = film
-        self.score, self.length = 0.0, -1
+        self.length = 0
         self.play(np.zeros(1, np.int64))
 
     def play(self, action: np.ndarray) -> None:
         step = self.envs.step(action)
         self.obs = self._stack.push(step.frame, step.first)
-        self.score += float(step.reward[0])
-        self.length += 1
+        self.score = float(step.score[0])
+        self.length = 0 if step.first[0] else self.length + 1  # a lost game starts over
         self.capped = bool(step.truncated[0])
         self.over = self.capped or bool(step.terminated[0])
         if self._film:

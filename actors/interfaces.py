@@ -5,9 +5,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from replay.frames import ObsSpec
+from replay.spec import ObsSpec
 
 Weights = dict[str, np.ndarray]
+
+
+class EpisodeLostError(Exception):
+    """A simulator crashed, and its next reset will restart it. The episode is not scored."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Step(NamedTuple):
 
     frame: np.ndarray
     reward: np.ndarray  # raw
+    score: np.ndarray  # of the episode so far
     first: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray  # never together with `terminated`
@@ -31,7 +36,8 @@ class Step(NamedTuple):
 
 class Envs(Protocol):
     """A batch of envs. The first call to `step`, and the one after an env's episode has ended,
-    ignore that env's action and return the opening frame of a new episode."""
+    ignore that env's action and return the opening frame of a new episode. An opening frame that
+    comes with no end before it means that the episode was lost."""
 
     spec: EnvSpec
 
@@ -48,7 +54,7 @@ class Policy(Protocol):
         """Copy the weights. Until the first call the policy acts at random."""
 
     def act(self, obs: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """From obs (N, stack, *shape): actions (N,), and extras (N,) to store with them."""
+        """From obs (N, stack, bytes): actions (N,), and extras (N,) to store with them."""
 
 
 @dataclass(frozen=True)

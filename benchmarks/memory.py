@@ -22,11 +22,11 @@ from actors.interfaces import Seat
 from actors.rollout import Actor
 from benchmarks.common import machine, verdict
 from cluster.run_folder import RunFolder
+from learners.rainbow.config import RainbowConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config
-from replay.client import TableReader, TableWriter
 from replay.handle import Future
-from replay.prioritized import PrioritizedShard, ReplaySettings
+from replay.prioritized import PrioritizedShard
 
 GAMES = ("Pong", "Breakout", "SpaceInvaders", "Qbert", "Seaquest")
 LAPS = 3
@@ -37,7 +37,7 @@ def _in_shard_process(method: str, *args: Any) -> Any:
     if method == "rss":
         return psutil.Process().memory_info().rss
     if method == "make":
-        return _shard.append(PrioritizedShard(*args))
+        return _shard.append(args[0].shard(0, 0))
     return getattr(_shard[0], method)(*args)
 
 
@@ -52,26 +52,25 @@ class ShardProcess:
 def measure(game: str, capacity: int, run: Path | None) -> list[float]:
     """Bytes per transition after each lap of the ring. Play is random, or that of `run`'s agent."""
     config = build_config({"algo": "rainbow", "env": f"{game}NoFrameskip-v4"})
+    assert isinstance(config, RainbowConfig)
     algorithm, envs = ALGORITHMS["rainbow"], config.envs_per_actor
     spec, _ = probe(config)
-    needs = algorithm.needs(config, spec)
-    settings: ReplaySettings = algorithm.table(config, spec, capacity)
+    table = algorithm.table(config, spec, capacity)
     weights = RunFolder(run).checkpoint().read("weights") if run else None
     rng = np.random.default_rng(0)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         shard = ShardProcess(pool)
         empty = shard.call("rss").result()
-        shard.call("make", settings, 0).result()
-        seat, writer = Seat(0, 2, range(envs), envs), TableWriter([shard], envs)
+        shard.call("make", table).result()
+        seat, writer = Seat(0, 2, range(envs), envs), table.writer([shard], envs)
         actor = Actor(config, partial(algorithm.policy, config), writer, seat, 0)
-        reader = TableReader([shard], 0)
-        batches = reader.batches(needs.batch_size, config.publish_every_updates)
+        reader = table.reader([shard], 0)
         laps = []
         for _ in range(LAPS):
             for _ in range(-(-capacity // (envs * config.segment_steps))):
                 actor.collect(config.segment_steps, 1, weights)
-                used = [next(batches) for _ in range(config.publish_every_updates)]
-                reader.update(used, rng.random(len(used) * needs.batch_size))
+                used = reader.take(config.publish_every_updates)
+                reader.update(used, rng.random(len(used) * config.batch_size))
             items = shard.call("status").result().items
             laps.append((shard.call("rss").result() - empty) / items)
     return laps

@@ -1,16 +1,17 @@
-"""The training loop: hand out work at the replay ratio, take in results, save at intervals."""
+"""The training loop: hand out work at the right pace, take in results, save at intervals."""
 
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from actors.interfaces import Weights
 from actors.rollout import Collected
 from cluster.backend import Backend, WorkerLostError
 from cluster.judge import Judge
 from cluster.monitor import Monitor
-from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
+from cluster.pace import CALLS_IN_FLIGHT, Every, Order, Pace
 from cluster.run_folder import RunFolder
 from cluster.workers import START_SECONDS, Workers
 from learners.checkpoint import Checkpoint, Counters
@@ -21,44 +22,35 @@ from replay.handle import Future
 if TYPE_CHECKING:
     from learners.trainer import Trained
 
-RECENT_GAMES = 20
 EXIT_PATIENCE_SECONDS = 10
 MAX_LOSSES_IN_A_ROW = 3  # of one actor, with no segment between them
+Work = TypeVar("Work")
 
 
-class Call(NamedTuple):
-    future: Future
-    size: int  # steps or updates asked for
-
-
-class Lane:
+class Lane(Generic[Work]):
     """The calls in flight to one worker, which answers them in order."""
 
     def __init__(self, patience: float) -> None:
-        self.calls: deque[Call] = deque()
+        self.calls: dict[Future, Work] = {}
         self.patience = patience  # seconds of silence to accept
         self._heard = 0.0
 
-    @property
-    def in_flight(self) -> int:
-        return sum(call.size for call in self.calls)
-
-    def send(self, future: Future, size: int) -> None:
+    def send(self, future: Future, work: Work) -> None:
         if not self.calls:
             self._heard = time.monotonic()
-        self.calls.append(Call(future, size))
+        self.calls[future] = work
 
-    def take(self, done: list[Future], name: str) -> list[Any]:
+    def take(self, done: list[Future], name: str) -> list[tuple[Work, Any]]:
         """The results that have arrived. Raises WorkerLostError if the worker is dead or silent."""
         results = []
-        while self.calls and self.calls[0].future in done:
+        for future in list(takewhile(done.__contains__, self.calls)):
             try:
-                results.append(self.calls[0].future.result())
+                results.append((self.calls[future], future.result()))
             except WorkerLostError:
                 if not results:
                     raise
                 break  # count what it finished; the next call raises again
-            self.calls.popleft()
+            del self.calls[future]
             self._heard = time.monotonic()
         if self.calls and time.monotonic() - self._heard > self.patience:
             raise WorkerLostError(f"{name} stalled: no answer in {self.patience:g} s")
@@ -79,9 +71,9 @@ class Driver:
     ) -> None:
         self._config, self._backend, self._workers, self._pace = config, backend, workers, pace
         self._counters, self._run, self._judge, self._monitor = counters, run, judge, monitor
-        self._learner = Lane(config.stall_seconds)
+        self._learner = Lane[int](config.stall_seconds)
         self._patience = config.stall_seconds  # with actors
-        self._actors = [Lane(self._patience) for _ in workers.actors]
+        self._actors = [Lane[Order](self._patience) for _ in workers.actors]
         self._turns = list(range(len(workers.actors)))  # who has waited longest comes first
         self._losses: dict[int, int] = defaultdict(int)
         self._weights: Any = None  # actors play at random until there are some
@@ -112,33 +104,33 @@ class Driver:
 
     def _hand_out(self) -> None:
         counters, workers, pace = self._counters, self._workers, self._pace
-        in_flight = sum(lane.in_flight for lane in self._actors)
-        # Actors take turns. Otherwise a slow learner would leave all the work to the first few,
-        # with their exploration rates and their shard.
-        for index in self._turns * CALLS_IN_FLIGHT:
-            lane = self._actors[index]
-            rows = pace.rows_to_collect(counters, in_flight)
-            if rows and len(lane.calls) < CALLS_IN_FLIGHT:
-                arguments = (rows, counters.weights_version, self._weights)
-                steps = rows * self._config.envs_per_actor
-                lane.send(workers.actors[index].call("collect", *arguments), steps)
-                in_flight += steps
+        # Idle actors come first, and take turns. Otherwise a slow learner would leave all the work
+        # to the first few, with their exploration rates and their shard.
+        for depth in range(CALLS_IN_FLIGHT):
+            for index in [each for each in self._turns if len(self._actors[each].calls) == depth]:
+                if (order := pace.order(counters)) is None:
+                    break
+                arguments = (order.rows, counters.weights_version, self._weights, order.ticket)
+                self._actors[index].send(workers.actors[index].call("collect", *arguments), order)
                 self._turns.remove(index)
                 self._turns.append(index)
         lane = self._learner
         while len(lane.calls) < CALLS_IN_FLIGHT and (
-            updates := pace.updates_to_run(counters, lane.in_flight)
+            updates := pace.updates_to_run(counters, sum(lane.calls.values()))
         ):
             lane.send(workers.learner.call("train", updates, pace.progress(counters)), updates)
 
+    def _futures(self) -> list[Future]:
+        return [*self._learner.calls, *(future for lane in self._actors for future in lane.calls)]
+
     def _take_in(self) -> None:
-        futures = [call.future for lane in (self._learner, *self._actors) for call in lane.calls]
-        done = self._backend.wait(futures + self._judge.futures(), timeout=0.5)
-        for trained in self._learner.take(done, "the learner"):
+        done = self._backend.wait(self._futures() + self._judge.futures(), timeout=0.5)
+        for _, trained in self._learner.take(done, "the learner"):
             self._on_trained(trained)
         for index, lane in enumerate(self._actors):
             try:
-                for collected in lane.take(done, f"actor-{index}"):
+                for order, collected in lane.take(done, f"actor-{index}"):
+                    self._pace.delivered(order)
                     self._on_collected(collected)
                     self._losses[index], lane.patience = 0, self._patience
             except WorkerLostError as error:
@@ -159,7 +151,12 @@ class Driver:
         counters = self._counters
         counters.env_steps += collected.steps
         counters.episodes += len(collected.scores)
-        counters.recent_scores = (counters.recent_scores + collected.scores)[-RECENT_GAMES:]
+        counters.recent_scores = (counters.recent_scores + collected.scores)[
+            -self._config.recent_games :
+        ]
+        if lost := collected.lost_episodes:
+            counters.lost_episodes += lost
+            self._monitor.say(f"{lost} simulator(s) restarted; their games are not scored")
         lag = counters.weights_version - collected.weights_version
         busy = collected.busy_seconds / len(self._actors)
         self._monitor.note("actor", busy, {"weight_lag_versions": lag})
@@ -168,6 +165,8 @@ class Driver:
         self._losses[index] += 1
         if self._losses[index] >= MAX_LOSSES_IN_A_ROW:
             raise PlayfieldError(f"{error} ({MAX_LOSSES_IN_A_ROW} times in a row)") from error
+        for order in self._actors[index].calls.values():
+            self._pace.lost(order)
         self._workers.replace_actor(index)
         self._actors[index] = Lane(START_SECONDS)
         self._counters.actor_restarts += 1
@@ -175,7 +174,7 @@ class Driver:
 
     def _save(self) -> Checkpoint:
         # With nothing in flight, the counters, the learner and the replay describe one moment.
-        while any(lane.calls for lane in (self._learner, *self._actors)):
+        while self._futures():
             self._take_in()
         self._monitor.log()
         checkpoint = self._run.save(self._config, self._counters, self._workers.save())

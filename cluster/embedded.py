@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -98,12 +99,15 @@ def _move_home(home: Path) -> None:
 
 def _end_with_the_driver(home: Path) -> None:
     os.read(sys.stdin.fileno(), 1)
-    # Nothing in this Ray outlives the run, so there is nothing to shut down gracefully.
+    # Nothing in this Ray outlives the run, so there is nothing to shut down gracefully. A process
+    # in a session of its own is there to tidy up after a killed worker, and gets a moment for it.
+    deadline = time.monotonic() + 3
     while children := psutil.Process().children(recursive=True):
         for child in children:
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
-        psutil.wait_procs(children, timeout=1)
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if os.getsid(child.pid) == os.getsid(0) or time.monotonic() > deadline:
+                    child.kill()
+        psutil.wait_procs(children, timeout=0.2)
     shutil.rmtree(home, ignore_errors=True)
     os._exit(0)
 

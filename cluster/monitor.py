@@ -93,9 +93,12 @@ class Monitor:
             return
         steps_per_second, updates_per_second = self._rates()
         row = {"steps_per_second": steps_per_second, "updates_per_second": updates_per_second}
-        row |= {"episodes": counters.episodes, "actor_restarts": counters.actor_restarts}
+        row |= counters.model_dump(include={"episodes", "actor_restarts", "lost_episodes"})
         if counters.recent_scores:
-            row["score"] = fmean(counters.recent_scores)
+            row |= {
+                "score": fmean(counters.recent_scores),
+                "top_score": max(counters.recent_scores),
+            }
         row |= {name: fmean(values) for name, values in self._values.items()}
         elapsed = max(counters.seconds - self._logged, 1e-9)
         self._write(row | {name: seconds / elapsed for name, seconds in self._busy.items()})

@@ -1,8 +1,10 @@
-"""The replay ratio: whichever side is ahead waits."""
+"""How far actors and the learner may run ahead of each other. Whichever is ahead waits."""
 
 import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
-from learners.algorithm import Needs
+from learners.algorithm import Needs, QueueNeeds, ReplayNeeds
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 
@@ -21,36 +23,37 @@ class Every:
         return self._count > before
 
 
-class Pace:
+class Order(NamedTuple):
+    """A request to an actor, for this many rows from each of its envs."""
+
+    rows: int
+    ticket: int
+
+
+class Pace(ABC):
     """Decides how much work may be handed out, from the work done and the work in flight."""
 
-    def __init__(self, config: RunConfig, needs: Needs, actors: int) -> None:
+    warmup = 0
+
+    def __init__(self, config: RunConfig) -> None:
         self._config = config
-        # A step is an item only once its future has arrived.
-        self.warmup = max(needs.warmup_steps, actors * config.envs_per_actor * needs.reach)
-        self._steps_per_update = needs.batch_size / needs.replay_ratio
-        # Actors may lead the learner by just enough for every worker to have a call queued.
-        self.lead = CALLS_IN_FLIGHT * (
-            config.publish_every_updates * self._steps_per_update
-            + actors * config.envs_per_actor * config.segment_steps
-        )
+        self._open: set[Order] = set()
+        self._tickets = 0  # the next unused one
 
-    def rows_to_collect(self, done: Counters, steps_in_flight: int) -> int:
-        """The length of the next segment, or 0 if actors must wait."""
-        config, steps = self._config, done.env_steps + steps_in_flight
-        rows = config.segment_steps
-        if config.steps is not None:
-            rows = min(rows, max(0, math.ceil((config.steps - steps) / config.envs_per_actor)))
-        limit = self.warmup + done.updates * self._steps_per_update + self.lead
-        return rows if steps + rows * config.envs_per_actor <= limit else 0
+    @abstractmethod
+    def order(self, done: Counters) -> Order | None:
+        """The next order, now counted as open, or None if actors must wait."""
 
+    def delivered(self, order: Order) -> None:
+        self._open.remove(order)
+
+    @abstractmethod
+    def lost(self, order: Order) -> None:
+        """Its actor is gone, before or after the table got the rows."""
+
+    @abstractmethod
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
         """The size of the learner's next call, or 0 if it must wait."""
-        earned = int((done.env_steps - self.warmup) / self._steps_per_update)
-        owed, full = earned - done.updates - updates_in_flight, self._config.publish_every_updates
-        if owed >= full:
-            return full
-        return max(owed, 0) if self._collected_all(done) else 0
 
     def progress(self, done: Counters) -> float:
         """The fraction used of whichever budget is nearer its end."""
@@ -62,4 +65,92 @@ class Pace:
         return out_of_time or (self._collected_all(done) and not self.updates_to_run(done, 0))
 
     def _collected_all(self, done: Counters) -> bool:
-        return done.env_steps >= (self._config.steps or math.inf)
+        return done.env_steps >= (self._config.steps or math.inf) and not self._open
+
+    def _steps_ordered(self, done: Counters) -> int:
+        rows = sum(order.rows for order in self._open)
+        return done.env_steps + rows * self._config.envs_per_actor
+
+    def _issue(self, rows: int, tickets: int) -> Order:
+        self._open.add(order := Order(rows, self._tickets))
+        self._tickets += tickets
+        return order
+
+
+class RatioPace(Pace):
+    """Holds the replay ratio: the learner gets only updates that collected steps have paid for."""
+
+    def __init__(self, config: RunConfig, needs: ReplayNeeds, actors: int) -> None:
+        super().__init__(config)
+        # A step is an item only once its future has arrived.
+        self.warmup = max(needs.warmup_steps, actors * config.envs_per_actor * needs.reach)
+        self._steps_per_update = needs.batch_size / needs.replay_ratio
+        # Actors may lead the learner by just enough for every worker to have a call queued.
+        self.lead = CALLS_IN_FLIGHT * (
+            config.publish_every_updates * self._steps_per_update
+            + actors * config.envs_per_actor * config.segment_steps
+        )
+
+    def order(self, done: Counters) -> Order | None:
+        config, steps = self._config, self._steps_ordered(done)
+        rows = config.segment_steps
+        if config.steps is not None:
+            rows = min(rows, math.ceil((config.steps - steps) / config.envs_per_actor))
+        limit = self.warmup + done.updates * self._steps_per_update + self.lead
+        fits = rows > 0 and steps + rows * config.envs_per_actor <= limit
+        return self._issue(rows, tickets=1) if fits else None
+
+    def lost(self, order: Order) -> None:
+        self._open.remove(order)
+
+    def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
+        earned = int((done.env_steps - self.warmup) / self._steps_per_update)
+        owed, full = earned - done.updates - updates_in_flight, self._config.publish_every_updates
+        if owed >= full:
+            return full
+        return max(owed, 0) if self._collected_all(done) else 0
+
+
+class LagPace(Pace):
+    """Bounds the lag. Each rollout has a ticket, and they are trained on in that order. A ticket is
+    issued only when its update is at most `max_lag_updates` past the newest weights, so the bound
+    holds however slow any actor is."""
+
+    def __init__(self, config: RunConfig, needs: QueueNeeds, actors: int, start: Counters) -> None:
+        super().__init__(config)
+        self._needs = needs
+        self._first_update = start.updates
+        self._lost: list[Order] = []
+        # Long orders save calls, but every actor and the learner must be able to hold one.
+        longest = min(config.segment_steps // needs.rollout_steps, needs.window // (actors + 1))
+        self._rollouts_per_order = max(1, longest)
+
+    def order(self, done: Counters) -> Order | None:
+        if self._lost:
+            return self._lost.pop(0)
+        needs, count = self._needs, self._rollouts_per_order
+        to_whole_batch = -self._tickets % needs.rollouts_per_update
+        if self._steps_ordered(done) >= (self._config.steps or math.inf):
+            count = min(count, to_whole_batch)
+        trained = (done.updates - self._first_update) * needs.rollouts_per_update
+        if self._tickets + count > trained + needs.window:
+            # Rather than a short order, wait for room; unless the learner waits for this one.
+            count = to_whole_batch if self._tickets < trained + needs.rollouts_per_update else 0
+        return self._issue(count * needs.rollout_steps, tickets=count) if count else None
+
+    def lost(self, order: Order) -> None:
+        self._lost.append(order)
+
+    def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
+        arrived = min((order.ticket for order in self._open), default=self._tickets)
+        earned = self._first_update + arrived // self._needs.rollouts_per_update
+        return min(earned - done.updates - updates_in_flight, self._config.publish_every_updates)
+
+    def _collected_all(self, done: Counters) -> bool:
+        return super()._collected_all(done) and self._tickets % self._needs.rollouts_per_update == 0
+
+
+def make_pace(config: RunConfig, needs: Needs, actors: int, start: Counters) -> Pace:
+    if isinstance(needs, QueueNeeds):
+        return LagPace(config, needs, actors, start)
+    return RatioPace(config, needs, actors)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cluster.backend import Resources
-from learners.algorithm import Needs
+from learners.algorithm import Needs, QueueNeeds, ReplayNeeds
 from learners.config import RunConfig
 from replay.errors import InputError
 from replay.prioritized import ROW_BYTES
@@ -60,7 +60,12 @@ def make_plan(
             cpus + 0.25
         ):
             threads -= 1
-    useful = max(1, min(math.ceil(actors_kept_busy(threads)), int(cpus - threads)))
+    # Actors may also use what a CPU learner leaves idle while it waits for them.
+    share_of_work = actors_kept_busy(1) / (actors_kept_busy(1) + 1)
+    cores = int(cpus - threads) if with_gpu else math.ceil(cpus * share_of_work)
+    useful = max(1, min(math.ceil(actors_kept_busy(threads)), cores))
+    if isinstance(needs, QueueNeeds):
+        useful = min(useful, needs.window)
     actors = config.actors or (1 if config.inline else useful)
 
     learner_cpus = min(threads, home_cpus, max(int(cpus - actors), 1) if cpus >= 2 else 0.5)
@@ -72,15 +77,20 @@ def make_plan(
             f"learner and {int(spare / SHARES_OF_A_CORE[-1])} actors"
         )
 
-    shards = config.shards or math.ceil(actors / ACTORS_PER_SHARD)
-    capacity = needs.capacity // shards
+    if isinstance(needs, QueueNeeds):
+        if (config.shards or 1) > 1:
+            raise InputError(f"shards = {config.shards}, but a queue keeps its order in one shard")
+        shards, size = 1, f"max_lag_updates = {needs.max_lag_updates:,}"
+        capacity = needs.window * needs.rollout_steps * config.envs_per_actor
+    else:
+        shards = config.shards or math.ceil(actors / ACTORS_PER_SHARD)
+        capacity, size = needs.capacity // shards, f"capacity = {needs.capacity:,}"
+        _check_replay(config, needs, actors, shards, cpus)
     shard_bytes = capacity * (frame_bytes + ROW_BYTES)
-    _check_table(config, needs, actors, shards, cpus)
     if sum(node.memory // shard_bytes for node in nodes) < shards:
         raise InputError(
-            f"capacity = {needs.capacity:,} needs about {shard_bytes * shards / 1e9:,.1f} GB of "
-            f"memory in {shards} shard(s), and {sum(node.memory for node in nodes) / 1e9:,.1f} GB "
-            "is free"
+            f"{size} needs about {shard_bytes * shards / 1e9:,.1f} GB of memory in {shards} "
+            f"shard(s), and {sum(node.memory for node in nodes) / 1e9:,.1f} GB is free"
         )
     return Plan(
         actors,
@@ -95,7 +105,9 @@ def make_plan(
     )
 
 
-def _check_table(config: RunConfig, needs: Needs, actors: int, shards: int, cpus: float) -> None:
+def _check_replay(
+    config: RunConfig, needs: ReplayNeeds, actors: int, shards: int, cpus: float
+) -> None:
     streams = actors * config.envs_per_actor
     if shards > streams:
         raise InputError(f"shards = {shards} is more than the {streams} envs that feed them")

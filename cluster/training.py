@@ -19,7 +19,7 @@ from cluster.driver import Driver
 from cluster.embedded import embedded_ray
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal
-from cluster.pace import Pace
+from cluster.pace import make_pace
 from cluster.placement import make_plan
 from cluster.run_folder import RunFolder
 from cluster.workers import Workers
@@ -96,7 +96,7 @@ def run_training(
     plan = make_plan(config, needs, frame_bytes, backend.nodes())
     config = config.model_copy(update={"shards": plan.shards})  # a saved replay needs as many
     counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
-    pace = Pace(config, needs, plan.actors)
+    pace = make_pace(config, needs, plan.actors, counters)
     with ExitStack() as stack:
         workers = Workers(backend, config, spec, plan, counters)
         stack.callback(workers.close)

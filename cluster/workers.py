@@ -14,10 +14,9 @@ from cluster.placement import Plan
 from learners.checkpoint import Arrays, Checkpoint, Counters
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
-from replay.client import TableReader, TableWriter
 from replay.errors import PlayfieldError
 from replay.handle import Future, Handle
-from replay.prioritized import PrioritizedShard
+from replay.table import Table
 
 if TYPE_CHECKING:
     from learners.trainer import Trainer
@@ -33,17 +32,17 @@ class Workers:
         algorithm = ALGORITHMS[config.algo]
         self._make_policy = partial(algorithm.policy, config)
         incarnation = self._new_incarnation()
-        table = algorithm.table(config, spec, plan.shard_capacity)
+        self._table = table = algorithm.table(config, spec, plan.shard_capacity)
         self.shards = [
             backend.spawn(
                 f"shard-{i}",
-                partial(PrioritizedShard, table, self._seed("shard", i, incarnation), incarnation),
+                partial(table.shard, self._seed("shard", i, incarnation), incarnation),
                 plan.shard_claim,
             )
             for i in range(plan.shards)
         ]
         seed = self._seed("learner", incarnation)
-        build_trainer = partial(_build_trainer, config, spec, plan, self.shards, seed)
+        build_trainer = partial(_build_trainer, config, spec, plan, table, self.shards, seed)
         self.learner = backend.spawn("learner", build_trainer, plan.learner_claim)
         self.actors = [self._spawn_actor(i, incarnation) for i in range(plan.actors)]
         self.evaluator = self._spawn_evaluator(incarnation)
@@ -76,7 +75,7 @@ class Workers:
             streams=range(index * envs, (index + 1) * envs),
             num_streams=plan.actors * envs,
         )
-        table = TableWriter(self.shards, seat.num_streams)
+        table = self._table.writer(self.shards, seat.num_streams)
         build = partial(Actor, config, self._make_policy, table, seat, incarnation)
         return self._backend.spawn(f"actor-{index}.{incarnation}", build, plan.actor_claim)
 
@@ -125,18 +124,12 @@ class Workers:
 
 
 def _build_trainer(
-    config: RunConfig, spec: EnvSpec, plan: Plan, shards: list[Handle], seed: int
+    config: RunConfig, spec: EnvSpec, plan: Plan, table: Table, shards: list[Handle], seed: int
 ) -> "Trainer":
     from learners.compute import set_up
     from learners.trainer import Trainer
 
     algorithm = ALGORITHMS[config.algo]
     compute = set_up(plan.device, config.precision, plan.learner_threads)
-    return Trainer(
-        algorithm.learner(config, spec, compute, seed),
-        compute,
-        TableReader(shards, seed),
-        spec.obs,
-        algorithm.needs(config, spec).batch_size,
-        config.publish_every_updates,
-    )
+    learner = algorithm.learner(config, spec, compute, seed)
+    return Trainer(learner, compute, table.reader(shards, seed), spec.obs)

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from actors.interfaces import EnvSpec, Policy, Seat, Weights
 from learners.config import RunConfig
-from replay.prioritized import ReplaySettings
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from learners.compute import Compute
+    from replay.table import Table
 
 Config = TypeVar("Config", bound=RunConfig)
 
 
 @dataclass(frozen=True)
-class Needs:
-    """The phases of a run (warm up, then collect while learning), and the size of its table."""
+class ReplayNeeds:
+    """Warm up, then collect into a replay while learning from it at a fixed ratio."""
 
     warmup_steps: int
     batch_size: int
@@ -28,12 +28,31 @@ class Needs:
     cpu_samples_per_second: float  # rough speed of one learner thread, to choose worker counts
 
 
+@dataclass(frozen=True)
+class QueueNeeds:
+    """Collect into a queue while learning from it, with a bound on the age of what is learned."""
+
+    rollout_steps: int
+    rollouts_per_update: int
+    max_lag_updates: int
+    replay_ratio: float
+    cpu_samples_per_second: float
+
+    @property
+    def window(self) -> int:
+        """The most rollouts that may be asked for and not yet trained on."""
+        return self.rollouts_per_update * (self.max_lag_updates + 1)
+
+
+Needs = ReplayNeeds | QueueNeeds
+
+
 class Learner(Protocol):
     def update(
         self, batch: "dict[str, Tensor]", progress: float
-    ) -> "tuple[dict[str, Tensor], Tensor]":
-        """One gradient step, at this fraction of the budget. Returns scalar metrics, `loss` among
-        them, and a priority for each row. All stay on the device: reading one would stall a GPU."""
+    ) -> "tuple[dict[str, Tensor], Tensor | None]":
+        """Learn from one batch, at this fraction of the budget. Returns scalar metrics, `loss`
+        among them, and any priorities. All stay on the device: reading one would stall a GPU."""
 
     def weights(self) -> Weights:
         """A copy of what a policy needs."""
@@ -53,7 +72,8 @@ class Algorithm(Protocol[Config]):
 
     def needs(self, config: Config, spec: EnvSpec) -> Needs: ...
 
-    def table(self, config: Config, spec: EnvSpec, capacity: int) -> ReplaySettings: ...
+    def table(self, config: Config, spec: EnvSpec, capacity: int) -> "Table":
+        """`capacity` is each shard's share of a replay."""
 
     def policy(self, config: Config, spec: EnvSpec, seat: Seat) -> Policy: ...
 

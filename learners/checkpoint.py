@@ -27,6 +27,7 @@ class Counters(BaseModel):
     seconds: float = 0
     weights_version: int = 0
     actor_restarts: int = 0
+    lost_episodes: int = 0
     incarnation: int = 0  # the next unused one
     recent_scores: list[float] = []
 

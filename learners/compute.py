@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,6 +47,11 @@ def set_up(device: str, precision: str, threads: int) -> Compute:
     return Compute(torch.device(device), fastest if precision == "auto" else precision)
 
 
+def set_up_for_play(precision: str, threads: int) -> torch.dtype:
+    """A policy runs on a CPU, which need not have the learner's precision."""
+    return set_up("cpu", "fp32" if precision == "fp32" else "auto", threads).dtype
+
+
 def _keep_freed_memory() -> None:
     """glibc hands large buffers back to the kernel, and each update then faults them in again."""
     if platform.libc_ver()[0] == "glibc":
@@ -80,3 +86,10 @@ def to_tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, tor
         for name, array in arrays.items()
         if name.startswith(prefix)
     }
+
+
+def load_arrays(module: torch.nn.Module, arrays: dict[str, np.ndarray]) -> None:
+    """Copies each weight once, since actors do this many times a second."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # only read
+        module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})

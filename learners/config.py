@@ -1,10 +1,13 @@
 """Settings that every algorithm has."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
 from actors.config import Count, EnvConfig
+
+if TYPE_CHECKING:
+    from replay.spec import ObsSpec
 
 
 class RunConfig(EnvConfig):
@@ -40,9 +43,9 @@ class RunConfig(EnvConfig):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """Arithmetic of the network; auto is the fastest that the hardware has."""
     segment_steps: Count = Field(32, ge=1, le=4096)
-    """Steps of each env in one message to the replay."""
+    """Steps of each env in one message from an actor."""
     publish_every_updates: Count = Field(32, ge=1, le=4096)
-    """Updates between new weights for the actors; also the batches in one replay message."""
+    """The most updates between new weights for the actors, and batches in one message."""
 
     save_every_minutes: float = Field(15, gt=0)
     """Training time between checkpoints. Each is evaluated, unless the last still is."""
@@ -52,6 +55,8 @@ class RunConfig(EnvConfig):
     """Games in each evaluation; 0 turns evaluation and the video off."""
     video: bool = True
     """Film the first game of the final evaluation."""
+    recent_games: Count = Field(20, ge=1, le=1000)
+    """Training games that the reported score is the mean of."""
     log_every_seconds: float = Field(10, gt=0)
     """Time between lines of metrics."""
     stall_seconds: float = Field(300, gt=0)
@@ -64,3 +69,34 @@ class RunConfig(EnvConfig):
         if self.steps is None and self.minutes is None:
             raise ValueError("a run needs steps or minutes")
         return self
+
+
+class NetworkConfig(RunConfig):
+    """Network"""
+
+    tower: Literal["small", "nature", "hexagon"] = "small"
+    """The convolutions over each image."""
+    center_images: bool = True
+    """Subtract the mean of the first frames, so that what moves stands out."""
+    hidden_units: Count = Field(256, ge=0, le=8192)
+    """A layer that joins the towers; 0 for none."""
+    layer_norm: bool = True
+    """Normalise that layer."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """Adam's rate."""
+    final_rate_fraction: float = Field(0.05, ge=0, le=1)
+    """Over the second half of the budget the rate falls linearly to this share of itself."""
+    adam_epsilon: float = Field(1e-5, gt=0)
+    """Adam's epsilon."""
+    max_grad_norm: float | None = Field(None, gt=0)
+    """Clip the gradient to this norm; auto does not clip."""
+
+    def rate_at(self, progress: float) -> float:
+        decay = max(0.0, 2 * progress - 1) * (1 - self.final_rate_fraction)
+        return self.learning_rate * (1 - decay)
+
+    def cpu_speed(self, obs: "ObsSpec") -> float:
+        """Roughly, the samples a second of one thread, at three passes forward and one back."""
+        if not obs.has_images:
+            return 4_000
+        return 3_000 if self.tower == "small" else 1_000

@@ -2,7 +2,8 @@
 
 from typing import Any
 
+from learners.a2c import A2C
 from learners.algorithm import Algorithm
 from learners.rainbow import Rainbow
 
-ALGORITHMS: dict[str, Algorithm[Any]] = {"rainbow": Rainbow()}
+ALGORITHMS: dict[str, Algorithm[Any]] = {"rainbow": Rainbow(), "a2c": A2C()}

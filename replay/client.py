@@ -1,15 +1,33 @@
-"""What actors and learners hold of a sharded table: routing, shard masses and prefetch."""
+"""What actors and learners hold of a sharded replay: routing, shard masses and prefetch."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from replay.errors import PlayfieldError
-from replay.frames import ObsSpec, decompress
+from replay.frames import decompress
 from replay.handle import Future, Handle
-from replay.prioritized import Sample, Status
-from replay.segment import Segment
+from replay.prioritized import PrioritizedShard, ReplaySettings, Sample, Status
+from replay.segment import Rollout
+from replay.spec import ObsSpec
+
+
+@dataclass(frozen=True)
+class PrioritizedTable:
+    settings: ReplaySettings
+    batch_size: int
+    batches_per_call: int
+
+    def shard(self, seed: int, incarnation: int) -> PrioritizedShard:
+        return PrioritizedShard(self.settings, seed, incarnation)
+
+    def writer(self, shards: Sequence[Handle], num_streams: int) -> "TableWriter":
+        return TableWriter(shards, num_streams)
+
+    def reader(self, shards: Sequence[Handle], seed: int) -> "TableReader":
+        return TableReader(shards, seed, self.batch_size, self.batches_per_call)
 
 
 class TableWriter:
@@ -19,8 +37,8 @@ class TableWriter:
         self._shards = shards
         self._num_streams = num_streams
 
-    def add(self, segment: Segment) -> None:
-        """Returns once stored, so the steps that an actor reports can be sampled."""
+    def add(self, rollout: Rollout) -> None:
+        segment = rollout.segment()
         # Neighbouring streams share a shard, which keeps an actor's messages few.
         homes = segment.streams * len(self._shards) // self._num_streams
         calls = [
@@ -39,7 +57,7 @@ class PackedBatch:
     blocks: list[bytes]
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
-        """obs_t and obs_tpn (B, stack, *shape); action, returns, discount and probability (B,)."""
+        """obs_t and obs_tpn (B, stack, bytes); action, returns, discount and probability (B,)."""
         columns = self.columns
         block, offset = columns["block"].swapaxes(0, 1), columns["offset"].swapaxes(0, 1)
         obs_t, obs_tpn = decompress(spec, self.blocks, block, offset)
@@ -57,13 +75,25 @@ class TableReader:
     the draw as it was really made, so importance weights stay exact when a mass is out of date.
     """
 
-    def __init__(self, shards: Sequence[Handle], seed: int) -> None:
+    def __init__(
+        self, shards: Sequence[Handle], seed: int, batch_size: int, batches_per_call: int
+    ) -> None:
         self._shards = shards
         self._rng = np.random.default_rng(seed)
         self._updating: list[Future] = []
         self.statuses: list[Status] = []
+        self._batches = self._draw(batch_size, batches_per_call)
 
-    def batches(self, batch_size: int, batches_per_call: int) -> Iterator[PackedBatch]:
+    def take(self, count: int) -> list[PackedBatch]:
+        return list(islice(self._batches, count))
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "replay_items": sum(status.items for status in self.statuses),
+            "dropped_priorities": sum(status.dropped_priorities for status in self.statuses),
+        }
+
+    def _draw(self, batch_size: int, batches_per_call: int) -> Iterator[PackedBatch]:
         """Endless batches. The next call to the shards is in flight while these are used."""
         count = batch_size * batches_per_call
         self.statuses = [shard.call("status").result() for shard in self._shards]

@@ -1,51 +1,31 @@
-"""Observation frames: their shape, their stacking, and their compression."""
+"""Stacking and compressing frames. A frame is one row of bytes, laid out by an ObsSpec."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import lz4.block
 import numpy as np
 
+from replay.spec import ObsSpec
+
 # Eight Atari frames just fit LZ4's 64 kB window, so each can refer to all before it.
 BLOCK_FRAMES = 8
-
-
-@dataclass(frozen=True)
-class ObsSpec:
-    """One frame is a uint8 image (C, H, W) or a float32 vector (D,). Agents see `stack` of them."""
-
-    shape: tuple[int, ...]
-    stack: int
-
-    @property
-    def is_image(self) -> bool:
-        return len(self.shape) == 3
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.uint8 if self.is_image else np.float32)
-
-    @property
-    def frame_bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class FrameStack:
     """The latest frames of each env, oldest first. An episode starts with its first repeated."""
 
     def __init__(self, spec: ObsSpec, num_envs: int) -> None:
-        self._obs = np.zeros((num_envs, spec.stack, *spec.shape), spec.dtype)
+        self._obs = np.zeros((num_envs, spec.stack, spec.frame_bytes), np.uint8)
 
     def push(self, frame: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """Add `frame` (N, *shape) and return a new array (N, stack, *shape)."""
+        """Add `frame` (N, bytes) and return a new array (N, stack, bytes)."""
         self._obs = np.concatenate([self._obs[:, 1:], frame[:, None]], axis=1)
         self._obs[first] = frame[first, None]
         return self._obs
 
 
 def compress(frames: np.ndarray) -> list[bytes]:
-    """One env's consecutive frames (T, *shape) as blocks of BLOCK_FRAMES; the last may be short."""
+    """One env's consecutive frames (T, bytes) as blocks of BLOCK_FRAMES; the last may be short."""
     return [
         lz4.block.compress(np.ascontiguousarray(frames[start : start + BLOCK_FRAMES]))
         for start in range(0, len(frames), BLOCK_FRAMES)
@@ -55,7 +35,7 @@ def compress(frames: np.ndarray) -> list[bytes]:
 def decompress(
     spec: ObsSpec, blocks: Sequence[bytes], block: np.ndarray, offset: np.ndarray
 ) -> np.ndarray:
-    """Frame `offset[i]` of `blocks[block[i]]` for every index i: (*block.shape, *shape)."""
+    """Frame `offset[i]` of `blocks[block[i]]` for every index i: (*block.shape, bytes)."""
     size = spec.frame_bytes
     wanted = block.ravel().tolist()
     plain = {index: memoryview(lz4.block.decompress(blocks[index])) for index in set(wanted)}
@@ -63,4 +43,4 @@ def decompress(
     joined = bytearray().join(
         [plain[index][start : start + size] for index, start in zip(wanted, starts, strict=True)]
     )
-    return np.frombuffer(joined, spec.dtype).reshape(*block.shape, *spec.shape)
+    return np.frombuffer(joined, np.uint8).reshape(*block.shape, size)

@@ -1,8 +1,10 @@
-"""The message from an actor to a table."""
+"""What an actor played, and the compressed form in which a replay gets it."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+
+from replay.frames import compress
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,30 @@ class Segment:
             blocks=[self.blocks[env] for env in envs],
             streams=self.streams[envs],
         )
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """T rows from each of N envs, and the row that they lead to. It never leaves its actor: the
+    table's writer compresses and sends as much of it as that table needs."""
+
+    frames: np.ndarray  # (N, stack + T, bytes): the first row's whole stack, then a frame a row
+    outcomes: dict[str, np.ndarray]  # each (T + 1, N): `first`, `reward` and `terminated`
+    choices: dict[str, np.ndarray]  # each (T, N): `action`, and the policy's extras
+    streams: np.ndarray
+    incarnation: int
+    start: int
+    weights_version: int
+    ticket: int  # its place in the order in which the driver asked for rollouts
+
+    @property
+    def length(self) -> int:
+        return len(self.choices["action"])
+
+    def segment(self) -> Segment:
+        """The T rows alone, for a table that links them to their neighbours itself."""
+        columns = self.choices | {name: column[:-1] for name, column in self.outcomes.items()}
+        columns["last"] = self.outcomes["first"][1:]
+        blocks = [compress(stream[-self.length - 1 : -1]) for stream in self.frames]
+        origin = (self.streams, self.incarnation, self.start, self.weights_version)
+        return Segment(columns, blocks, *origin)

@@ -2,8 +2,24 @@ import signal
 import sys
 
 import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import launch
+
+
+class NoReadBack(TorchDispatchMode):
+    """Refuses what would stall a GPU: a value read into Python, or a shape that depends on one."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        assert not tags & set(func.tags), func
+        return func(*args, **kwargs or {})
+
+
+@pytest.fixture
+def no_read_back():
+    return NoReadBack()
 
 
 @pytest.fixture

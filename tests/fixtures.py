@@ -8,10 +8,11 @@ import gymnasium as gym
 import numpy as np
 
 from actors.config import EnvConfig
-from actors.interfaces import Seat
+from actors.interfaces import EpisodeLostError, Seat
 from actors.rollout import Actor
 from cluster.backend import InlineHandle
 from replay.client import PackedBatch, TableWriter
+from replay.spec import ObsSpec, View
 
 ROOT = Path(__file__).resolve().parent.parent
 SIDE = 36
@@ -101,6 +102,40 @@ class Cue(gym.Env):
         return self.show(), float(won), won or not right, False, {}
 
 
+class Scattered(Cue):
+    """The first cue is in a picture, the second in a binary image and the third in a vector."""
+
+    def __init__(self):
+        self.observation_space = gym.spaces.Dict(
+            picture=gym.spaces.Box(0, 255, (48, 64, 3), np.uint8),
+            more=gym.spaces.Tuple([gym.spaces.MultiBinary((37, 41)), gym.spaces.Box(0, 500, (2,))]),
+        )
+
+    def show(self):
+        self.cue = int(self.np_random.integers(2))
+        shown = [np.zeros((48, 64, 3), np.uint8), np.zeros((37, 41), np.int8), np.zeros(2)]
+        place = np.s_[self.cue] if self.t >= 2 else np.s_[:, 16 * self.cue : 16 * self.cue + 12]
+        shown[min(self.t, 2)][place] = (250, 1, 500)[min(self.t, 2)]
+        return {"picture": shown[0], "more": tuple(shown[1:])}
+
+
+class Flaky(Scripted):
+    """Loses its simulator at the third step of the episodes with these numbers."""
+
+    def __init__(self, lost=(1,)):
+        super().__init__()
+        self.lost, self.episode = lost, -1
+
+    def reset(self, *, seed=None, options=None):
+        self.episode += 1
+        return super().reset()
+
+    def step(self, action):
+        if self.t == 2 and self.episode in self.lost:
+            raise EpisodeLostError("the simulator crashed")
+        return super().step(action)
+
+
 class Faulty(Cue):
     """Misbehaves when a file of that name is in the folder FAULTS. `die` and `hang` work once."""
 
@@ -121,9 +156,21 @@ for name, (kind, options) in {
     "PaysNaN": (Scripted, {"rewards": (1, np.nan)}),
     "Cue": (Cue, {}),
     "CueImage": (Cue, {"image": True}),
+    "Scattered": (Scattered, {}),
+    "Flaky": (Flaky, {}),
+    "FlakyAtOnce": (Flaky, {"lost": (0,)}),
+    "Hopeless": (Flaky, {"lost": range(99)}),
     "Faulty": (Faulty, {}),
 }.items():
     gym.register(f"{name}-v0", kind, kwargs=options)
+
+
+def one_view(shape, stack):
+    return ObsSpec((View("obs", shape),), stack)
+
+
+def first_view(spec, frames):
+    return next(iter(spec.unpack(frames).values()))
 
 
 class Watcher:
@@ -131,12 +178,13 @@ class Watcher:
 
     def __init__(self, spec, seat):
         self.num_actions, self.rng = spec.num_actions, np.random.default_rng(seat.seed)
-        self.seen, self.loaded = [], []
+        self.spec, self.seen, self.loaded = spec.obs, [], []
 
     def load(self, weights):
         self.loaded.append(weights)
 
     def act(self, obs):
+        obs = first_view(self.spec, obs)
         self.seen.append(obs.copy())
         newest = obs[:, -1].reshape(len(obs), -1)[:, 0].astype(np.float32)
         extras = {"q_taken": newest, "q_best": 10 * newest}
@@ -149,13 +197,19 @@ def make_actor(env, shards, streams=range(1), num_streams=None, incarnation=0, *
     return Actor(EnvConfig(env=env, **settings), Watcher, writer, seat, incarnation)
 
 
+def make_queue_actor(env, table, shard, streams=range(1), **settings):
+    seat, writer = Seat(streams.start, 1, streams, streams.stop), table.writer([shard], 0)
+    return Actor(EnvConfig(env=env, **settings), Watcher, writer, seat, 0)
+
+
 def all_items(shard, spec):
     """Every item of a shard whose priorities are equal, oldest first: strata then hit each once."""
     sample, _ = shard.sample(shard.status().items)
     order = np.argsort(sample.columns["key"])
     columns = {name: column[order] for name, column in sample.columns.items()}
     assert len(set(columns["key"])) == len(order)
-    return PackedBatch(columns, sample.blocks).decode(spec) | {"key": columns["key"]}
+    items = PackedBatch(columns, sample.blocks).decode(spec) | {"key": columns["key"]}
+    return items | {name: first_view(spec, items[name]) for name in ("obs_t", "obs_tpn")}
 
 
 # Flags that make a run on the Cue envs take about a second.
@@ -164,4 +218,8 @@ TINY = [
     *("--hidden-units=32", "--batch-size=32", "--envs-per-actor=4", "--segment-steps=16"),
     *("--publish-every-updates=8", "--target-sync-updates=20", "--n-step=2", "--atoms=11"),
     *("--value-max=1", "--learning-rate=3e-3", "--learner-threads=1", "--device=cpu"),
+]
+TINY_A2C = [
+    *("--algo=a2c", "--env=fixtures:Cue-v0", "--hidden-units=32", "--envs-per-actor=8"),
+    *("--rollout-steps=4", "--learning-rate=5e-3", "--learner-threads=1", "--device=cpu"),
 ]

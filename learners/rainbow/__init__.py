@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from learners.algorithm import Learner, Needs
+from learners.algorithm import Learner, ReplayNeeds
 from learners.rainbow.config import PRESETS, RainbowConfig
 
 if TYPE_CHECKING:
     from actors.interfaces import EnvSpec, Policy, Seat
     from learners.compute import Compute
-    from replay.prioritized import ReplaySettings
+    from replay.table import Table
 
 
 class Rainbow:
@@ -17,22 +17,22 @@ class Rainbow:
     config_type = RainbowConfig
     presets = PRESETS
 
-    def needs(self, config: RainbowConfig, spec: "EnvSpec") -> Needs:
+    def needs(self, config: RainbowConfig, spec: "EnvSpec") -> ReplayNeeds:
         config.value_range(spec.clip_rewards)  # refuses an empty range before workers start
-        speed = {"small": 3_000, "nature": 1_000}[config.tower] if spec.obs.is_image else 4_000
-        return Needs(
+        return ReplayNeeds(
             warmup_steps=config.warmup_steps,
             batch_size=config.batch_size,
             replay_ratio=config.replay_ratio,
             capacity=config.capacity,
             reach=spec.obs.stack + config.n_step,
-            cpu_samples_per_second=speed,
+            cpu_samples_per_second=config.cpu_speed(spec.obs),
         )
 
-    def table(self, config: RainbowConfig, spec: "EnvSpec", capacity: int) -> "ReplaySettings":
+    def table(self, config: RainbowConfig, spec: "EnvSpec", capacity: int) -> "Table":
+        from replay.client import PrioritizedTable
         from replay.prioritized import ReplaySettings
 
-        return ReplaySettings(
+        settings = ReplaySettings(
             capacity,
             spec.obs.stack,
             config.n_step,
@@ -40,6 +40,7 @@ class Rainbow:
             alpha=config.priority_alpha if config.prioritized else 0,
             actor_priorities=config.actor_priorities,
         )
+        return PrioritizedTable(settings, config.batch_size, config.publish_every_updates)
 
     def policy(self, config: RainbowConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
         from learners.rainbow.policy import RainbowPolicy

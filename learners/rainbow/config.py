@@ -5,11 +5,11 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from actors.config import Count
-from learners.config import RunConfig
+from learners.config import NetworkConfig
 from replay.errors import InputError
 
 
-class RainbowConfig(RunConfig):
+class RainbowConfig(NetworkConfig):
     """Rainbow"""
 
     double: bool = True
@@ -22,17 +22,11 @@ class RainbowConfig(RunConfig):
     """Learn a distribution of returns (C51). Without it, the loss is Huber's."""
     prioritized: bool = True
     """Sample by priority. Without it, uniformly."""
-    n_step: Count = Field(6, ge=1, le=100)
+    n_step: Count = Field(7, ge=1, le=100)
     """Steps of reward before bootstrapping; 1 turns multi-step returns off."""
-    gamma: float = Field(0.975, ge=0, le=1)
+    gamma: float = Field(0.98, ge=0, le=1)
     """Discount per step."""
 
-    tower: Literal["small", "nature"] = "small"
-    """The convolutions over images."""
-    center_images: bool = True
-    """Subtract the mean warm-up frame, so that what moves stands out."""
-    hidden_units: Count = Field(256, ge=0, le=8192)
-    """A shared layer with LayerNorm after the tower; 0 for none."""
     stream_units: Count = Field(0, ge=0, le=8192)
     """A hidden layer in each stream; 0 for none."""
     atoms: Count = Field(31, ge=2, le=1001)
@@ -43,9 +37,9 @@ class RainbowConfig(RunConfig):
     """The lowest atom; auto is minus the highest."""
     value_max: float | None = Field(None, ge=-1e9, le=1e9)
     """The highest atom; auto is 10 with clipped rewards, else 500."""
-    noise_sigma: float = Field(0.15, gt=0)
+    noise_sigma: float = Field(0.25, gt=0)
     """Initial scale of the noisy layers."""
-    noisy_targets: bool = False
+    noisy_targets: bool = True
     """Keep the noise on when picking and valuing the next action."""
     epsilon: float | None = Field(None, ge=0, le=1)
     """Share of random actions; auto is 0 with noisy layers, else 0.4 to 0.4^8 over the envs."""
@@ -63,22 +57,18 @@ class RainbowConfig(RunConfig):
     priority_beta: float = Field(0.4, ge=0, le=1)
     """Strength of the importance weights at the start."""
     final_priority_beta: float = Field(1, ge=0, le=1)
-    """Their strength at the end of the budget."""
+    """Their final strength."""
+    priority_beta_steps: Count | None = Field(None, ge=1)
+    """The step at which they reach it; auto is the end of the budget."""
     actor_priorities: bool = False
     """A new item's priority is the actor's TD error, and not the highest so far."""
 
     batch_size: Count = Field(64, ge=1, le=16_384)
     """Samples in one update."""
-    learning_rate: float = Field(1e-3, gt=0)
-    """Adam's rate."""
-    final_rate_fraction: float = Field(0.05, ge=0, le=1)
-    """Over the second half of the budget the rate falls linearly to this share of itself."""
-    adam_epsilon: float = Field(1e-5, gt=0)
-    """Adam's epsilon."""
-    max_grad_norm: float | None = Field(None, gt=0)
-    """Clip the gradient to this norm; auto does not clip."""
     target_sync_updates: Count = Field(100, ge=1)
     """Updates between copies of the online net to the target net."""
+    rate_decay_per_sync: float | None = Field(None, gt=0, le=1)
+    """Multiply the rate by this at each copy, in place of its linear fall and to the same end."""
 
     def value_range(self, clip_rewards: bool) -> tuple[float, float]:
         high = (10 if clip_rewards else 500) if self.value_max is None else self.value_max
@@ -91,8 +81,6 @@ class RainbowConfig(RunConfig):
     def _check_rainbow(self) -> Self:
         if self.actor_priorities and self.distributional:
             raise ValueError("actor_priorities are TD errors, so they need --no-distributional")
-        if self.frame_size % 4:
-            raise ValueError(f"frame_size ({self.frame_size}) must be a multiple of 4")
         return self
 
 
@@ -131,7 +119,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "atom_spacing": "even",
         "value_max": 10,
         "noise_sigma": 0.5,
-        "noisy_targets": True,
         "capacity": 1_000_000,
         "warmup_steps": 20_000,
         "replay_ratio": 8,
@@ -154,5 +141,30 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_grad_norm": 40,
         "target_sync_updates": 2_500,
         "publish_every_updates": 16,
+    },
+    "reference": _NATURE
+    | {
+        "env": "hexagon",
+        "steps": 5_000_000,
+        "tower": "hexagon",
+        "hidden_units": 512,
+        "layer_norm": False,
+        "stream_units": 256,
+        "atoms": 21,
+        "atom_spacing": "even",
+        "value_min": -1,
+        "value_max": 0,
+        "noise_sigma": 0.5,
+        "capacity": 500_000,
+        "warmup_steps": 50_000,
+        "priority_alpha": 0.6,
+        "priority_beta_steps": 4_000_000,
+        "batch_size": 48,
+        "replay_ratio": 12,  # an update every 4 steps
+        "learning_rate": 1.25e-4,
+        "rate_decay_per_sync": 0.985,
+        "final_rate_fraction": 0.1,
+        "target_sync_updates": 4_000,  # 16,000 steps
+        "recent_games": 100,
     },
 }

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from actors.interfaces import EnvSpec, Weights
 from learners.compute import Compute, seeded, to_arrays, to_tensors
+from learners.optimizer import Optimizer
 from learners.rainbow import loss
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.network import QNetwork, make_support, q_values
@@ -23,47 +24,50 @@ class RainbowLearner:
         self.target = copy.deepcopy(self.online).to(compute.dtype).requires_grad_(False)
         support = make_support(config, spec)
         self._support = None if support is None else support.to(compute.device)
-        self._optimizer = torch.optim.Adam(
-            self.online.parameters(), config.learning_rate, eps=config.adam_epsilon, fused=True
-        )
-        self._scaler = torch.GradScaler(compute.device.type, enabled=compute.precision == "fp16")
+        self._optimizer = Optimizer(self.online, config, compute)
         self._noise = torch.Generator(compute.device).manual_seed(seed + 1)
         self._updates = 0
 
     def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], Tensor]:
         config = self._config
         if self._updates == 0:
-            self.online.tower.calibrate(batch["obs_t"])
+            self.online.encoder.calibrate(batch["obs_t"])
         if self._updates % config.target_sync_updates == 0:
             self.target.load_state_dict(self.online.state_dict())
+        rate, beta = self._rate(progress), self._beta(progress)
         self._updates += 1
-        decay = max(0.0, 2 * progress - 1) * (1 - config.final_rate_fraction)
-        rate = self._optimizer.param_groups[0]["lr"] = config.learning_rate * (1 - decay)
-        beta = config.priority_beta + progress * (config.final_priority_beta - config.priority_beta)
 
         losses, priorities, q_t = self.losses(batch)
         if config.prioritized:
             losses = losses * loss.importance_weights(batch["probability"], beta)
         mean_loss = losses.mean()
-        self._optimizer.zero_grad()
-        self._scaler.scale(mean_loss).backward()
-        if config.max_grad_norm is not None:
-            self._scaler.unscale_(self._optimizer)
-            torch.nn.utils.clip_grad_norm_(self.online.parameters(), config.max_grad_norm)
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
+        self._optimizer.step(mean_loss, rate)
         metrics = {
             "loss": mean_loss.detach(),
-            "priority": priorities.mean(),
+            "kl" if config.distributional else "td_error": priorities.mean(),
             "q": q_t.mean(),
             "learning_rate": torch.tensor(rate),
             "beta": torch.tensor(beta),
         }
         return metrics, priorities
 
+    def _rate(self, progress: float) -> float:
+        config = self._config
+        if config.rate_decay_per_sync is None:
+            return config.rate_at(progress)
+        share = config.rate_decay_per_sync ** (self._updates // config.target_sync_updates)
+        return config.learning_rate * max(share, config.final_rate_fraction)
+
+    def _beta(self, progress: float) -> float:
+        config = self._config
+        if config.priority_beta_steps is not None:
+            steps = config.warmup_steps + self._updates * config.batch_size / config.replay_ratio
+            progress = min(1, steps / config.priority_beta_steps)
+        return config.priority_beta + progress * (config.final_priority_beta - config.priority_beta)
+
     def losses(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """For each row: its unweighted loss, its new priority, and Q(obs_t, action)."""
-        prepare, dtype, support = self.online.tower.prepare, self._compute.dtype, self._support
+        prepare, dtype, support = self.online.encoder.prepare, self._compute.dtype, self._support
         with self._compute.autocast():
             # This pass goes first: autocast reuses its casts, which must carry gradients.
             out_t = self.online(prepare(batch["obs_t"], dtype), self._noise)
@@ -86,21 +90,12 @@ class RainbowLearner:
 
     def state(self) -> Weights:
         state = to_arrays(self.target.state_dict(), "target/")
-        for name, parameter in self.online.named_parameters():
-            state |= to_arrays(self._optimizer.state.get(parameter, {}), f"adam/{name}/")
-        return state | {"updates": np.array(self._updates)}
+        return state | self._optimizer.state() | {"updates": np.array(self._updates)}
 
     def restore(self, weights: Weights, state: Weights) -> None:
         self.online.load_state_dict(to_tensors(weights))
         self.target.load_state_dict(to_tensors(state, "target/"))
-        for name, parameter in self.online.named_parameters():
-            # Fused Adam reads raw memory, so each moment must be laid out as its parameter is.
-            self._optimizer.state[parameter] = {
-                key: torch.empty_like(parameter).copy_(saved)
-                if saved.ndim
-                else saved.to(parameter.device)
-                for key, saved in to_tensors(state, f"adam/{name}/").items()
-            }
+        self._optimizer.restore(state)
         self._updates = int(state["updates"])
 
 

@@ -1,11 +1,12 @@
-"""The Q-network: a tower, an optional shared layer, and dueling noisy streams."""
+"""The Q-network: an encoder, and dueling noisy streams."""
 
 import torch
 from torch import Tensor, nn
 
 from actors.interfaces import EnvSpec
-from learners.layers import TOWERS, ImageTower, NoisyLinear, VectorTower
+from learners.encoder import Encoder
 from learners.rainbow.config import RainbowConfig
+from learners.rainbow.noisy import NoisyLinear
 
 
 def make_support(config: RainbowConfig, spec: EnvSpec) -> Tensor | None:
@@ -40,24 +41,16 @@ class Stream(nn.Module):
 class QNetwork(nn.Module):
     def __init__(self, config: RainbowConfig, spec: EnvSpec) -> None:
         super().__init__()
-        self.tower = (
-            ImageTower(spec.obs, TOWERS[config.tower], config.center_images)
-            if spec.obs.is_image
-            else VectorTower(spec.obs)
-        )
-        features = self.tower.features
-        self.shared = nn.Sequential()
-        if units := config.hidden_units:
-            self.shared.extend([nn.Linear(features, units), nn.LayerNorm(units), nn.ReLU()])
-            features = units
+        self.encoder = Encoder(spec.obs, config)
+        features = self.encoder.features
         self._atoms = atoms = config.atoms if config.distributional else 1
         units, sigma = config.stream_units, config.noise_sigma * config.noisy
         self.advantage = Stream(features, units, spec.num_actions * atoms, sigma)
         self.value = Stream(features, units, atoms, sigma) if config.dueling else None
 
-    def forward(self, inputs: Tensor, noise: torch.Generator | None = None) -> Tensor:
-        """From `tower.prepare(obs)` to fp32 (B, A, atoms): logits, or Q-values with one atom."""
-        x = self.shared(self.tower(inputs))
+    def forward(self, inputs: list[Tensor], noise: torch.Generator | None = None) -> Tensor:
+        """From `encoder.prepare(obs)` to fp32 (B, A, atoms): logits, or Q-values with one atom."""
+        x = self.encoder(inputs)
         outputs: Tensor = self.advantage(x, noise).unflatten(1, (-1, self._atoms))
         if self.value is not None:
             outputs = outputs + (self.value(x, noise)[:, None] - outputs.mean(1, keepdim=True))

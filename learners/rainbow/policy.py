@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from actors.interfaces import EnvSpec, Seat, Weights
-from learners.compute import seeded, set_up, to_tensors
+from learners.compute import load_arrays, seeded, set_up_for_play
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.network import QNetwork, make_support, q_values
 
@@ -21,9 +21,7 @@ def epsilons(config: RainbowConfig, seat: Seat) -> np.ndarray | float:
 
 class RainbowPolicy:
     def __init__(self, config: RainbowConfig, spec: EnvSpec, seat: Seat) -> None:
-        # This processor need not have the learner's precision.
-        precision = "fp32" if config.precision == "fp32" else "auto"
-        self._dtype = set_up("cpu", precision, seat.threads).dtype
+        self._dtype = set_up_for_play(config.precision, seat.threads)
         with seeded(seat.seed):
             self._network = QNetwork(config, spec).to(self._dtype)
         self._support = make_support(config, spec)
@@ -35,7 +33,7 @@ class RainbowPolicy:
         self._loaded = False
 
     def load(self, weights: Weights) -> None:
-        self._network.load_state_dict(to_tensors(weights))
+        load_arrays(self._network, weights)
         self._loaded = True
 
     @torch.inference_mode()
@@ -44,7 +42,7 @@ class RainbowPolicy:
         actions = self._rng.integers(self._num_actions, size=count)
         q = np.zeros((count, self._num_actions), np.float32)
         if self._loaded:
-            inputs = self._network.tower.prepare(torch.from_numpy(obs), self._dtype)
+            inputs = self._network.encoder.prepare(torch.from_numpy(obs), self._dtype)
             q = q_values(self._network(inputs, self._noise), self._support).numpy()
             actions = np.where(self._rng.random(count) < self._epsilons, actions, q.argmax(1))
         if not self._gives_values:

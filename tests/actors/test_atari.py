@@ -17,7 +17,8 @@ def play(game, steps, seeds=(0,), film=False, action=None, **settings):
         rows.append(envs.step(row.repeat(len(seeds))))
         if film:
             screens.append(envs.render())
-    return Step(*map(np.stack, zip(*rows, strict=True))), screens
+    played = Step(*map(np.stack, zip(*rows, strict=True)))
+    return played._replace(frame=envs.spec.obs.unpack(played.frame)["screen"]), screens
 
 
 def test_rewards_are_raw_and_a_lost_life_does_not_end_the_game():

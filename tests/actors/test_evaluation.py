@@ -33,6 +33,11 @@ def test_episodes_are_assigned_beforehand(monkeypatch, at_once):
     assert {1, 12} <= set(result.lengths)
 
 
+def test_a_lost_game_is_played_again():
+    result = evaluate("FlakyAtOnce-v0", 2)
+    assert (result.scores, result.lengths) == ([15, 15], [4, 4])
+
+
 def test_a_policy_that_never_serves_ends_at_the_cap_and_says_so():
     result = evaluate("BreakoutNoFrameskip-v4", 2, max_episode_steps=300)
     assert (result.scores, result.capped) == ([0, 0], 2)

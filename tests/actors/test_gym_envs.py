@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 
 import fixtures  # noqa: F401
 from actors.config import EnvConfig
@@ -30,6 +30,10 @@ def envs_of():
     del gym.registry["Constant-v0"]
 
 
+def first_views(envs):
+    return envs.spec.obs.unpack(envs.step(np.zeros(1, int)).frame)
+
+
 RED = np.broadcast_to(np.array([255, 0, 0], np.uint8), (50, 70, 3))
 
 
@@ -41,13 +45,13 @@ RED = np.broadcast_to(np.array([255, 0, 0], np.uint8), (50, 70, 3))
         (RED.transpose(2, 0, 1), 255, False, [255, 0, 0]),
         (RED / 255, 1, True, [76]),
         (RED[..., 0], 255, True, [255]),
-        (RED[..., :1] // 255, 1, True, [255]),
+        (RED[:30, :, :1] // 255, 1, True, [255]),  # too small to keep its size
         (RED[..., :2], 255, True, [255, 0]),
     ],
 )
 def test_images_of_any_layout_and_range(envs_of, obs, high, grayscale, pixel):
     envs = envs_of(Box(0, high, obs.shape, obs.dtype.type), obs, grayscale=grayscale)
-    frame = envs.step(np.zeros(1, int)).frame
+    frame = first_views(envs)["obs"]
     assert frame.shape == (1, len(pixel), 84, 84) and frame.dtype == np.uint8
     assert frame[0, :, 40, 40].tolist() == pixel
     assert envs.spec.obs.stack == 4
@@ -55,8 +59,37 @@ def test_images_of_any_layout_and_range(envs_of, obs, high, grayscale, pixel):
 
 def test_other_spaces_become_vectors(envs_of):
     envs = envs_of(Dict(a=Discrete(3), b=Box(-9, 9, (2,))), {"a": 1, "b": np.array([4, -2])})
-    assert envs.step(np.zeros(1, int)).frame.tolist() == [[0, 1, 0, 4, -2]]
+    assert first_views(envs)["obs"].tolist() == [[0, 1, 0, 4, -2]]
     assert (envs.spec.obs.stack, envs.spec.clip_rewards) == (1, False)
+
+
+@pytest.mark.parametrize("shape", [(60, 60), (37, 41, 3), (2, 37, 41)])
+@pytest.mark.parametrize("dtype", [None, bool, np.uint8])
+def test_a_binary_image_keeps_every_pixel_and_takes_a_bit_for_each(envs_of, shape, dtype):
+    bits = np.random.default_rng(0).integers(2, size=shape).astype(dtype or np.int8)
+    envs = envs_of(Box(0, 1, shape, dtype) if dtype else MultiBinary(shape), bits)
+    planes = bits[None] if bits.ndim == 2 else bits if shape[0] == 2 else bits.transpose(2, 0, 1)
+    assert np.array_equal(first_views(envs)["obs"][0], planes)
+    assert envs.spec.obs.frame_bytes < bits.size / 8 + 4
+
+
+def test_nested_images_become_views_of_their_own(envs_of):
+    inner = Tuple([MultiBinary((40, 40)), Dict(hp=Box(0, 999, (1,)), gun=Discrete(2))])
+    obs = {"eye": RED, "map": (np.eye(40), {"hp": np.array([700]), "gun": 1})}
+    views = first_views(envs_of(Dict(eye=Box(0, 255, RED.shape, np.uint8), map=inner), obs))
+    assert list(views) == ["eye", "map/0", "map/1"]
+    assert (views["eye"] == 76).all() and np.array_equal(views["map/0"][0, 0], np.eye(40))
+    assert views["map/1"].tolist() == [[700, 0, 1]]
+
+
+def test_an_unsupported_part_is_named(envs_of):
+    with pytest.raises(InputError, match="observes 'foes' as Sequence"):
+        envs_of(Dict(eye=MultiBinary((40, 40)), foes=Sequence(Discrete(2))))
+
+
+def test_a_nan_observation_is_blamed_on_the_env(envs_of):
+    with pytest.raises(PlayfieldError, match="observation 'obs' is not finite"):
+        first_views(envs_of(Box(0, 1, (1,)), np.array([np.nan])))
 
 
 def test_actions_start_where_the_space_does_and_endless_episodes_are_capped(envs_of):

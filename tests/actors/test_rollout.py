@@ -5,20 +5,21 @@ import pytest
 
 from actors import rollout, seeds
 from actors.interfaces import EnvSpec, Step
-from fixtures import all_items, make_actor
-from replay.frames import ObsSpec
+from fixtures import all_items, make_actor, one_view
+from replay.errors import PlayfieldError
 from replay.prioritized import PrioritizedShard, ReplaySettings
 
 
 class ThreeLives:
     """Each step loses a life, and pays 10, 50 and 200."""
 
-    spec = EnvSpec(ObsSpec((1,), 2), 2, clip_rewards=True, protocol={})
+    spec = EnvSpec(one_view((1,), 2), 2, clip_rewards=True, protocol={})
     t = -1
 
     def step(self, actions):
         t = self.t = (self.t + 1) % 4
-        values = ([t], [0, 10, 50, 200][t], t == 0, t == 3, False, t > 0)
+        frame = np.array([t], np.float32).view(np.uint8)
+        values = (frame, [0, 10, 50, 200][t], [0, 10, 60, 260][t], t == 0, t == 3, False, t > 0)
         return Step(*(np.array([value]) for value in values))
 
 
@@ -37,6 +38,32 @@ def test_three_lives_are_one_raw_score_while_the_learner_sees_ones(
     assert items["returns"].tolist() == returns
     assert items["discount"].tolist() == [0, 0, 0]
     assert items["obs_t"][..., 0].tolist() == [[0, 0], [0, 1], [1, 2]]  # stacks span lives
+
+
+def test_rewards_are_scaled_and_then_clipped_while_the_score_stays_raw():
+    shard = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0)
+    actor = make_actor("Terminates-v0", [shard], reward_scale=0.25, clip_rewards=True)
+    assert actor.collect(5, 0, None).scores == [15]
+    assert all_items(shard, one_view((1,), 1))["returns"].tolist() == [0.25, 0.5, 1, 1]
+
+
+@pytest.mark.parametrize("length", [1, 2, 13])
+def test_a_lost_episode_is_not_scored_and_its_real_steps_bootstrap(length):
+    shard = PrioritizedShard(ReplaySettings(32, 1, 3, 0.5, 1), 0)
+    actor = make_actor("Flaky-v0", [shard])
+    results = [actor.collect(length, 0, None) for _ in range(-(-13 // length))]
+    assert [score for result in results for score in result.scores] == [15, 15]
+    assert sum(result.lost_episodes for result in results) == 1
+    items = all_items(shard, one_view((1,), 1))
+    assert items["returns"].tolist() == [3, 6, 8, 8, 2, 2, 3, 6, 8, 8]
+    assert items["discount"][4:6].tolist() == [1 / 4, 1 / 2]
+    assert items["obs_tpn"][4:6].ravel().tolist() == [2, 2]
+
+
+def test_an_env_that_loses_every_episode_ends_the_run():
+    actor = make_actor("Hopeless-v0", [PrioritizedShard(ReplaySettings(32, 1, 3, 0.5, 1), 0)])
+    with pytest.raises(PlayfieldError, match=r"the simulator crashed \(3 episodes in a row\)"):
+        actor.collect(20, 0, None)
 
 
 def test_each_version_is_loaded_once_and_stamped_on_the_data():

@@ -13,13 +13,15 @@ from cluster.backend import WorkerLostError
 from cluster.driver import Driver
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal
-from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
+from cluster.pace import CALLS_IN_FLIGHT, Every, make_pace
 from cluster.run_folder import RunFolder
-from learners.algorithm import Needs
+from learners.algorithm import QueueNeeds, ReplayNeeds
 from learners.checkpoint import Counters
 from learners.settings import build_config
 from learners.trainer import Trained
 from replay.errors import PlayfieldError
+
+REPLAY = ReplayNeeds(5000, 64, 4, 10**6, 12, 1)
 
 
 @dataclass(eq=False)
@@ -45,13 +47,17 @@ class Worker:
         if method == "train":
             value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, 0)
         else:
-            version, weights = args
+            version, weights, ticket = args
             assert version == world.counters.weights_version and (weights or not version)
             self.versions.append(version)
             value = Collected(size * world.config.envs_per_actor, [], version, 0)
         due = max([world.now] + [call.due for call in self.calls[-1:]]) + self.seconds
         if len(self.calls) >= self.fails_at:
             due, value = (np.inf if self.silent else due), WorkerLostError("it died")
+        elif method == "train":
+            world.trainings.append((world.now, size))
+        else:
+            world.orders.append((ticket, size, world.counters.updates, due))
         self.calls.append(Pending(due, value))
         assert sum(call.due > world.now for call in self.calls[-5:]) <= CALLS_IN_FLIGHT
         return self.calls[-1]
@@ -60,12 +66,15 @@ class Worker:
 class World:
     """Plays the parts of the backend, the workers and the clock."""
 
-    def __init__(self, actor_seconds=1, learner_seconds=1, counters=None, **settings):
+    def __init__(
+        self, actor_seconds=1, learner_seconds=1, counters=None, needs=REPLAY, actors=3, **settings
+    ):
         settings = {"algo": "rainbow", "steps": 200_000, "eval_episodes": 0} | settings
         self.config = build_config(settings | {"log_every_seconds": 1e9})
-        self.pace = Pace(self.config, Needs(5000, 64, 4, 10**6, 12, 1), actors=3)
         self.counters, self.now, self.history, self.saves = counters or Counters(), 0.0, [], []
-        self.actors = [Worker(self, actor_seconds) for _ in range(3)]
+        self.pace = make_pace(self.config, needs, actors, self.counters)
+        self.orders, self.trainings = [], []
+        self.actors = [Worker(self, actor_seconds) for _ in range(actors)]
         self.learner = Worker(self, learner_seconds)
         self.replacements_fail_at = np.inf
 
@@ -115,6 +124,41 @@ def test_the_ratio_holds_whichever_side_is_slow(drive, actor_seconds, learner_se
     # The slower side never waited for the driver.
     busiest = max(200_000 / 512 / 3 * actor_seconds, 195_000 / 512 * learner_seconds)
     assert world.now < 1.06 * busiest
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_lag_bound_holds_with_uneven_and_dying_actors(drive, seed):
+    rng = np.random.default_rng(seed)
+    per_update, lag, actors, before = (
+        [1, 2, 5][seed % 3],
+        *rng.integers([0, 1, 0], [7, 5, 9]).tolist(),
+    )
+    lag *= seed % 4 > 0
+    needs, counters = QueueNeeds(4, per_update, lag, 1, 1), Counters(updates=before)
+    options = {"steps": 6000, "save_every_minutes": 1, "stall_seconds": 30}
+    world = World(1, rng.choice([0.1, 3]), counters, needs, actors, **options)
+    for actor in world.actors:
+        actor.seconds, actor.fails_at = rng.choice([0.1, 1, 9]), rng.choice([3, np.inf])
+        actor.silent = rng.random() < 0.5
+    drive(world)
+
+    rollouts = sorted(
+        (ticket + i, weights, due)
+        for ticket, rows, weights, due in world.orders
+        for i in range(rows // 4)
+    )
+    asked = [now for now, updates in world.trainings for _ in range(updates)]
+    assert [ticket for ticket, *_ in rollouts] == list(range(len(asked) * per_update))
+    for ticket, weights, due in rollouts:
+        assert 0 <= before + ticket // per_update - weights <= lag
+        assert due <= asked[ticket // per_update]  # the learner never asks for what is not there
+    assert 6000 <= counters.env_steps < 6000 + 16 * (32 + 4 * per_update)
+
+
+@pytest.mark.parametrize(("lag", "seconds_per_update"), [(0, 1 + 1), (3, 1)])
+def test_with_a_lag_actors_collect_while_the_learner_trains(drive, lag, seconds_per_update):
+    world = drive(World(needs=QueueNeeds(32, 3, lag, 1, 1), save_every_minutes=1e6))
+    assert world.now == pytest.approx(world.counters.updates * seconds_per_update, rel=0.03)
 
 
 def test_a_minutes_budget_ends_the_run_and_saves_come_at_their_interval(drive):

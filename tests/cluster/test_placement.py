@@ -5,10 +5,10 @@ import pytest
 from actors.interfaces import EnvSpec
 from cluster.backend import Resources
 from cluster.placement import make_plan
+from fixtures import one_view
 from learners.registry import ALGORITHMS
 from learners.settings import build_config
 from replay.errors import InputError
-from replay.frames import ObsSpec
 
 LAPTOP = [Resources(2, 0, 8e9)]
 CLUSTER = [Resources(8, 1, 60e9), *[Resources(32, 0, 60e9)] * 4]
@@ -16,7 +16,7 @@ CLUSTER = [Resources(8, 1, 60e9), *[Resources(32, 0, 60e9)] * 4]
 
 def plan(nodes, **settings):
     config = build_config({"algo": "rainbow"} | settings)
-    needs = ALGORITHMS["rainbow"].needs(config, EnvSpec(ObsSpec((1, 84, 84), 4), 6, True, {}))
+    needs = ALGORITHMS[config.algo].needs(config, EnvSpec(one_view((1, 84, 84), 4), 6, True, {}))
     return make_plan(config, needs, 400, nodes)
 
 
@@ -24,6 +24,8 @@ def test_two_cores_go_where_the_work_is():
     quick, paper = plan(LAPTOP), plan(LAPTOP, preset="paper")
     assert (quick.actors, quick.learner_threads, quick.device) == (1, 1, "cpu")
     assert (paper.actors, paper.learner_threads) == (1, 2)
+    assert (plan(LAPTOP, algo="a2c").actors, plan(LAPTOP, algo="a2c").learner_threads) == (2, 1)
+    assert plan(CLUSTER, algo="a2c", max_lag_updates=0).actors == 1  # a second could only wait
 
 
 def test_only_as_many_actors_as_the_ratio_can_use():
@@ -35,9 +37,9 @@ def test_only_as_many_actors_as_the_ratio_can_use():
 
 
 def test_the_automatic_plan_always_fits():
-    presets = ALGORITHMS["rainbow"].presets
-    for cpus, gpus, preset in product([1, 2, 3, 4, 7, 16, 96], [0, 1], presets):
-        made = plan([Resources(cpus, gpus, 32e9)], preset=preset)
+    presets = [(name, preset) for name, each in ALGORITHMS.items() for preset in each.presets]
+    for cpus, gpus, (algo, preset) in product([1, 2, 3, 4, 7, 16, 96], [0, 1], presets):
+        made = plan([Resources(cpus, gpus, 32e9)], algo=algo, preset=preset)
         assert made.learner_claim.cpus + made.actors * made.actor_claim.cpus <= cpus
         assert made.learner_claim.cpus <= 1 or made.learner_claim.cpus % 1 == 0  # Ray's rule
 
@@ -50,6 +52,7 @@ def test_the_automatic_plan_always_fits():
         ({"learner_threads": 3}, "learner_threads"),
         ({"shards": 17}, "more than the 16 envs"),
         ({"capacity": 30_000_000}, r"needs about 13\.4 GB .* 8\.0 GB is free"),
+        ({"algo": "a2c", "shards": 2}, "one shard"),
         ({"capacity": 100}, "too small"),
         ({"capacity": 4000}, "cannot hold warmup_steps"),
     ],

@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 from cluster.run_folder import RunFolder
-from fixtures import ROOT, TINY
+from fixtures import ROOT, TINY, TINY_A2C
 
 ENDLESS = (*TINY, "--steps=1e9", "--log-every-seconds=0.2", "--eval-episodes=2", "--out=run")
 
@@ -128,12 +128,29 @@ def test_pong_with_the_dashboard_and_sigterm(host):
     host.run.checkpoint().verify()
 
 
-def test_a_killed_driver_leaves_no_process(host):
-    driver = host.start(*ENDLESS)
+def test_a2c_learns_through_a_lost_actor(host):
+    flags = ("--env=fixtures:Faulty-v0", "--actors=2", "--log-every-seconds=0.2", "--out=run")
+    driver = host.start(*TINY_A2C, *flags, "--steps=15000", "--eval-greedy", "--no-video")
+    host.until(lambda: host.latest("updates") > 0, driver)
+    (host.folder / "faults" / "die").touch()
+    assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
+    assert (host.summary()["actor_restarts"], host.summary()["score"]) == (1, 1)
+
+
+def test_a_killed_driver_leaves_no_process_and_no_file_of_an_engine(host):
+    driver = host.start(*ENDLESS, "--env=doom/basic")
     host.until(lambda: host.latest("updates") > 0, driver)
     started = host.processes()
+    folders = [Path(engine.cwd()) for engine in host.processes("viz_instance_id")]
+    shared = {
+        Path(mapped.path.removesuffix(" (deleted)"))
+        for engine in host.processes("viz_instance_id")
+        for mapped in engine.memory_maps()
+        if mapped.path.startswith("/dev/shm")
+    }
     driver.kill()
     host.until(lambda: gone(started))
+    assert (len(folders), len(shared)) == (4, 12) and not any(map(Path.exists, [*folders, *shared]))
     assert len(started) > 8 and not host.processes()
 
 

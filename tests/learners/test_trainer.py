@@ -3,12 +3,11 @@ import pytest
 import torch
 
 from cluster.backend import InlineHandle
-from fixtures import make_actor
+from fixtures import make_actor, one_view
 from learners.compute import set_up
 from learners.trainer import Trainer, prefetch
 from replay.client import TableReader
 from replay.errors import PlayfieldError
-from replay.frames import ObsSpec
 from replay.prioritized import PrioritizedShard, ReplaySettings
 
 
@@ -27,9 +26,9 @@ class Echo:
 def make_trainer(device="cpu"):
     shard, learner = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0), Echo()
     make_actor("Terminates-v0", [shard]).collect(5, 0, None)
-    table = TableReader([InlineHandle(shard)], 0)
+    table = TableReader([InlineHandle(shard)], 0, 8, 3)
     return (
-        Trainer(learner, set_up(device, "fp32", 1), table, ObsSpec((1,), 1), 8, 3),
+        Trainer(learner, set_up(device, "fp32", 1), table, one_view((1,), 1)),
         learner,
         shard,
     )
@@ -57,5 +56,6 @@ def test_nan_stops_training_before_it_reaches_the_replay(what):
 def test_prefetch_keeps_the_order_and_stays_a_bounded_way_ahead():
     source = iter(range(100))
     batches = prefetch(source, lambda number: -number)
-    assert [next(batches) for _ in range(20)] == [(number, -number) for number in range(20)]
+    assert [next(batches) for _ in range(20)] == [-number for number in range(20)]
     assert 20 < next(source) <= 25
+    assert list(prefetch(range(7), abs)) == list(range(7))

@@ -1,25 +1,24 @@
-from itertools import islice
-
 import numpy as np
 import pytest
 
 from cluster.backend import InlineHandle
-from fixtures import all_items, make_actor
+from fixtures import all_items, make_actor, one_view
 from replay.client import TableReader
 from replay.errors import PlayfieldError
-from replay.frames import ObsSpec
 from replay.prioritized import PrioritizedShard, ReplaySettings
 
-SPEC = ObsSpec((1,), 1)
+SPEC = one_view((1,), 1)
 
 
-def two_shards():
+def two_shards(batch_size, batches_per_call):
     """Masses 1 and 9 after alpha. The first holds rewards 1, 2, 4, 8; the second 1 and 2."""
     shards = [PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, alpha=0.5), i) for i in range(2)]
     for shard, rows, weights in zip(shards, (5, 3), ([0.1, 0.2, 0.3, 0.4], [3, 6]), strict=True):
         make_actor("Terminates-v0", [shard]).collect(rows, 0, None)
         shard.update(all_items(shard, SPEC)["key"], np.square(weights, dtype=float))
-    return shards, TableReader([InlineHandle(shard) for shard in shards], 0)
+    return shards, TableReader(
+        [InlineHandle(shard) for shard in shards], 0, batch_size, batches_per_call
+    )
 
 
 def join(batches, name):
@@ -27,8 +26,8 @@ def join(batches, name):
 
 
 def test_draws_follow_global_probability_and_weights_undo_it():
-    _, reader = two_shards()
-    batches = list(islice(reader.batches(1000, 50), 200))
+    _, reader = two_shards(1000, 50)
+    batches = reader.take(200)
     assert join(batches, "shard").mean() == pytest.approx(0.9, abs=0.003)
     probability = join(batches, "probability")
     assert np.unique(probability.round(9)).tolist() == [0.01, 0.02, 0.03, 0.04, 0.3, 0.6]
@@ -38,28 +37,28 @@ def test_draws_follow_global_probability_and_weights_undo_it():
 
 
 def test_every_batch_mixes_the_shards_and_decodes_its_own_frames():
-    _, reader = two_shards()
-    for packed in islice(reader.batches(200, 8), 20):
+    _, reader = two_shards(200, 8)
+    for packed in reader.take(20):
         assert 0.8 < packed.columns["shard"].mean() < 0.98
         batch = packed.decode(SPEC)
-        assert np.array_equal(batch["returns"], 2 ** batch["obs_t"].ravel())
-        assert np.array_equal(batch["obs_tpn"], batch["obs_t"] + 1)
+        obs_t, obs_tpn = (SPEC.unpack(batch[name])["obs"] for name in ("obs_t", "obs_tpn"))
+        assert np.array_equal(batch["returns"], 2 ** obs_t.ravel())
+        assert np.array_equal(obs_tpn, obs_t + 1)
 
 
 def test_weights_stay_exact_when_a_mass_is_out_of_date():
-    shards, reader = two_shards()
-    batches = reader.batches(100_000, 1)
-    next(batches)
+    shards, reader = two_shards(100_000, 1)
+    reader.take(1)
     shards[0].update(np.arange(4), np.full(4, 100.0))
-    for batch in islice(batches, 3):
+    for batch in reader.take(3):
         weighted = np.average(batch.columns["returns"], weights=1 / batch.columns["probability"])
         assert weighted == pytest.approx(3, rel=0.03)
     assert batch.columns["shard"].mean() == pytest.approx(9 / 49, abs=0.01)
 
 
 def test_priorities_go_home_and_the_highest_goes_everywhere():
-    shards, reader = two_shards()
-    batches = list(islice(reader.batches(500, 2), 2))
+    shards, reader = two_shards(500, 2)
+    batches = reader.take(2)
     reader.update(batches, np.where(join(batches, "shard") == 0, 4.0, 100.0))
     assert [shard.status().mass for shard in shards] == [4 * 2, 2 * 10]
     assert [shard.status().max_priority for shard in shards] == [100, 100]
@@ -68,4 +67,4 @@ def test_priorities_go_home_and_the_highest_goes_everywhere():
 def test_an_empty_table_is_an_error_and_not_a_wait():
     shard = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0)
     with pytest.raises(PlayfieldError, match="nothing to learn from"):
-        next(TableReader([InlineHandle(shard)], 0).batches(4, 1))
+        TableReader([InlineHandle(shard)], 0, 4, 1).take(1)

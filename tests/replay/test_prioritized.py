@@ -5,12 +5,11 @@ import weakref
 import numpy as np
 import pytest
 
-from fixtures import SIDE, Counting, all_items, make_actor
+from fixtures import SIDE, Counting, all_items, make_actor, one_view
 from replay import prioritized
-from replay.frames import ObsSpec
 from replay.prioritized import MIN_PRIORITY, PrioritizedShard, ReplaySettings
 
-VECTOR = ObsSpec((1,), 1)
+VECTOR = one_view((1,), 1)
 
 
 def make_shard(capacity=64, stack=1, n_step=3, alpha=1.0, incarnation=0, **options):
@@ -23,6 +22,12 @@ def filled(rows=5, **options):
     actor = make_actor("Terminates-v0", [shard])
     actor.collect(rows, 0, None)
     return shard, actor
+
+
+def retire(actor):
+    """The newest row waits for the next segment, so the step to it is lost with the actor."""
+    for env in actor._envs._envs:
+        del env.unwrapped.steps[-1:]
 
 
 def check_against_the_log(items, stack, n_step):
@@ -67,7 +72,7 @@ def test_random_operations_against_the_envs_own_log(seed):
     """Rings wrap, actors restart mid-episode, and one actor may stall for a whole lap."""
     rng = np.random.default_rng(seed)
     stack, n_step = int(rng.choice([1, 2, 4, 6])), int(rng.choice([1, 2, 3, 9]))
-    spec = ObsSpec((1, SIDE, SIDE), stack)
+    spec = one_view((1, SIDE, SIDE), stack)
     shards = [make_shard(int(rng.integers(70, 150)), stack, n_step) for _ in range(2)]
     seen = {}
 
@@ -82,6 +87,7 @@ def test_random_operations_against_the_envs_own_log(seed):
     for turn in range(1, 60):
         index = rng.choice(3, p=[0.6, 0.3, 0.1])
         if rng.random() < 0.15:
+            retire(actors[index])
             actors[index] = start(index, turn)
         actors[index].collect(int(rng.integers(1, 20)), 0, None)
         policy = actors[index]._policy
@@ -103,9 +109,12 @@ def test_every_step_becomes_one_item_across_restarts():
     for incarnation in range(6):
         actor = make_actor("Counting-v0", [shard], range(4), None, incarnation, frame_size=SIDE)
         steps += sum(actor.collect(length, 0, None).steps for length in (7, 1, 11))
+        retire(actor)
     # The first row of one more incarnation is no step, and closes the episodes left open.
-    make_actor("Counting-v0", [shard], range(4), None, 6, frame_size=SIDE).collect(1, 0, None)
-    names = check_against_the_log(all_items(shard, ObsSpec((1, SIDE, SIDE), 4)), 4, 3)
+    actor = make_actor("Counting-v0", [shard], range(4), None, 6, frame_size=SIDE)
+    actor.collect(1, 0, None)
+    retire(actor)
+    names = check_against_the_log(all_items(shard, one_view((1, SIDE, SIDE), 4)), 4, 3)
     assert len(set(names)) == steps == sum(map(len, Counting.LOG.values()))
 
 
@@ -115,7 +124,7 @@ def test_a_new_shard_takes_no_item_whose_stack_it_lacks():
     actor.collect(2, 0, None)
     actor._table._shards[0].worker = new
     actor.collect(8, 0, None)
-    assert all_items(new, ObsSpec((1,), 4))["obs_t"][:, -1, 0].tolist() == [0, 1, 2, 3]
+    assert all_items(new, one_view((1,), 4))["obs_t"][:, -1, 0].tolist() == [0, 1, 2, 3]
 
 
 def test_late_priorities_are_dropped_and_counted():
@@ -185,7 +194,7 @@ def test_keeps_no_view_of_a_message():
 
 def test_a_wrapped_ring_is_saved_and_loaded_whole(monkeypatch):
     monkeypatch.setattr(prioritized, "PIECE_ROWS", 37)
-    spec = ObsSpec((1, SIDE, SIDE), 4)
+    spec = one_view((1, SIDE, SIDE), 4)
     shard, loaded = make_shard(301, 4), make_shard(301, 4, incarnation=1)
     Counting.LOG.clear()
     actor = make_actor("Counting-v0", [shard], range(3), frame_size=SIDE)
@@ -196,6 +205,7 @@ def test_a_wrapped_ring_is_saved_and_loaded_whole(monkeypatch):
         loaded.load_piece(shard.save_piece(piece))
     assert loaded.status() == shard.status()
     loaded.finish_loading()
+    retire(actor)
     after = check_against_the_log(all_items(loaded, spec), 4, 3)
     assert set(before) < set(after)  # the newest steps no longer wait
 

@@ -1,18 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from actors.interfaces import EnvSpec, Seat
+from fixtures import one_view
 from learners.compute import set_up
 from learners.rainbow import loss
 from learners.rainbow.learner import RainbowLearner
 from learners.rainbow.network import make_support, q_values
 from learners.rainbow.policy import RainbowPolicy, epsilons
 from learners.settings import build_config
-from replay.frames import ObsSpec
 
-SPEC = EnvSpec(ObsSpec((1, 44, 44), 2), 4, True, {})
+SPEC = EnvSpec(one_view((1, 44, 44), 2), 4, True, {})
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -26,7 +25,7 @@ def make_learner(device="cpu", precision="fp32", seed=0, **settings):
 
 def make_batch(seed=0, device="cpu", size=8):
     torch.manual_seed(seed)
-    obs_t, obs_tpn = torch.randint(256, (2, size, 2, 1, 44, 44), dtype=torch.uint8)
+    obs_t, obs_tpn = torch.randint(256, (2, size, 2, 44 * 44), dtype=torch.uint8)
     returns, discount, probability = torch.rand(3, size)
     batch = {"obs_t": obs_t, "obs_tpn": obs_tpn, "action": torch.randint(4, (size,))}
     batch |= {"returns": returns, "discount": discount, "probability": probability}
@@ -40,7 +39,7 @@ def test_who_picks_the_next_action_and_who_values_it(double):
     support, rows = make_support(configure(), SPEC), torch.arange(32)
 
     def outputs(net, obs):
-        return net(net.tower.prepare(batch[obs], torch.float32))
+        return net(net.encoder.prepare(batch[obs], torch.float32))
 
     online, target = (outputs(net, "obs_tpn") for net in (learner.online, learner.target))
     picks = [q_values(out, support).argmax(1) for out in (target, online)]
@@ -71,10 +70,21 @@ def test_the_rate_falls_over_the_second_half():
     assert rates == pytest.approx([0.01, 0.01, 0.006, 0.002])
 
 
+def test_the_reference_schedules_follow_syncs_and_steps_and_not_the_budget():
+    learner, batch = make_learner(preset="reference"), make_batch()
+    seen = []
+    for steps in (50_000, 50_000 + 2 * 16_000, 2_000_000, 4_000_000, 5_000_000):
+        learner.restore(learner.weights(), learner.state() | {"updates": (steps - 50_000) // 4})
+        metrics, _ = learner.update(batch, progress=0.99)
+        seen.append([metrics["learning_rate"] / 1.25e-4, metrics["beta"]])
+    expected = [[1, 0.4075], [0.985**2, 0.4123], [0.985**121, 0.7], [0.1, 1], [0.1, 1]]
+    np.testing.assert_allclose(seen, expected, rtol=1e-4)
+
+
 def test_the_mean_over_actions_is_the_value_stream():
     net = make_learner().online
-    inputs = net.tower.prepare(make_batch()["obs_t"], torch.float32)
-    torch.testing.assert_close(net(inputs).mean(1), net.value(net.shared(net.tower(inputs)), None))
+    inputs = net.encoder.prepare(make_batch()["obs_t"], torch.float32)
+    torch.testing.assert_close(net(inputs).mean(1), net.value(net.encoder(inputs), None))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -128,18 +138,10 @@ def test_low_precision_stays_near_fp32(precision):
     assert last.mean() < first.mean() / 2
 
 
-@pytest.mark.parametrize("preset", ["cluster", "paper", "apex"])
-def test_an_update_reads_no_value_back(preset):
-    """What would stall a GPU: a tensor's value in Python, or a shape that depends on values."""
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-            assert not tags & set(func.tags), func
-            return func(*args, **kwargs or {})
-
+@pytest.mark.parametrize("preset", ["cluster", "paper", "apex", "reference"])
+def test_an_update_reads_no_value_back(no_read_back, preset):
     learner, batch = make_learner(preset=preset), make_batch()
-    with Watch():
+    with no_read_back:
         metrics, _ = learner.update(batch, 0)
     assert metrics["loss"] > 0
 

@@ -1,0 +1,118 @@
+"""One ViZDoom process, which has a folder of its own and cannot hang or outlive its owner."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import vizdoom
+
+from actors.interfaces import EpisodeLostError
+
+FROZEN_SECONDS = 20
+_PROGRAM = Path(vizdoom.__file__).with_name("vizdoom")
+_DEATHS = (vizdoom.ViZDoomErrorException, vizdoom.ViZDoomUnexpectedExitException)
+
+# Reads the engine's id, and tidies up when its input closes, which the kernel does even for an
+# owner that was killed. It detaches because Ray kills the direct children of a worker that it ends.
+_JANITOR = """exec 3<&0; (
+while read -r line <&3; do id=$line; done
+for process in /proc/[0-9]*; do
+    [ "$process/cwd" -ef "$1" ] && [ "$process/exe" -ef "$2" ] && kill -9 "${process#/proc/}"
+done
+rm -rf -- "$1" "/dev/shm/ViZDoomSM$id" "/dev/shm/ViZDoomMQCtr$id" "/dev/shm/ViZDoomMQDoom$id"
+) &"""
+
+
+class Engine:
+    """`game` may be called only inside `watched`. Once that has raised, only `close` is left."""
+
+    def __init__(self, game: vizdoom.DoomGame) -> None:
+        self.game = game
+        game.set_vizdoom_path(str(_PROGRAM))
+        self.folder = Path(tempfile.mkdtemp(prefix="playfield-doom-"))
+        self._janitor = subprocess.Popen(
+            ["sh", "-c", _JANITOR, "doom-janitor", self.folder, _PROGRAM],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._janitor.wait()
+        self._silence: int | None = None  # seconds that the current call has taken
+        self._closed = threading.Event()
+        self._watchdog = threading.Thread(target=self._watch, daemon=True)
+        self._watchdog.start()
+
+    def start(self) -> None:
+        # The engine inherits the folder, the log, and deafness to the terminal's Ctrl-C.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            log = (self.folder / "log").open("w")
+            with log, self.watched(), chdir(self.folder), output_to(log):
+                self.game.init()
+            # Both sides have mapped these by now, so their names can go.
+            for path in Path("/dev/shm").glob(f"ViZDoom*{self.game.get_instance_id()}"):
+                path.unlink()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        self._silence = 0
+        try:
+            yield
+        except _DEATHS as error:
+            froze = (self._silence or 0) >= FROZEN_SECONDS
+            said = self._last_words()
+            cause = "froze" if froze else f"crashed: {said or error}"
+            raise EpisodeLostError(f"the ViZDoom engine {cause}") from error
+        finally:
+            self._silence = None
+
+    def _last_words(self) -> str:
+        with suppress(OSError):
+            return (self.folder / "log").read_text(errors="replace").strip().partition("\n")[0]
+        return ""
+
+    def _watch(self) -> None:
+        janitor = self._janitor.stdin
+        assert janitor is not None
+        with janitor:
+            # ViZDoom draws the id as it starts, and the owner may be killed before that returns.
+            while not self._closed.wait(0.002) and not self.game.get_instance_id():
+                pass
+            janitor.write(f"{self.game.get_instance_id()}\n".encode())
+            # Counting, unlike a clock, is not misled by a suspended process.
+            while not self._closed.wait(1) and (self._silence or 0) < FROZEN_SECONDS:
+                if (silence := self._silence) is not None:
+                    self._silence = silence + 1
+
+    def close(self) -> None:
+        with suppress(EpisodeLostError), self.watched():
+            self.game.close()
+        self._closed.set()
+        self._watchdog.join()
+        assert self._janitor.stdout is not None
+        with self._janitor.stdout as until_tidy:
+            until_tidy.read()
+
+
+@contextmanager
+def output_to(file: IO[Any]) -> Iterator[None]:
+    """Send what C++ code and new processes print to a file."""
+    saved = {number: os.dup(number) for number in (1, 2)}
+    try:
+        for number in saved:
+            os.dup2(file.fileno(), number)
+        yield
+    finally:
+        for number, original in saved.items():
+            os.dup2(original, number)
+            os.close(original)

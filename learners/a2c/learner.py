@@ -1,0 +1,145 @@
+"""One A2C update: targets from the newest weights, then one gradient step or several."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from actors.interfaces import EnvSpec, Weights
+from learners.a2c import loss
+from learners.a2c.config import A2CConfig
+from learners.a2c.network import ActorCritic
+from learners.compute import Compute, seeded, to_arrays, to_tensors
+from learners.optimizer import Optimizer
+
+_SCALE_UPDATES = 100  # the scale of returns is a mean over about this many
+
+
+class Targets(NamedTuple):
+    """Each is (T * N,). Advantages and returns are in the value head's units."""
+
+    action: Tensor
+    log_prob: Tensor  # at the start of the update
+    advantage: Tensor
+    returns: Tensor
+    real: Tensor
+
+
+class A2CLearner:
+    def __init__(self, config: A2CConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
+        self._config, self._compute = config, compute
+        with seeded(seed):
+            self.network = ActorCritic(config, spec).to(compute.device)
+        self._optimizer = Optimizer(self.network, config, compute)
+        self._shuffle = torch.Generator(compute.device).manual_seed(seed + 1)
+        self._mean_square = torch.zeros((), device=compute.device)  # of the returns
+        self._updates = 0
+
+    def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], None]:
+        config = self._config
+        obs, last_obs = batch["obs"][:-1].flatten(0, 1), batch["obs"][-1]
+        if self._updates == 0:
+            self.network.encoder.calibrate(obs)
+        self._updates += 1
+        size = config.minibatch_size or len(obs)
+        in_one_step = config.passes == 1 and size >= len(obs)
+        with torch.no_grad():
+            _, last_values = self._forward(last_obs)
+        # A single gradient step needs no second forward pass.
+        with torch.set_grad_enabled(in_one_step):
+            log_probs, values = self._forward(obs)
+        targets, metrics = self.targets(batch, log_probs.detach(), values.detach(), last_values)
+
+        rate = config.rate_at(progress)
+        if in_one_step:
+            steps = [self._step(log_probs, values, targets, rate)]
+        else:
+            steps = []
+            for _ in range(config.passes):
+                order = torch.randperm(len(obs), generator=self._shuffle, device=obs.device)
+                for rows in order.tensor_split(-(-len(obs) // size)):
+                    outputs = self._forward(obs.index_select(0, rows))
+                    part = Targets(*(column.take(rows) for column in targets))
+                    steps.append(self._step(*outputs, part, rate))
+        if config.normalize_returns:
+            self._rescale(targets)
+        metrics |= {name: torch.stack([step[name] for step in steps]).mean() for name in steps[0]}
+        return metrics | {"learning_rate": torch.tensor(rate), "return_scale": self._scale}, None
+
+    def _forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = self.network.encoder.prepare(obs, self._compute.dtype)
+        with self._compute.autocast():
+            outputs: tuple[Tensor, Tensor] = self.network(inputs)
+        return outputs
+
+    def targets(
+        self, batch: dict[str, Tensor], log_probs: Tensor, values: Tensor, last_values: Tensor
+    ) -> tuple[Targets, dict[str, Tensor]]:
+        config, real, action = self._config, batch["real"], batch["action"].flatten()
+        log_prob = log_probs.gather(1, action[:, None]).view_as(real)
+        log_rho = log_prob - batch["log_prob"]
+        # Without lag the actor had these very weights, and any difference is rounding.
+        rhos = log_rho.clamp(max=0).exp() * real if config.max_lag_updates else real.float()
+        advantage = loss.advantages(
+            torch.cat([values, last_values]).view(-1, real.shape[1]),
+            batch["reward"] / self._scale,
+            config.gamma * ~batch["terminated"],
+            rhos,
+            config.gae_lambda,
+        ).flatten()
+        returns, real = values + advantage, real.flatten()
+        if config.normalize_advantages:
+            advantage = advantage - _mean(advantage, real)
+            advantage = advantage / (_mean(advantage.square(), real).sqrt() + 1e-8)
+        metrics = {
+            "value": _mean(values, real) * self._scale,
+            "log_ratio_to_actor": _mean(log_rho.abs().flatten(), real),
+        }
+        return Targets(action, log_prob.flatten(), advantage, returns, real), metrics
+
+    def _step(
+        self, log_probs: Tensor, values: Tensor, targets: Targets, rate: float
+    ) -> dict[str, Tensor]:
+        config = self._config
+        log_prob = log_probs.gather(1, targets.action[:, None])[:, 0]
+        policy = loss.policy_loss(log_prob, targets.log_prob, targets.advantage, config.clip_ratio)
+        terms = torch.stack([policy, (values - targets.returns).square(), loss.entropy(log_probs)])
+        policy, value, entropy = _mean(terms, targets.real)
+        total = policy + config.value_weight * value - config.entropy_weight * entropy
+        self._optimizer.step(total, rate)
+        metrics = {"loss": total, "policy_loss": policy, "value_loss": value, "entropy": entropy}
+        return {name: each.detach() for name, each in metrics.items()}
+
+    @property
+    def _scale(self) -> Tensor:
+        """The unit of the value head. It is at least 1, so that noise is never blown up."""
+        return self._mean_square.sqrt().clamp(min=1)
+
+    @torch.no_grad()
+    def _rescale(self, targets: Targets) -> None:
+        """Follow the size of the returns, and change the value head so that its predictions keep
+        their meaning (van Hasselt et al. 2016)."""
+        before = self._scale
+        seen = _mean((targets.returns * before).square(), targets.real)
+        self._mean_square.lerp_(seen, 1 / min(self._updates, _SCALE_UPDATES))
+        for parameter in self.network.value.parameters():
+            parameter.mul_(before / self._scale)
+
+    def weights(self) -> Weights:
+        return to_arrays(self.network.state_dict())
+
+    def state(self) -> Weights:
+        own = to_arrays({"mean_square": self._mean_square}) | {"updates": np.array(self._updates)}
+        return self._optimizer.state() | own
+
+    def restore(self, weights: Weights, state: Weights) -> None:
+        self.network.load_state_dict(to_tensors(weights))
+        self._optimizer.restore(state)
+        self._mean_square.fill_(float(state["mean_square"]))
+        self._updates = int(state["updates"])
+
+
+def _mean(values: Tensor, real: Tensor) -> Tensor:
+    """Over the last axis, of the real steps alone."""
+    return (values * real).sum(-1) / real.sum().clamp(min=1)

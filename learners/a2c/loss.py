@@ -1,0 +1,40 @@
+"""A2C's maths, in fp32. Losses come back unreduced."""
+
+import torch
+from torch import Tensor
+
+
+@torch.no_grad()
+def advantages(
+    values: Tensor, rewards: Tensor, discounts: Tensor, rhos: Tensor, gae_lambda: float
+) -> Tensor:
+    """V-trace (Espeholt et al. 2018), which with every rho at 1 is GAE (Schulman et al. 2016).
+
+    `values` is (T + 1, N). The rest are (T, N), about the step from t to t + 1: `discounts` is 0
+    after a termination, and `rhos` is the learner's probability of the action over the actor's,
+    capped at 1. A rho of 0 leaves a step out, so that the one before it bootstraps.
+
+    With both of V-trace's caps at 1, one quantity serves twice: the result (T, N) is the weighted
+    advantage of the policy gradient, and adding `values[:-1]` to it gives the value target.
+    """
+    result = rhos * (rewards + discounts * values[1:] - values[:-1])
+    traces = rhos * discounts * gae_lambda
+    for t in reversed(range(len(result) - 1)):
+        result[t].addcmul_(traces[t], result[t + 1])
+    return result
+
+
+def policy_loss(log_prob: Tensor, log_prob_start: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's clipped objective (Schulman et al. 2017), negated. All are (B,).
+
+    The ratio is to the policy at the start of this update. In the first gradient step it is 1, and
+    the gradient is then exactly that of -advantage * log_prob.
+    """
+    assert log_prob.shape == advantage.shape  # (B, 1) against (B,) would erase credit assignment
+    ratio = (log_prob - log_prob_start.detach()).exp()
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def entropy(log_probs: Tensor) -> Tensor:
+    """From (B, A) to (B,)."""
+    return -(log_probs.exp() * log_probs).sum(1)

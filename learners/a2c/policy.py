@@ -1,0 +1,30 @@
+"""How A2C acts, in actors and in evaluation."""
+
+import numpy as np
+import torch
+
+from actors.interfaces import EnvSpec, Seat, Weights
+from learners.a2c.config import A2CConfig
+from learners.a2c.network import ActorCritic
+from learners.compute import load_arrays, seeded, set_up_for_play
+
+
+class A2CPolicy:
+    def __init__(self, config: A2CConfig, spec: EnvSpec, seat: Seat) -> None:
+        self._dtype = set_up_for_play(config.precision, seat.threads)
+        with seeded(seat.seed):
+            self._network = ActorCritic(config, spec).to(self._dtype)
+        self._greedy = config.eval_greedy and seat.streams is None
+        self._rng = np.random.default_rng(seat.seed)
+
+    def load(self, weights: Weights) -> None:
+        load_arrays(self._network, weights)
+
+    @torch.inference_mode()
+    def act(self, obs: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        inputs = self._network.encoder.prepare(torch.from_numpy(obs), self._dtype)
+        log_probs = self._network(inputs)[0].numpy()
+        # The largest log-probability, after Gumbel noise, is a draw from the policy.
+        noise = 0 if self._greedy else self._rng.gumbel(size=log_probs.shape)
+        actions = (log_probs + noise).argmax(1)
+        return actions, {"log_prob": log_probs[np.arange(len(obs)), actions]}

@@ -1,0 +1,163 @@
+"""From stacked frames to features: a tower for each image, with the vectors joined after."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from learners.config import NetworkConfig
+from replay.spec import ObsSpec, View
+
+
+class Layout(NamedTuple):
+    convs: tuple[tuple[int, int, int], ...]  # (channels, kernel, stride)
+    leaky: bool = False
+
+
+TOWERS = {
+    "small": Layout(((16, 4, 4), (32, 3, 2), (64, 4, 2))),
+    "nature": Layout(((32, 8, 4), (64, 4, 2), (64, 3, 1))),
+    "hexagon": Layout(((32, 7, 3), (64, 5, 2), (64, 3, 1)), leaky=True),
+}
+VECTOR_FEATURES = 128
+_PATCH = 4  # the usual first stride; four pixels also move as one int32
+
+
+class Encoder(nn.Module):
+    """`prepare` is apart from `forward` so that several passes can share its work."""
+
+    def __init__(self, spec: ObsSpec, config: NetworkConfig) -> None:
+        super().__init__()
+        self._images = [(view, place) for view, place in spec.places.items() if view.is_image]
+        self._vectors = [place for view, place in spec.places.items() if not view.is_image]
+        towers = [
+            ImageTower(view, spec.stack, TOWERS[config.tower], config.center_images)
+            for view, _ in self._images
+        ]
+        self._towers, self.towers = towers, nn.ModuleList(towers)
+        self.features = sum(tower.features for tower in towers)
+        if numbers := sum(view.shape[0] for view in spec.views if not view.is_image):
+            self.vectors = nn.Linear(spec.stack * numbers, VECTOR_FEATURES)
+            self.features += VECTOR_FEATURES
+        self.shared = nn.Sequential()
+        if units := config.hidden_units:
+            norm = nn.LayerNorm(units) if config.layer_norm else nn.Identity()
+            self.shared.extend([nn.Linear(self.features, units), norm, nn.ReLU()])
+            self.features = units
+
+    def calibrate(self, obs: Tensor) -> None:
+        """Learn the images' backgrounds from these first observations."""
+        for tower, (view, place) in zip(self._towers, self._images, strict=True):
+            tower.calibrate(_pixels(view, obs[..., place]))
+
+    def prepare(self, obs: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        """From (B, stack, frame_bytes) uint8 to the input of `forward`."""
+        inputs = [
+            tower.prepare(_pixels(view, obs[..., place]), dtype)
+            for tower, (view, place) in zip(self._towers, self._images, strict=True)
+        ]
+        if self._vectors:
+            x = torch.cat([obs[..., place] for place in self._vectors], 2).view(torch.float32)
+            # Small numbers pass nearly as they are, and a health of 100 cannot swamp the rest.
+            inputs.append(x.abs().log1p_().copysign_(x).flatten(1).to(dtype))
+        return inputs
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        parts = [tower(x) for tower, x in zip(self._towers, inputs, strict=False)]
+        if self._vectors:
+            parts.append(self.vectors(inputs[-1]).relu_())
+        features: Tensor = self.shared(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
+        return features
+
+
+class ImageTower(nn.Module):
+    """Convolutions over a stack of uint8 images.
+
+    Where the first stride is 4, `prepare` folds each 4x4 patch into channels, which turns the first
+    convolution into one of stride 1 with the same result. That reaches channels-last by moving
+    whole words, where the usual transposition moves single bytes and costs as much as a forward
+    pass on a CPU.
+    """
+
+    mean: Tensor
+
+    def __init__(self, view: View, stack: int, layout: Layout, center: bool) -> None:
+        super().__init__()
+        channels, sides = stack * view.shape[0], view.shape[1:]
+        _, kernel, stride = layout.convs[0]
+        self._folds = stride == _PATCH and not any(size % _PATCH for size in (kernel, *sides))
+        self._activate = F.leaky_relu_ if layout.leaky else F.relu_
+        self._center = center
+        self._scale = (4 if center else 1) / 255  # centred pixels are mostly near zero
+        self.register_buffer("mean", torch.zeros(1, channels, *sides))
+        self.convs = nn.ModuleList()
+        for width, kernel, stride in layout.convs:
+            self.convs.append(nn.Conv2d(channels, width, kernel, stride))
+            channels, sides = width, tuple((side - kernel) // stride + 1 for side in sides)
+        self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.features = channels * math.prod(sides)
+
+    def calibrate(self, obs: Tensor) -> None:
+        """Take the mean of these frames as the background. Whole numbers are exact in bf16."""
+        if self._center:
+            frame = obs.float().mean(dim=(0, 1)).round()
+            self.mean.copy_(frame.repeat(obs.shape[1], 1, 1))
+
+    def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
+        """From (B, stack, C, H, W) uint8 to the input of `forward`."""
+        x = self._arrange(obs.flatten(1, 2), dtype)
+        return x.sub_(self._arrange(self.mean.to(torch.uint8), dtype)) if self._center else x
+
+    def _arrange(self, images: Tensor, dtype: torch.dtype) -> Tensor:
+        if self._folds:
+            return _fold(images).to(dtype)
+        return images.to(dtype, memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, *others = self.convs
+        assert isinstance(first, nn.Conv2d)
+        # The scale goes on the small weight and not on the large input.
+        weight, stride = first.weight * self._scale, first.stride
+        if self._folds:
+            weight, stride = F.pixel_unshuffle(weight, _PATCH), (1, 1)
+        x = self._activate(F.conv2d(x, weight, first.bias, stride))
+        for conv in others:
+            x = self._activate(conv(x))
+        return x.permute(0, 2, 3, 1).flatten(1)  # free in channels-last
+
+
+def _pixels(view: View, packed: Tensor) -> Tensor:
+    """From a view's bytes (B, stack, nbytes) to (B, stack, C, H, W); set bits become 255."""
+    if view.binary:
+        packed = _bytes_of_bits(packed.device).take(packed.long()).view(torch.uint8)
+    return packed[..., : math.prod(view.shape)].view(*packed.shape[:2], *view.shape)
+
+
+@cache
+def _bytes_of_bits(device: torch.device) -> Tensor:
+    """For each value of a byte, its eight pixels as one int64."""
+    pixels = 255 * np.unpackbits(np.arange(256, dtype=np.uint8))
+    return torch.from_numpy(pixels.view(np.int64)).to(device)
+
+
+def _fold(images: Tensor) -> Tensor:
+    """`pixel_unshuffle(images, 4)` for uint8 (B, C, H, W), laid out channels-last."""
+    batch, channels, height, width = images.shape
+    rows, columns = height // _PATCH, width // _PATCH
+    words = images.contiguous().view(torch.int32)
+    if images.is_cpu:  # NumPy gathers three times as fast as torch permutes
+        order = _fold_order(channels, rows, columns)
+        words = torch.from_numpy(words.numpy().reshape(batch, -1).take(order, 1, mode="wrap"))
+    else:
+        words = words.view(batch, channels, rows, _PATCH, columns).permute(0, 2, 4, 1, 3)
+    return words.contiguous().view(torch.uint8).view(batch, rows, columns, -1).permute(0, 3, 1, 2)
+
+
+@cache
+def _fold_order(channels: int, rows: int, columns: int) -> np.ndarray:
+    words = np.arange(channels * rows * _PATCH * columns).reshape(channels, rows, _PATCH, columns)
+    return words.transpose(1, 3, 0, 2).ravel()

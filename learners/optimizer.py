@@ -1,0 +1,46 @@
+"""The gradient step that the algorithms share."""
+
+import torch
+from torch import Tensor, nn
+
+from actors.interfaces import Weights
+from learners.compute import Compute, to_arrays, to_tensors
+from learners.config import NetworkConfig
+
+
+class Optimizer:
+    """Fused Adam, with the gradient's norm clipped, and loss scaling in fp16."""
+
+    def __init__(self, network: nn.Module, config: NetworkConfig, compute: Compute) -> None:
+        self._config = config
+        self._parameters = dict(network.named_parameters())
+        self._adam = torch.optim.Adam(
+            self._parameters.values(), config.learning_rate, eps=config.adam_epsilon, fused=True
+        )
+        self._scaler = torch.GradScaler(compute.device.type, enabled=compute.precision == "fp16")
+
+    def step(self, loss: Tensor, rate: float) -> None:
+        self._adam.param_groups[0]["lr"] = rate
+        self._adam.zero_grad()
+        self._scaler.scale(loss).backward()
+        if (max_norm := self._config.max_grad_norm) is not None:
+            self._scaler.unscale_(self._adam)
+            nn.utils.clip_grad_norm_(self._parameters.values(), max_norm)
+        self._scaler.step(self._adam)
+        self._scaler.update()
+
+    def state(self) -> Weights:
+        state: Weights = {}
+        for name, parameter in self._parameters.items():
+            state |= to_arrays(self._adam.state.get(parameter, {}), f"adam/{name}/")
+        return state
+
+    def restore(self, state: Weights) -> None:
+        for name, parameter in self._parameters.items():
+            # Fused Adam reads raw memory, so each moment must be laid out as its parameter is.
+            self._adam.state[parameter] = {
+                key: torch.empty_like(parameter).copy_(saved)
+                if saved.ndim
+                else saved.to(parameter.device)
+                for key, saved in to_tensors(state, f"adam/{name}/").items()
+            }

@@ -1,0 +1,46 @@
+"""What the runtime needs of a table, whether it is a prioritized replay or a queue."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from replay.handle import Handle
+from replay.segment import Rollout
+from replay.spec import ObsSpec
+
+
+class Writer(Protocol):
+    def add(self, rollout: Rollout) -> None:
+        """Returns once stored, so the steps that an actor reports can be trained on."""
+
+
+class Packed(Protocol):
+    """A batch whose frames are still compressed."""
+
+    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]: ...
+
+
+class Reader(Protocol):
+    def take(self, count: int) -> Sequence[Packed]:
+        """The next `count` batches."""
+
+    def update(self, batches: Sequence[Any], priorities: np.ndarray) -> None:
+        """Hand back the learner's priorities for these batches, without waiting."""
+
+    def flush(self) -> None:
+        """Wait until the shards have all that was sent."""
+
+    def metrics(self) -> dict[str, float]: ...
+
+
+class Table(Protocol):
+    """A table's settings, from which each worker builds its own end of it."""
+
+    def shard(self, seed: int, incarnation: int) -> object:
+        """For checkpoints, a shard has `num_pieces`, `save_piece`, `load_piece` and
+        `finish_loading`."""
+
+    def writer(self, shards: Sequence[Handle], num_streams: int) -> Writer: ...
+
+    def reader(self, shards: Sequence[Handle], seed: int) -> Reader: ...
