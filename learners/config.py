@@ -76,7 +76,7 @@ class NetworkConfig(RunConfig):
 
     tower: Literal["small", "nature", "hexagon"] = "small"
     """The convolutions over each image."""
-    center_images: bool = True
+    center_inputs: bool = True
     """Subtract the mean of the first frames, so that what moves stands out."""
     hidden_units: Count = Field(256, ge=0, le=8192)
     """A layer that joins the towers; 0 for none."""

@@ -35,13 +35,13 @@ class Encoder(nn.Module):
         self._images = [(view, place) for view, place in spec.places.items() if view.is_image]
         self._vectors = [place for view, place in spec.places.items() if not view.is_image]
         towers = [
-            ImageTower(view, spec.stack, TOWERS[config.tower], config.center_images)
+            ImageTower(view, spec.stack, TOWERS[config.tower], config.center_inputs)
             for view, _ in self._images
         ]
         self._towers, self.towers = towers, nn.ModuleList(towers)
         self.features = sum(tower.features for tower in towers)
         if numbers := sum(view.shape[0] for view in spec.views if not view.is_image):
-            self.vectors = nn.Linear(spec.stack * numbers, VECTOR_FEATURES)
+            self.vectors = VectorTower(numbers, spec.stack, config.center_inputs)
             self.features += VECTOR_FEATURES
         self.shared = nn.Sequential()
         if units := config.hidden_units:
@@ -50,7 +50,9 @@ class Encoder(nn.Module):
             self.features = units
 
     def calibrate(self, obs: Tensor) -> None:
-        """Learn the images' backgrounds from these first observations."""
+        """Learn what to subtract from these first observations."""
+        if self._vectors:
+            self.vectors.calibrate(self._numbers(obs))
         for tower, (view, place) in zip(self._towers, self._images, strict=True):
             tower.calibrate(_pixels(view, obs[..., place]))
 
@@ -61,17 +63,42 @@ class Encoder(nn.Module):
             for tower, (view, place) in zip(self._towers, self._images, strict=True)
         ]
         if self._vectors:
-            x = torch.cat([obs[..., place] for place in self._vectors], 2).view(torch.float32)
-            # Small numbers pass nearly as they are, and a health of 100 cannot swamp the rest.
-            inputs.append(x.abs().log1p_().copysign_(x).flatten(1).to(dtype))
+            inputs.append(self.vectors.prepare(self._numbers(obs), dtype))
         return inputs
+
+    def _numbers(self, obs: Tensor) -> Tensor:
+        return torch.cat([obs[..., place] for place in self._vectors], 2).view(torch.float32)
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         parts = [tower(x) for tower, x in zip(self._towers, inputs, strict=False)]
         if self._vectors:
-            parts.append(self.vectors(inputs[-1]).relu_())
+            parts.append(self.vectors(inputs[-1]))
         features: Tensor = self.shared(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
         return features
+
+
+class VectorTower(nn.Module):
+    """One layer over a stack of vectors, taken as sign(x) log(1 + |x|): small numbers pass nearly
+    as they are, and a health of 100 cannot swamp the images."""
+
+    mean: Tensor
+
+    def __init__(self, numbers: int, stack: int, center: bool) -> None:
+        super().__init__()
+        self._center = center
+        self.register_buffer("mean", torch.zeros(numbers))
+        self.linear = nn.Linear(stack * numbers, VECTOR_FEATURES)
+
+    def calibrate(self, obs: Tensor) -> None:
+        if self._center:  # rounded so that a network held in bf16 subtracts the same
+            self.mean.copy_(_squash(obs).mean(dim=(0, 1)).bfloat16())
+
+    def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
+        """From (B, stack, numbers) float32 to the input of `forward`."""
+        return (_squash(obs) - self.mean).flatten(1).to(dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu_(self.linear(x))
 
 
 class ImageTower(nn.Module):
@@ -128,6 +155,10 @@ class ImageTower(nn.Module):
         for conv in others:
             x = self._activate(conv(x))
         return x.permute(0, 2, 3, 1).flatten(1)  # free in channels-last
+
+
+def _squash(x: Tensor) -> Tensor:
+    return x.abs().log1p_().copysign_(x)
 
 
 def _pixels(view: View, packed: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ class A2CConfig(NetworkConfig):
 _NATURE: dict[str, Any] = {
     "steps": 10_000_000,
     "tower": "nature",
-    "center_images": False,
+    "center_inputs": False,
     "hidden_units": 512,
     "layer_norm": False,
     "normalize_returns": False,

@@ -33,7 +33,8 @@ class A2CLearner:
             self.network = ActorCritic(config, spec).to(compute.device)
         self._optimizer = Optimizer(self.network, config, compute)
         self._shuffle = torch.Generator(compute.device).manual_seed(seed + 1)
-        self._mean_square = torch.zeros((), device=compute.device)  # of the returns
+        # Of the returns. The value head predicts in units of `_scale`, around `_mean`.
+        self._mean, self._variance = torch.zeros(2, device=compute.device)
         self._updates = 0
 
     def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], None]:
@@ -81,20 +82,17 @@ class A2CLearner:
         log_rho = log_prob - batch["log_prob"]
         # Without lag the actor had these very weights, and any difference is rounding.
         rhos = log_rho.clamp(max=0).exp() * real if config.max_lag_updates else real.float()
-        advantage = loss.advantages(
-            torch.cat([values, last_values]).view(-1, real.shape[1]),
-            batch["reward"] / self._scale,
-            config.gamma * ~batch["terminated"],
-            rhos,
-            config.gae_lambda,
-        ).flatten()
+        raw = torch.cat([values, last_values]).view(-1, real.shape[1]) * self._scale + self._mean
+        discounts = config.gamma * ~batch["terminated"]
+        advantage = loss.advantages(raw, batch["reward"], discounts, rhos, config.gae_lambda)
+        advantage = advantage.flatten() / self._scale
         returns, real = values + advantage, real.flatten()
         if config.normalize_advantages:
-            advantage = advantage - _mean(advantage, real)
-            advantage = advantage / (_mean(advantage.square(), real).sqrt() + 1e-8)
+            advantage = advantage - _average(advantage, real)
+            advantage = advantage / (_average(advantage.square(), real).sqrt() + 1e-8)
         metrics = {
-            "value": _mean(values, real) * self._scale,
-            "log_ratio_to_actor": _mean(log_rho.abs().flatten(), real),
+            "value": _average(raw[:-1].flatten(), real),
+            "log_ratio_to_actor": _average(log_rho.abs().flatten(), real),
         }
         return Targets(action, log_prob.flatten(), advantage, returns, real), metrics
 
@@ -105,7 +103,7 @@ class A2CLearner:
         log_prob = log_probs.gather(1, targets.action[:, None])[:, 0]
         policy = loss.policy_loss(log_prob, targets.log_prob, targets.advantage, config.clip_ratio)
         terms = torch.stack([policy, (values - targets.returns).square(), loss.entropy(log_probs)])
-        policy, value, entropy = _mean(terms, targets.real)
+        policy, value, entropy = _average(terms, targets.real)
         total = policy + config.value_weight * value - config.entropy_weight * entropy
         self._optimizer.step(total, rate)
         metrics = {"loss": total, "policy_loss": policy, "value_loss": value, "entropy": entropy}
@@ -113,33 +111,35 @@ class A2CLearner:
 
     @property
     def _scale(self) -> Tensor:
-        """The unit of the value head. It is at least 1, so that noise is never blown up."""
-        return self._mean_square.sqrt().clamp(min=1)
+        """At least 1, so that noise is never blown up."""
+        return self._variance.sqrt().clamp(min=1)
 
     @torch.no_grad()
     def _rescale(self, targets: Targets) -> None:
         """Follow the size of the returns, and change the value head so that its predictions keep
         their meaning (van Hasselt et al. 2016)."""
-        before = self._scale
-        seen = _mean((targets.returns * before).square(), targets.real)
-        self._mean_square.lerp_(seen, 1 / min(self._updates, _SCALE_UPDATES))
-        for parameter in self.network.value.parameters():
-            parameter.mul_(before / self._scale)
+        mean, scale, head = self._mean.clone(), self._scale, self.network.value
+        returns, share = targets.returns * scale + mean, 1 / min(self._updates, _SCALE_UPDATES)
+        self._mean.lerp_(_average(returns, targets.real), share)
+        self._variance.lerp_(_average((returns - self._mean).square(), targets.real), share)
+        head.weight.mul_(scale / self._scale)
+        head.bias.copy_((head.bias * scale + mean - self._mean) / self._scale)
 
     def weights(self) -> Weights:
         return to_arrays(self.network.state_dict())
 
     def state(self) -> Weights:
-        own = to_arrays({"mean_square": self._mean_square}) | {"updates": np.array(self._updates)}
-        return self._optimizer.state() | own
+        own = to_arrays({"mean": self._mean, "variance": self._variance})
+        return self._optimizer.state() | own | {"updates": np.array(self._updates)}
 
     def restore(self, weights: Weights, state: Weights) -> None:
         self.network.load_state_dict(to_tensors(weights))
         self._optimizer.restore(state)
-        self._mean_square.fill_(float(state["mean_square"]))
+        self._mean.fill_(float(state["mean"]))
+        self._variance.fill_(float(state["variance"]))
         self._updates = int(state["updates"])
 
 
-def _mean(values: Tensor, real: Tensor) -> Tensor:
+def _average(values: Tensor, real: Tensor) -> Tensor:
     """Over the last axis, of the real steps alone."""
     return (values * real).sum(-1) / real.sum().clamp(min=1)

@@ -86,7 +86,7 @@ class RainbowConfig(NetworkConfig):
 
 _NATURE: dict[str, Any] = {
     "tower": "nature",
-    "center_images": False,
+    "center_inputs": False,
     "hidden_units": 0,
     "stream_units": 512,
     "n_step": 3,

@@ -68,7 +68,7 @@ def test_each_image_reaches_its_own_tower_and_the_vectors_are_joined(batch, stac
     frames = spec.pack(arrays)
     np.testing.assert_equal(spec.unpack(frames), arrays)
 
-    config = build_config({"algo": "a2c", "center_images": False, "hidden_units": 0})
+    config = build_config({"algo": "a2c", "center_inputs": False, "hidden_units": 0})
     net, obs = Encoder(spec, config), torch.from_numpy(frames).view(batch, stack, -1)
     plain = {name: torch.from_numpy(a).unflatten(0, (batch, stack)) for name, a in arrays.items()}
     expected = [
@@ -76,5 +76,5 @@ def test_each_image_reaches_its_own_tower_and_the_vectors_are_joined(batch, stac
         for tower, view in zip(net.towers, [view for view in views if view.is_image], strict=True)
     ]
     numbers = torch.cat([plain["health"], plain["ammo"]], 2).flatten(1).float()
-    expected.append(net.vectors(numbers.sign() * numbers.abs().log1p()).relu())
+    expected.append(net.vectors.linear(numbers.sign() * numbers.abs().log1p()).relu())
     torch.testing.assert_close(net(net.prepare(obs, torch.float32)), torch.cat(expected, 1))

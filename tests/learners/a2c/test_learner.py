@@ -35,6 +35,7 @@ def make_batch(seed=0, device="cpu", steps=4, envs=3, reward=1):
     return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
+@torch.no_grad()
 def outputs(learner, batch):
     return learner.network(learner.network.encoder.prepare(batch["obs"][0], torch.float32))
 
@@ -109,10 +110,12 @@ def test_large_returns_are_scaled_down_and_predictions_keep_their_meaning():
 
     frozen = make_learner(learning_rate=1e-30)
     frozen.restore(learner.weights(), learner.state())
-    before = outputs(frozen, batch)[1] * scale
+    before = outputs(frozen, batch)[1] * scale + frozen.state()["mean"]
     after = frozen.update(make_batch(reward=9000), 0)[0]["return_scale"]
     assert after > 2 * scale and before.abs().min() > 0
-    torch.testing.assert_close(outputs(frozen, batch)[1] * after, before)
+    torch.testing.assert_close(
+        outputs(frozen, batch)[1] * after + frozen.state()["mean"], before, rtol=0, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

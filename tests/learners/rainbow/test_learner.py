@@ -56,7 +56,7 @@ def test_who_picks_the_next_action_and_who_values_it(double):
 
 def test_the_loss_is_weighted_and_the_priority_is_not():
     batch = make_batch()
-    learner = make_learner(noisy=False, center_images=False, priority_beta=0.5)
+    learner = make_learner(noisy=False, center_inputs=False, priority_beta=0.5)
     losses, kl, _ = learner.losses(batch)
     metrics, priorities = learner.update(batch, progress=0.5)
     weights = loss.importance_weights(batch["probability"], 0.75)
