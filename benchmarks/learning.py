@@ -1,48 +1,94 @@
-"""Scores of the default command: Pong on three seeds, Breakout and Space Invaders on one.
+"""Scores of the `quick` presets: the last checkpoint, on games that chose nothing.
 
-About 55 minutes on two cores. Name games to run only those.
+All of them take about 70 minutes on two cores. Name algorithms or envs to run only those.
 """
 
 import argparse
 import json
 import sys
-from statistics import median
+from contextlib import closing
+from pathlib import Path
+from statistics import fmean, median
+from typing import NamedTuple
 
+import numpy as np
+
+from actors.config import EnvConfig
+from actors.envs import make_envs
 from benchmarks.common import launch, machine, new_folder, verdict
 
-GAMES = {"Pong": (18, (0, 1, 2)), "Breakout": (15, (0,)), "SpaceInvaders": (350, (0,))}
-MAX_SECONDS = 600
 EPISODES = 30
+
+
+class Target(NamedTuple):
+    algo: str
+    env: str
+    score: float
+    minutes: int  # of training, at most
+    seeds: tuple[int, ...] = (0,)
+    times_random: bool = False  # the score is a multiple of a random player's
+
+
+TARGETS = (
+    Target("rainbow", "SpaceInvadersNoFrameskip-v4", 350, 10),
+    Target("rainbow", "BreakoutNoFrameskip-v4", 15, 10),
+    Target("rainbow", "PongNoFrameskip-v4", 18, 10, seeds=(0, 1, 2)),
+    Target("rainbow", "doom/basic", 70, 5),
+    Target("rainbow", "hexagon", 5, 10, times_random=True),
+    Target("a2c", "doom/basic", 75, 2),
+    Target("a2c", "doom/defend_the_center", 12, 5),
+    Target("a2c", "PongNoFrameskip-v4", 15, 15),
+    Target("a2c", "SpaceInvadersNoFrameskip-v4", 350, 10),
+)
+
+
+def random_score(env: str) -> float:
+    """The mean over the first game of each of 1,000 envs."""
+    rng, scores = np.random.default_rng(0), np.full(1000, np.nan)
+    with closing(make_envs(EnvConfig(env=env), range(len(scores)))) as envs:
+        while np.isnan(scores).any():
+            step = envs.step(rng.integers(envs.spec.num_actions, size=len(scores)))
+            ended = (step.terminated | step.truncated) & np.isnan(scores)
+            scores[ended] = step.score[ended]
+    return fmean(scores)
+
+
+def measure(target: Target, folder: Path) -> bool:
+    name, means, seconds = f"{target.algo} on {target.env}", [], []
+    # With ten minutes it is the default command. A shorter run leaves time for its last calls.
+    budget = [f"--minutes={target.minutes - 0.1}"] if target.minutes < 10 else []
+    for seed in target.seeds:
+        run = folder / f"{target.algo}-{target.env.replace('/', '-')}-{seed}"
+        launch("--algo", target.algo, "--env", target.env, "--seed", seed, "--out", run, *budget)
+        summary = json.loads((run / "summary.json").read_text())
+        result = json.loads(launch("eval", run, "--episodes", EPISODES, "--json"))
+        means.append(result["mean"])
+        seconds.append(summary["seconds"])
+        print(
+            f"{name}, seed {seed}: {result['mean']:.1f} (lowest {min(result['scores']):g}, "
+            f"highest {max(result['scores']):g}, {result['capped']} capped; "
+            f"{summary['training_score']:.1f} in training) after "
+            f"{summary['env_steps']:,} steps in {summary['seconds']:.0f} s",
+            flush=True,
+        )
+    score, what = median(means), "median score"
+    if target.times_random:
+        baseline = random_score(target.env)
+        score, what = score / baseline, f"times a random player's {baseline:.2f}"
+    in_time = verdict(f"{name}, seconds", max(seconds), 60 * target.minutes, at_most=True)
+    return verdict(f"{name}, {what}", score, target.score) and in_time
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("games", nargs="*", default=list(GAMES), metavar="GAME")
-    games = parser.parse_args().games
+    parser.add_argument("words", nargs="*", help="run the targets whose names hold all of these")
+    words = parser.parse_args().words
+    chosen = [each for each in TARGETS if all(word in f"{each.algo} {each.env}" for word in words)]
+    if not chosen:
+        parser.error("no target has such a name")
     folder = new_folder("learning")
     print(machine(), flush=True)
-    met = []
-    for game in games:
-        target, seeds = GAMES[game]
-        means, seconds = [], []
-        for seed in seeds:
-            run = folder / f"{game}-{seed}"
-            launch("--algo=rainbow", f"--env={game}NoFrameskip-v4", f"--seed={seed}", "--out", run)
-            summary = json.loads((run / "summary.json").read_text())
-            # The last checkpoint, on games that played no part in choosing anything.
-            result = json.loads(launch("eval", run, "--episodes", EPISODES, "--json"))
-            means.append(result["mean"])
-            seconds.append(summary["seconds"])
-            print(
-                f"{game}, seed {seed}: {result['mean']:.1f} (lowest {min(result['scores']):g}, "
-                f"highest {max(result['scores']):g}, {result['capped']} capped) after "
-                f"{summary['env_steps']:,} steps in {summary['seconds']:.0f} s",
-                flush=True,
-            )
-        met.append(verdict(f"{game}, median score", median(means), target))
-        met.append(
-            verdict(f"{game}, longest training (s)", max(seconds), MAX_SECONDS, at_most=True)
-        )
+    met = [measure(target, folder) for target in chosen]
     return not all(met)
 
 

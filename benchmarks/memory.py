@@ -88,7 +88,7 @@ def main() -> int:
     print(machine())
     results = []
     for game in GAMES:
-        run = args.agents and args.agents / f"{game}-0"
+        run = args.agents and args.agents / f"rainbow-{game}NoFrameskip-v4-0"
         run = run if run and run.exists() else None
         results.append(laps := measure(game, args.capacity, run))
         by_lap = ", ".join(f"{lap:.0f}" for lap in laps)

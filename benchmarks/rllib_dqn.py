@@ -5,9 +5,6 @@ import json
 import time
 from typing import Any
 
-import ale_py
-import gymnasium as gym
-import numpy as np
 import ray
 import torch
 from ray import tune
@@ -16,20 +13,10 @@ from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQ
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
+from benchmarks.rllib_pong import make_pong
+
 BATCH_SIZE, REPLAY_RATIO, WARMUP_STEPS, CAPACITY = 32, 8, 1_000, 50_000
 NATURE_CNN: Any = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
-
-
-def make_pong(options: dict[str, bool]) -> gym.Env[Any, Any]:
-    gym.register_envs(ale_py)
-    env: gym.Env[Any, Any] = gym.make("PongNoFrameskip-v4", disable_env_checker=True)
-    env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
-    space = gym.spaces.Box(0, 255, (84, 84, 4), np.uint8)
-    env = gym.wrappers.TransformObservation(env, lambda obs: np.moveaxis(obs, 0, 2).copy(), space)
-    if options["floats"]:
-        scaled = gym.spaces.Box(0, 1, space.shape, np.float32)
-        env = gym.wrappers.TransformObservation(env, lambda obs: obs / np.float32(255), scaled)
-    return env
 
 
 class ModuleForBytes(DefaultDQNTorchRLModule):

@@ -1,4 +1,4 @@
-"""Steps per second while learning, beside RLlib's DQN in its fastest arrangement.
+"""Rainbow's steps per second while learning, beside RLlib's DQN in its fastest arrangement.
 
 Both play Pong with the Nature CNN, dueling streams of 512 units, 51 atoms, double Q-learning,
 3-step returns, prioritized replay, no noise, batches of 32 and a replay ratio of 8.
@@ -6,16 +6,10 @@ About 20 minutes on two cores.
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from statistics import median
 
-from benchmarks.common import ROOT, launch, machine, new_folder, verdict
-from cluster.run_folder import RunFolder
+from benchmarks.common import machine, peer, steady_progress, verdict
 
 ARRANGEMENTS = (
     "--runners 0 --threads 2 --envs 16 --fragment 4",
@@ -29,27 +23,10 @@ ARRANGEMENTS = (
 )
 # Of the `paper` network without noise. RLlib's value stream has one output where ours has 51.
 PARAMETERS = 3_473_413
-# Playfield's learner tunes glibc like this, so the peer gets the same.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 
 
 def rllib(arrangement: str, seconds: int) -> float:
-    with tempfile.TemporaryDirectory() as home:
-        # Keeps this Ray on loopback and away from cloud metadata addresses, as ours is.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        private = {"HOME": home, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        command = [sys.executable, "-m", "benchmarks.rllib_dqn", f"--seconds={seconds}"]
-        done = subprocess.run(
-            command + arrangement.split(),
-            cwd=ROOT,
-            env=os.environ | private | ALLOCATOR,
-            capture_output=True,
-            text=True,
-            timeout=seconds + 300,
-        )
-    if done.returncode:
-        sys.exit(f"RLlib failed with {arrangement}:\n{done.stderr}")
-    result = json.loads(done.stdout.splitlines()[-1])
+    result = peer("rllib_dqn", arrangement, seconds)
     parameters = result.get("parameters")
     if parameters and abs(parameters / PARAMETERS - 1) > 0.01:
         sys.exit(f"RLlib's network has {parameters:,} parameters, and ours {PARAMETERS:,}")
@@ -57,17 +34,11 @@ def rllib(arrangement: str, seconds: int) -> float:
 
 
 def playfield(precision: str, seconds: int) -> float:
-    run = RunFolder(new_folder(f"throughput-{precision}"))
-    launch(
-        *("--algo=rainbow", "--preset=paper", "--no-noisy", "--device=cpu", "--eval-episodes=0"),
-        *("--warmup-steps=1000", "--capacity=50000", "--log-every-seconds=0.01"),
-        *(f"--precision={precision}", f"--minutes={(seconds + 15) / 60}", "--out", run.path),
-    )
-    # From one segment's arrival to another's, once the actors' head start is used up.
-    window = (row for row in run.metrics() if 15 < row["seconds"] < 15 + seconds)
-    first, *_, last = (row for row in window if "actor_busy" in row)
-    steps, updates, elapsed = (
-        last[key] - first[key] for key in ("env_steps", "updates", "seconds")
+    steps, updates, elapsed = steady_progress(
+        *("--algo=rainbow", "--preset=paper", "--no-noisy", f"--precision={precision}"),
+        *("--warmup-steps=1000", "--capacity=50000"),
+        seconds=seconds,
+        settle_seconds=15,
     )
     # Steps count only as far as they were trained on.
     speed = min(steps, updates * 32 / 8) / elapsed
@@ -83,7 +54,7 @@ def _report(name: str, speed: float, ratio: float) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=45, help="of each timing")
+    parser.add_argument("--seconds", type=int, default=30, help="of each timing")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--arrangement", help="RLlib's flags; skips the search for the fastest")
     args = parser.parse_args()
@@ -98,11 +69,9 @@ def main() -> int:
         )
         for _ in range(args.rounds)
     ]
-    peer, ours, fp32 = map(median, zip(*rounds, strict=True))
-    print(
-        f"Medians: RLlib {peer:.1f}, Playfield {ours:.1f}, in fp32 {fp32:.1f} ({fp32 / peer:.1f}x)"
-    )
-    return not verdict("Playfield over RLlib", ours / peer, 5)
+    theirs, ours, fp32 = map(median, zip(*rounds, strict=True))
+    print(f"RLlib {theirs:.1f}, Playfield {ours:.1f}, in fp32 {fp32:.1f} ({fp32 / theirs:.1f}x)")
+    return not verdict("Playfield over RLlib", ours / theirs, 5)
 
 
 if __name__ == "__main__":
