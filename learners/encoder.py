@@ -16,10 +16,11 @@ from replay.spec import ObsSpec, View
 class Layout(NamedTuple):
     convs: tuple[tuple[int, int, int], ...]  # (channels, kernel, stride)
     leaky: bool = False
+    padded: bool = False  # where a stride would leave the far edges unseen
 
 
 TOWERS = {
-    "small": Layout(((16, 4, 4), (32, 3, 2), (64, 4, 2))),
+    "small": Layout(((16, 4, 4), (32, 3, 2), (64, 4, 2)), padded=True),
     "nature": Layout(((32, 8, 4), (64, 4, 2), (64, 3, 1))),
     "hexagon": Layout(((32, 7, 3), (64, 5, 2), (64, 3, 1)), leaky=True),
 }
@@ -123,8 +124,13 @@ class ImageTower(nn.Module):
         self.register_buffer("mean", torch.zeros(1, channels, *sides))
         self.convs = nn.ModuleList()
         for width, kernel, stride in layout.convs:
-            self.convs.append(nn.Conv2d(channels, width, kernel, stride))
-            channels, sides = width, tuple((side - kernel) // stride + 1 for side in sides)
+            uneven = any((side - kernel) % stride for side in sides)
+            pad = int(layout.padded and uneven and len(self.convs) > 0)
+            self.convs.append(nn.Conv2d(channels, width, kernel, stride, pad))
+            channels, sides = (
+                width,
+                tuple((side + 2 * pad - kernel) // stride + 1 for side in sides),
+            )
         self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.features = channels * math.prod(sides)
 

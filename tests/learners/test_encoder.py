@@ -15,7 +15,7 @@ from replay.spec import ObsSpec, View
     [
         ("nature", (1, 84, 84), 3136),
         ("small", (3, 36, 52), 128),
-        ("small", (1, 37, 41), 64),
+        ("small", (1, 37, 41), 256),
         ("hexagon", (1, 60, 60), 1600),
     ],
 )
@@ -28,7 +28,8 @@ def test_a_tower_equals_plain_convolutions(tower, shape, features, center):
     x = x / 255
     for conv in net.convs:
         x = F.leaky_relu(
-            F.conv2d(x, conv.weight, conv.bias, conv.stride), 0.01 * (tower == "hexagon")
+            F.conv2d(x, conv.weight, conv.bias, conv.stride, conv.padding),
+            0.01 * (tower == "hexagon"),
         )
     expected, actual = x.permute(0, 2, 3, 1).flatten(1), net(net.prepare(obs, torch.float64))
     torch.testing.assert_close(actual, expected)
@@ -37,6 +38,14 @@ def test_a_tower_equals_plain_convolutions(tower, shape, features, center):
     ]
     torch.testing.assert_close(*gradients)
     assert net.features == features
+
+
+@pytest.mark.parametrize("side", [36, 40, 60, 64, 84, 96])
+def test_the_small_tower_sees_every_pixel(side):
+    torch.manual_seed(0)
+    net = ImageTower(View("obs", (1, side, side)), 1, TOWERS["small"], center=False)
+    x = net.prepare(torch.randint(256, (8, 1, 1, side, side)).byte(), torch.float32)
+    assert torch.autograd.grad(net(x.requires_grad_()).sum(), x)[0].abs().sum((0, 1)).min() > 0
 
 
 def test_the_gpu_branch_of_the_fold_gives_the_same(monkeypatch):
