@@ -52,6 +52,8 @@ class EnvConfig(Settings):
     """Atari: press FIRE at the start of a game."""
     life_loss_ends_return: bool = True
     """Atari: learn as if a lost life ended the episode. The game itself goes on."""
+    emulator_threads: Count = Field(1, ge=1, le=256)
+    """Atari: threads that step one actor's games. More help if the actors leave a core idle."""
     doom_resolution: str = "160x120"
     """ViZDoom: the size that the engine draws at."""
     doom_buttons: Count = Field(1, ge=1, le=8)

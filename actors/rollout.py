@@ -37,7 +37,7 @@ class Actor:
         self._config, self._table, self._incarnation = config, table, incarnation
         self._streams = np.array(seat.streams)
         env_seeds = [seeds.derive(seat.seed, "env", stream) for stream in seat.streams]
-        self._envs = make_envs(config, env_seeds, seat.threads)
+        self._envs = make_envs(config, env_seeds, max(seat.threads, config.emulator_threads))
         self._policy = make_policy(self._envs.spec, seat)
         self._stack = FrameStack(self._envs.spec.obs, len(env_seeds))
         self._rows = self._version = 0

@@ -62,10 +62,10 @@ class VectorReader:
     """Flattens any other space to float32; discrete parts become one-hot."""
 
     def __init__(self, name: str, space: Space, config: EnvConfig) -> None:
-        if not space.is_np_flattenable or not 0 < spaces.flatdim(space) <= MAX_VECTOR:
+        if not _is_numbers(space) or not 0 < spaces.flatdim(space) <= MAX_VECTOR:
             raise InputError(
-                f"{config.env} observes {name!r} as {space}; only images, and vectors of up to "
-                f"{MAX_VECTOR:,} numbers, are supported"
+                f"{config.env} observes {name!r} as {space}; only bounded images of two or three "
+                f"dimensions, and vectors of up to {MAX_VECTOR:,} numbers, are supported"
             )
         self._space = space
         self.view = View(name, (spaces.flatdim(space),))
@@ -108,11 +108,23 @@ class Observer:
 
 def _parts(space: Space, keys: Keys = ()) -> Iterator[tuple[Keys, Space]]:
     """Each image of a Dict or Tuple, and each branch that holds none."""
-    parts = []
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        inner = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        parts = [part for key, each in inner for part in _parts(each, (*keys, key))]
+    parts = [part for key, each in _inner(space).items() for part in _parts(each, (*keys, key))]
     yield from parts if any(_as_image(part) for _, part in parts) else [(keys, space)]
+
+
+def _inner(space: Space) -> dict[Any, Space]:
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return space.spaces if isinstance(space, spaces.Dict) else {}
+
+
+def _is_numbers(space: Space) -> bool:
+    """False also for a picture that is no image to us, which would learn badly as a vector."""
+    if inner := _inner(space):
+        return all(map(_is_numbers, inner.values()))
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return sum(side >= MIN_IMAGE_SIDE for side in space.shape) < 2
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
 
 
 def _as_image(space: Space) -> spaces.Box | None:

@@ -35,7 +35,7 @@ def playfield(precision: str, seconds: int) -> float:
     steps, updates, elapsed = steady_progress(
         *("--algo=a2c", "--tower=nature", "--hidden-units=512", "--no-layer-norm"),
         *("--no-center-inputs", f"--precision={precision}", f"--rollout-steps={ROLLOUT_STEPS}"),
-        *("--actors=2", f"--envs-per-actor={ENVS // 2}", "--rollouts-per-update=2"),
+        *("--actors=1", f"--envs-per-actor={ENVS}", "--emulator-threads=2", "--max-lag-updates=11"),
         seconds=seconds,
     )
     # Steps count only as far as they were trained on.

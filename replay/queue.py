@@ -84,7 +84,7 @@ class QueueShard:
         return [self._waiting.pop(number) for number in range(self._next - count, self._next)]
 
     def num_pieces(self) -> int:
-        """Nothing is saved: a resumed run collects these few steps again."""
+        """Nothing is saved: a resumed run goes without these few steps."""
         return 0
 
     def finish_loading(self) -> None:

@@ -16,7 +16,13 @@ from actors.interfaces import EpisodeLostError
 
 FROZEN_SECONDS = 20
 _PROGRAM = Path(vizdoom.__file__).with_name("vizdoom")
-_DEATHS = (vizdoom.ViZDoomErrorException, vizdoom.ViZDoomUnexpectedExitException)
+_DEATHS = (
+    vizdoom.ViZDoomErrorException,
+    vizdoom.ViZDoomUnexpectedExitException,
+    vizdoom.ViZDoomIsNotRunningException,
+    vizdoom.SharedMemoryException,
+    vizdoom.MessageQueueException,
+)
 
 # Reads the engine's id, and tidies up when its input closes, which the kernel does even for an
 # owner that was killed. It detaches because Ray kills the direct children of a worker that it ends.
@@ -45,7 +51,7 @@ class Engine:
             start_new_session=True,
         )
         self._janitor.wait()
-        self._silence: int | None = None  # seconds that the current call has taken
+        self._calling, self._silence = False, 0  # seconds that the current call has taken
         self._closed = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
         self._watchdog.start()
@@ -59,22 +65,22 @@ class Engine:
                 self.game.init()
             # Both sides have mapped these by now, so their names can go.
             for path in Path("/dev/shm").glob(f"ViZDoom*{self.game.get_instance_id()}"):
-                path.unlink()
+                path.unlink(missing_ok=True)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        self._silence = 0
+        self._calling, self._silence = True, 0
         try:
             yield
         except _DEATHS as error:
-            froze = (self._silence or 0) >= FROZEN_SECONDS
+            froze = self._silence >= FROZEN_SECONDS
             said = self._last_words()
             cause = "froze" if froze else f"crashed: {said or error}"
             raise EpisodeLostError(f"the ViZDoom engine {cause}") from error
         finally:
-            self._silence = None
+            self._calling = False
 
     def _last_words(self) -> str:
         with suppress(OSError):
@@ -90,9 +96,12 @@ class Engine:
                 pass
             janitor.write(f"{self.game.get_instance_id()}\n".encode())
             # Counting, unlike a clock, is not misled by a suspended process.
-            while not self._closed.wait(1) and (self._silence or 0) < FROZEN_SECONDS:
-                if (silence := self._silence) is not None:
-                    self._silence = silence + 1
+            while not self._closed.wait(1) and self._silence < FROZEN_SECONDS:
+                self._silence += self._calling
+        # An engine that died holding the lock of its queue leaves the call stuck in C++ for good.
+        if not self._closed.wait(FROZEN_SECONDS) and self._calling:
+            os.write(2, b"error: a ViZDoom engine died and left this process stuck\n")
+            os._exit(1)
 
     def close(self) -> None:
         with suppress(EpisodeLostError), self.watched():

@@ -67,8 +67,7 @@ _NATURE: dict[str, Any] = {
     "normalize_returns": False,
     "fire_on_reset": True,
     "max_lag_updates": 0,
-    "envs_per_actor": 4,
-    "rollouts_per_update": 2,
+    "envs_per_actor": 8,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {

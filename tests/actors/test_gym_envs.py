@@ -1,3 +1,5 @@
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -101,10 +103,18 @@ def test_actions_start_where_the_space_does_and_endless_episodes_are_capped(envs
 
 
 @pytest.mark.parametrize(
-    ("space", "actions"), [(Discrete(2), MultiDiscrete([2, 2])), (Text(10**6), None)]
+    ("space", "actions"),
+    [
+        (Discrete(2), MultiDiscrete([2, 2])),
+        (Text(20), None),
+        (Box(0, 1, (10**6,)), None),
+        (Box(0, 255, (4, 64, 64, 3), np.uint8), None),
+        (Box(0, np.inf, (84, 84, 3)), None),
+        (Tuple([Discrete(2), gym.Space()]), None),
+    ],
 )
 def test_unsupported_spaces_are_named(envs_of, space, actions):
-    with pytest.raises(InputError, match=r"MultiDiscrete|Text"):
+    with pytest.raises(InputError, match=re.escape(str(actions or space))):
         envs_of(space, actions=actions)
 
 

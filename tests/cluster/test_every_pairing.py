@@ -70,7 +70,7 @@ def test_a2c_repeats_exactly_whenever_saves_fall_and_resumes(train, cli):
 def test_real_games_train_resume_and_are_filmed(train, cli, algo, env):
     flags = ("--steps=400", "--envs-per-actor=2", "--max-episode-steps=30", "--eval-episodes=0")
     train(*algo, *flags, "--env", *env.split())
-    assert cli("resume", "run", "--steps=500")[0] == 0
+    assert cli("resume", "run", "--steps=500")[::2] == (0, "")
     assert RUN.checkpoint().manifest.counters.updates > 20
     result = json.loads(cli("eval", "run", "--episodes=1", "--json", "--video=game.mp4")[1])
     assert result["protocol"]["env"] == env.split()[0] and Path("game.mp4").stat().st_size > 500
