@@ -62,7 +62,7 @@ def measure(game: str, capacity: int, run: Path | None) -> list[float]:
         shard = ShardProcess(pool)
         empty = shard.call("rss").result()
         shard.call("make", table).result()
-        seat, writer = Seat(0, 2, range(envs), envs), table.writer([shard], envs)
+        seat, writer = Seat(0, 1, range(envs), envs), table.writer([shard], envs)
         actor = Actor(config, partial(algorithm.policy, config), writer, seat, 0)
         reader = table.reader([shard], 0)
         laps = []

@@ -207,14 +207,17 @@ def test_inline_atari_needs_no_ray_plotting_or_opencv(cli, monkeypatch):
     assert code == 0 and "No learning curve" in stdout and "No video" in stdout
 
 
-@pytest.mark.parametrize("saved", sorted((ROOT / "tests" / "formats").glob("run-*")), ids=str)
+@pytest.mark.parametrize(
+    "saved", sorted((ROOT / "tests" / "formats").glob("run-*")), ids=lambda path: path.name
+)
 def test_a_run_saved_in_each_released_format_opens_whole(cli, saved):
     shutil.copytree(saved, "run")
     old = RUN.checkpoint()
     assert json.loads(cli("eval", "run", "--json")[1])["mean"] == 1
     assert cli("resume", "run", "--steps", old.manifest.counters.env_steps + 50)[0] == 0
     assert json.loads(Path("run/summary.json").read_text())["score"] == 1
-    items = [
-        np.count_nonzero(each.read("replay-0-0")["weight"]) for each in (old, RUN.checkpoint())
-    ]
-    assert items[1] == pytest.approx(items[0], rel=0.1)
+    new = RUN.checkpoint()
+    assert new.read("learner")["updates"] > old.read("learner")["updates"]
+    for name in old.manifest.files.keys() - {"weights", "learner"}:
+        before, after = (np.count_nonzero(each.read(name)["weight"]) for each in (old, new))
+        assert after == pytest.approx(before, rel=0.1)
