@@ -92,9 +92,10 @@ class Engine:
         assert janitor is not None
         with janitor:
             # ViZDoom draws the id as it starts, and the owner may be killed before that returns.
-            while not self._closed.wait(0.002) and not self.game.get_instance_id():
-                pass
-            janitor.write(f"{self.game.get_instance_id()}\n".encode())
+            while not self._closed.wait(0.002):
+                with suppress(vizdoom.ViZDoomIsNotRunningException):
+                    janitor.write(f"{self.game.get_instance_id()}\n".encode())
+                    break
             # Counting, unlike a clock, is not misled by a suspended process.
             while not self._closed.wait(1) and self._silence < FROZEN_SECONDS:
                 self._silence += self._calling

@@ -191,6 +191,12 @@ def test_a_crashed_or_frozen_engine_is_restarted_and_its_neighbour_plays_on(
     assert neighbour in engines() and len(engines()) == 2 and not victim.is_running()
 
 
+def test_a_slow_start_is_no_loss(start, monkeypatch):
+    chdir = engine.chdir
+    monkeypatch.setattr(engine, "chdir", lambda folder: time.sleep(0.2) or chdir(folder))
+    assert play(start(), [0, 0]).score[:, 0].tolist() == [0, -4]
+
+
 def test_a_crash_in_every_start_is_named(start, monkeypatch):
     monkeypatch.setattr(
         DoomEnv,
