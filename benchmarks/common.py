@@ -66,6 +66,6 @@ def verdict(what: str, value: float, target: float, at_most: bool = False) -> bo
     met = value <= target if at_most else value >= target
     bound = "at most" if at_most else "at least"
     print(
-        f"{what}: {value:,.1f}; target {bound} {target:g}: {'met' if met else 'MISSED'}", flush=True
+        f"{what}: {value:,.2f}; target {bound} {target:g}: {'met' if met else 'MISSED'}", flush=True
     )
     return met

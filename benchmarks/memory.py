@@ -2,7 +2,7 @@
 
 The shard is alone in a process, and the figure is the growth of that process's resident memory from
 before the shard existed: frames, columns, tree, Python's objects and the allocator's waste. It is
-sampled and updated all along, as in training. About 15 minutes on two cores.
+sampled and updated all along, as in training. About 15 minutes.
 """
 
 import argparse
