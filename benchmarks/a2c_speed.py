@@ -46,7 +46,7 @@ def playfield(precision: str, seconds: int) -> float:
 
 def emulator(threads: int, seconds: float = 4) -> float:
     rng, steps = np.random.default_rng(0), 0
-    with closing(make_envs(EnvConfig(), range(ENVS), threads)) as envs:
+    with closing(make_envs(EnvConfig.model_validate({}), range(ENVS), threads)) as envs:
         envs.step(np.zeros(ENVS, np.int64))
         started = time.perf_counter()
         while time.perf_counter() - started < seconds:

@@ -45,7 +45,7 @@ TARGETS = (
 def random_score(env: str) -> float:
     """The mean over the first game of each of 1,000 envs."""
     rng, scores = np.random.default_rng(0), np.full(1000, np.nan)
-    with closing(make_envs(EnvConfig(env=env), range(len(scores)))) as envs:
+    with closing(make_envs(EnvConfig.model_validate({"env": env}), range(len(scores)))) as envs:
         while np.isnan(scores).any():
             step = envs.step(rng.integers(envs.spec.num_actions, size=len(scores)))
             ended = (step.terminated | step.truncated) & np.isnan(scores)

@@ -34,7 +34,8 @@ class A2CLearner:
         self._optimizer = Optimizer(self.network, config, compute)
         self._shuffle = torch.Generator(compute.device).manual_seed(seed + 1)
         # Of the returns. The value head predicts in units of `_scale`, around `_mean`.
-        self._mean, self._variance = torch.zeros(2, device=compute.device)
+        self._mean = torch.zeros((), device=compute.device)
+        self._variance = torch.zeros((), device=compute.device)
         self._updates = 0
 
     def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], None]:
