@@ -88,7 +88,7 @@ def _find(env: str) -> Path:
 
 
 def _check_wads(game: DoomGame, cfg: Path) -> None:
-    """Given a broken scenario or an unknown map, the engine silently plays another level."""
+    """Given a broken scenario or an unknown map, the engine plays another level or hangs."""
     main = Path(game.get_doom_game_path() or "freedoom2.wad")
     if not main.exists() and (_BUNDLED.parent / main.name).exists():
         main = _BUNDLED.parent / main.name  # Freedoom comes with the engine
@@ -106,8 +106,8 @@ def _check_wads(game: DoomGame, cfg: Path) -> None:
             raise InputError(f"cannot read {wad}, which {cfg} names: {reason}") from error
     if "PLAYPAL" not in names:  # the colours, which only a whole game has
         raise InputError(f"{cfg} needs a whole game as its doom_game_path, and {main} is not one")
-    if "E1M1" in names:
-        names.add("MAP01")  # ViZDoom's default, which there means the first level
+    if game.get_doom_map().upper() == "MAP01" and "MAP01" not in names and "E1M1" in names:
+        game.set_doom_map("E1M1")  # ViZDoom's default suits only the second game's level names
     if game.get_doom_map().upper() not in names:
         raise InputError(f"{cfg} names the map {game.get_doom_map()}, which no .wad of it has")
 
