@@ -110,11 +110,11 @@ def test_large_returns_are_scaled_down_and_predictions_keep_their_meaning():
 
     frozen = make_learner(learning_rate=1e-30)
     frozen.restore(learner.weights(), learner.state())
-    before = outputs(frozen, batch)[1] * scale + frozen.state()["mean"]
+    before = outputs(frozen, batch)[1] * scale + frozen._mean
     after = frozen.update(make_batch(reward=9000), 0)[0]["return_scale"]
     assert after > 2 * scale and before.abs().min() > 0
     torch.testing.assert_close(
-        outputs(frozen, batch)[1] * after + frozen.state()["mean"], before, rtol=0, atol=1e-3
+        outputs(frozen, batch)[1] * after + frozen._mean, before, rtol=0, atol=1e-3
     )
 
 
