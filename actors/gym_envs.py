@@ -27,7 +27,8 @@ class GymEnvs:
             self._describe(config, env)
             self._renders = film and "rgb_array" in env.metadata.get("render_modes", ())
             if self._renders:
-                os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame complains on a server
+                for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
+                    os.environ.setdefault(driver, "dummy")  # pygame complains on a server
                 stack.close()
                 env = stack.enter_context(make(render_mode="rgb_array"))
             self._envs = [env] + [stack.enter_context(make()) for _ in seeds[1:]]
