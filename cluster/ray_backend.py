@@ -21,7 +21,7 @@ from cluster.embedded import ROOT
 from replay.errors import InputError, PlayfieldError
 from replay.handle import Future, Handle
 
-PACKAGES = ("actors", "cluster", "learners", "replay")
+PACKAGES = ("actors", "cluster", "kernels", "learners", "replay")
 
 
 class Host:

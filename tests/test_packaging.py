@@ -11,6 +11,7 @@ from fixtures import ROOT
 
 PIP = (sys.executable, "-m", "pip", "--quiet")
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
+SOURCES = (".py", ".cpp", ".cu", ".h")
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def wheel(source):
 
 
 def test_the_wheel_holds_every_source_file_and_only_under_playfield(source, wheel):
-    files = [path.relative_to(source) for path in source.rglob("*.py")]
+    files = [path.relative_to(source) for path in source.rglob("*") if path.suffix in SOURCES]
     expected = {
         f"playfield/{f}" for f in files if f.parts[0] not in ("tests", "benchmarks", "build")
     }
@@ -57,3 +58,18 @@ def test_the_installed_command_trains_outside_the_checkout(source, wheel, tmp_pa
     flags += ["--inline"] if origin == "git" else []
     subprocess.run([site / "bin" / "playfield", *flags], cwd=tmp_path, env=env, check=True)
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["updates"] > 0
+
+
+def test_the_installed_op_builds_and_runs_under_both_of_its_names(wheel, tmp_path):
+    subprocess.run([*PIP, "install", *OFFLINE, "--target", tmp_path, wheel], check=True)
+    program = """
+import sys, torch
+from playfield.kernels import native, wkv
+assert not {"kernels", "learners", "ray"} & set(sys.modules)
+assert native.kernel_for(torch.device("cpu")) and native.__file__.startswith(sys.argv[1])
+import playfield.launch, kernels
+zero, v = torch.zeros(1), torch.tensor([[[1.0], [3.0]]])
+print([each(zero, zero, 0 * v, v)[0].flatten().tolist() for each in (wkv, kernels.wkv)])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], cwd=tmp_path)
+    assert json.loads(printed) == [[1, 2], [1, 2]]

@@ -1,0 +1,105 @@
+"""Compile a shared library for this machine, once, into a cache that many machines may share."""
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+SOURCES = Path(__file__).resolve().parent / "csrc"
+_ABANDONED_SECONDS = 24 * 3600  # far above any build, and any difference between nodes' clocks
+
+
+class BuildError(RuntimeError):
+    """Its message says what to mend."""
+
+
+class Compiler(NamedTuple):
+    command: tuple[str, ...]  # with its flags
+    identity: str  # all else that decides the output: versions, and what `native` stands for
+
+
+def cpu_compiler() -> Compiler:
+    command = shlex.split(os.environ.get("CXX") or "c++")
+    if not shutil.which(command[0]):
+        raise BuildError(
+            f"there is no C++ compiler `{command[0]}`; install g++, or name one in CXX"
+        )
+    x86 = platform.machine() == "x86_64"
+    command += ["-march=native", "-mprefer-vector-width=512"] if x86 else ["-mcpu=native"]
+    # The last two let selects vectorise. Unlike -ffast-math, they change no result.
+    command += ["-std=c++17", "-O3", "-fopenmp", "-fno-trapping-math", "-fno-math-errno"]
+    macros = _run([*command, "-E", "-dM", "-x", "c++", os.devnull])
+    identity = _run([*command, "--version"]) + "".join(sorted(macros.splitlines(True)))
+    return Compiler((*command, "-shared", "-fPIC"), identity)
+
+
+def cuda_compiler(capability: tuple[int, int]) -> Compiler:
+    home = os.environ.get("CUDA_HOME")
+    path = f"{home}/bin" if home else f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"
+    if not (nvcc := shutil.which("nvcc", path=path)):
+        raise BuildError(
+            "there is no nvcc; install the CUDA toolkit, or name its folder in CUDA_HOME"
+        )
+    arch = "{}{}".format(*capability)
+    flags = ("-std=c++17", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}")
+    # The macros of a CUDA source give the version of the host compiler that nvcc picks.
+    macros = _run([nvcc, *flags, "-E", "-Xcompiler", "-dM", "-x", "c++", os.devnull])
+    identity = _run([nvcc, "--version"]) + "".join(sorted(macros.splitlines(True)))
+    return Compiler((nvcc, *flags, "-shared", "-Xcompiler", "-fPIC"), identity)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "playfield", "kernels")
+
+
+def build(compiler: Compiler, source: Path, flags: Sequence[str] = ()) -> Path:
+    """The library made from `source`, which may include the headers in `SOURCES`.
+
+    There is no lock for a killed builder to leave. Each builds in a folder of its own, and renames
+    it. Only the first rename succeeds, so a library that some node has loaded is never replaced.
+    """
+    texts = [file.read_bytes() for file in (source, *sorted(SOURCES.glob("*.h")))]
+    key = repr((texts, compiler, tuple(flags), platform.machine(), platform.libc_ver()))
+    folder = cache_folder() / f"{source.stem}-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
+    library = folder / "library.so"
+    try:
+        if library.exists():
+            return library
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(folder.parent)
+        with tempfile.TemporaryDirectory(prefix=".building-", dir=folder.parent) as private:
+            output = Path(private, "done", library.name)
+            output.parent.mkdir()
+            _run([*compiler.command, *flags, f"-I{SOURCES}", str(source), "-o", str(output)])
+            with output.open("rb") as file:
+                os.fsync(file.fileno())
+            try:
+                output.parent.rename(folder)
+            except OSError:
+                if not os.listdir(folder):  # unlike a lookup, a listing refreshes NFS's cache
+                    raise
+    except OSError as error:
+        raise BuildError(f"{error}; set XDG_CACHE_HOME to a folder that can be written") from error
+    return library
+
+
+def _remove_abandoned(cache: Path) -> None:
+    for folder in cache.glob(".building-*"):
+        with suppress(OSError):  # its builder has just finished, or another is removing it
+            if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(folder)
+
+
+def _run(command: list[str]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise BuildError(f"`{shlex.join(command)}` failed:\n{done.stderr.strip()[-2000:]}")
+    return done.stdout

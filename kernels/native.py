@@ -1,0 +1,164 @@
+"""Load the compiled kernels, and call them on tensors through their C interface."""
+
+import ctypes
+import logging
+import threading
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .build import SOURCES, BuildError, Compiler, build, cpu_compiler, cuda_compiler
+
+TILE = {"cpu": 16, "cuda": 8}  # tokens between the states that the backward pass starts from
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_SCRATCH_ROWS = 4
+_THREADS_PER_MULTIPROCESSOR = 512
+
+_NUMBERS = "batch steps channels dtype spans span_steps threads device"
+_POINTERS = """stream time_decay time_first k v state reset y new_state checkpoints scratch
+    grad_y grad_new_state grad_k grad_v grad_state grad_time"""
+
+
+class Problem(ctypes.Structure):
+    """csrc/problem.h describes the fields."""
+
+    _fields_ = [(name, ctypes.c_int64) for name in _NUMBERS.split()] + [
+        (name, ctypes.c_void_p) for name in _POINTERS.split()
+    ]
+
+
+class Inputs(NamedTuple):
+    """Contiguous. The parameters and the state are fp32, and `reset` is bool."""
+
+    time_decay: Tensor
+    time_first: Tensor
+    k: Tensor
+    v: Tensor
+    state: Tensor | None
+    reset: Tensor | None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    library: ctypes.CDLL
+    tile: int
+    capacity: int = 0  # the threads that fill the GPU; 0 never cuts time
+
+    def cut(self, batch: int, steps: int, channels: int) -> tuple[int, int]:
+        """The number of spans and their length. Cutting time reads the inputs twice, so it is done
+        only where the sequences and channels alone would leave over half of the GPU idle."""
+        tiles, wanted = -(-steps // self.tile), max(1, self.capacity // (batch * channels))
+        span_tiles = max(2, -(-tiles // wanted))
+        return -(-tiles // span_tiles), span_tiles * self.tile
+
+    def forward(self, inputs: Inputs, for_backward: bool) -> tuple[Tensor, Tensor, Tensor]:
+        y, new_state, checkpoints = forward_outputs(inputs.k, self.tile, for_backward)
+        self._call(inputs, y=y, new_state=new_state, checkpoints=checkpoints)
+        return y, new_state, checkpoints
+
+    def backward(
+        self,
+        inputs: Inputs,
+        new_state: Tensor,
+        checkpoints: Tensor,
+        grad_y: Tensor,
+        grad_new_state: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The gradients of both parameters as (2, C), of k, of v and of the state."""
+        batch, steps, channels = inputs.k.shape
+        shares = new_state.new_empty(batch * self.cut(batch, steps, channels)[0], 2, channels)
+        grad_k, grad_v, grad_state = map(torch.empty_like, (inputs.k, inputs.v, new_state))
+        self._call(
+            inputs,
+            new_state=new_state,
+            checkpoints=checkpoints,
+            grad_y=grad_y,
+            grad_new_state=grad_new_state,
+            grad_k=grad_k,
+            grad_v=grad_v,
+            grad_state=grad_state,
+            grad_time=shares,
+        )
+        return shares.sum(0), grad_k, grad_v, grad_state  # in a fixed order, unlike atomic adds
+
+    def _call(self, inputs: Inputs, **arrays: Tensor) -> None:
+        k = inputs.k
+        batch, steps, channels = k.shape
+        spans, span_steps = self.cut(batch, steps, channels)
+        if spans > 1:
+            arrays["scratch"] = inputs.time_decay.new_empty(batch, spans, _SCRATCH_ROWS, channels)
+        problem = Problem(batch, steps, channels, DTYPES.index(k.dtype), spans, span_steps)
+        for name, array in (inputs._asdict() | arrays).items():
+            if array is not None and array.numel():
+                setattr(problem, name, array.data_ptr())
+        problem.threads = torch.get_num_threads()
+        if k.is_cuda:
+            problem.device = k.device.index
+            problem.stream = torch.cuda.current_stream(k.device).cuda_stream
+        with torch.cuda.device(k.device) if k.is_cuda else nullcontext():
+            if error := self.library.wkv(ctypes.byref(problem)):
+                raise RuntimeError(f"wkv failed on {k.device}: {error.decode()}")
+
+
+def forward_outputs(k: Tensor, tile: int, for_backward: bool) -> tuple[Tensor, Tensor, Tensor]:
+    batch, steps, channels = k.shape
+    tiles = (steps + tile - 1) // tile if for_backward else 0
+    return (
+        k.new_empty(k.shape),
+        k.new_empty(batch, 2, channels, dtype=torch.float32),
+        k.new_empty(batch, tiles, 3, channels, dtype=torch.float32),
+    )
+
+
+def load(compiler: Compiler, source: Path, tile: int) -> ctypes.CDLL:
+    path = build(compiler, source, (f"-DWKV_TILE={tile}", f"-DWKV_SCRATCH_ROWS={_SCRATCH_ROWS}"))
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise BuildError(f"{error}; delete {path.parent} to build it again") from error
+    library.wkv.restype = ctypes.c_char_p
+    return library
+
+
+def load_cuda(capability: tuple[int, int], device_index: int) -> ctypes.CDLL:
+    library = load(cuda_compiler(capability), SOURCES / "cuda.cu", TILE["cuda"])
+    library.wkv_check.restype = ctypes.c_char_p
+    if error := library.wkv_check(device_index):
+        raise BuildError(f"{error.decode()}; install a CUDA toolkit that this driver supports")
+    return library
+
+
+def _make_kernel(device: torch.device) -> Kernel:
+    if device.type == "cpu":
+        return Kernel(load(cpu_compiler(), SOURCES / "cpu.cpp", TILE["cpu"]), TILE["cpu"])
+    gpu = torch.cuda.get_device_properties(device)
+    with torch.cuda.device(device):
+        library = load_cuda((gpu.major, gpu.minor), device.index)
+    return Kernel(library, TILE["cuda"], gpu.multi_processor_count * _THREADS_PER_MULTIPROCESSOR)
+
+
+_kernels: dict[torch.device, Kernel | None] = {}
+_said: set[str] = set()
+_building = threading.Lock()
+
+
+def kernel_for(device: torch.device) -> Kernel | None:
+    """Built on first use. None where plain PyTorch has to do."""
+    if device.type not in TILE:
+        return None
+    with _building:
+        if device not in _kernels:
+            try:
+                _kernels[device] = _make_kernel(device)
+            except BuildError as error:
+                _kernels[device] = None
+                if device.type not in _said:
+                    _said.add(device.type)
+                    logging.getLogger(__name__).warning(
+                        "wkv is using plain PyTorch on %s, which is slow: %s", device.type, error
+                    )
+        return _kernels[device]

@@ -1,0 +1,139 @@
+"""`wkv` as a torch op: opcheck, autocast, torch.compile and bad input."""
+
+import pytest
+import torch
+
+from kernels import wkv
+from kernels.reference import wkv_reference
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+on_each_device = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+
+
+def draw(place="cpu", steps=37, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(0)
+    shapes = (5,), (5,), (2, steps, 5), (2, steps, 5), (2, 2, 5)
+    floats = [torch.randn(shape, generator=generator).to(place) for shape in shapes]
+    floats[2:4] = (each.to(dtype) for each in floats[2:4])
+    reset = torch.rand(2, steps, generator=generator).to(place) < 0.1
+    return (*(each.requires_grad_() for each in floats), reset)
+
+
+def with_gradients(function, inputs):
+    y, state = function(*inputs)
+    return y, state, *torch.autograd.grad(y.square().sum() + state.sum(), inputs[:5])
+
+
+@on_each_device
+def test_opcheck(place):
+    ops, inputs = torch.ops.playfield, draw(place)
+    for arguments in (inputs, draw(place, dtype=torch.bfloat16)[:4]):
+        torch.library.opcheck(ops.wkv, arguments)
+    torch.library.opcheck(ops.wkv_forward, (*inputs, True))
+    with torch.no_grad():
+        inputs = [each.detach() for each in inputs]
+        y, state, checkpoints = ops.wkv_forward(*inputs, True)
+    torch.library.opcheck(ops.wkv_backward, (*inputs, state, checkpoints, y, state))
+
+
+@on_each_device
+def test_compiles_as_one_graph_for_any_length(place):
+    compiled = torch.compile(wkv, fullgraph=True, dynamic=True, backend="aot_eager")
+    for steps in (37, 17, 160):
+        inputs = draw(place, steps)
+        with torch.compiler.set_stance("default" if steps == 37 else "fail_on_recompile"):
+            actual = with_gradients(compiled, inputs)
+        torch.testing.assert_close(actual, with_gradients(wkv, inputs))
+
+
+@on_each_device
+def test_inductor_keeps_the_op_whole(place):
+    inputs = draw(place)
+    compiled = torch.compile(lambda *arguments: wkv(*arguments), fullgraph=True)
+    torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(wkv, inputs))
+
+
+def test_compiles_without_a_kernel(use_kernel):
+    use_kernel(None)
+    inputs = draw(steps=2)
+    compiled = torch.compile(lambda *each: wkv(*each), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(wkv, inputs))
+
+
+def test_autocast_leaves_the_state_and_the_sums_in_fp32(device):
+    decay, first, k, v, state, reset = draw(device)
+    with torch.autocast(device, torch.bfloat16):
+        k, v = k @ torch.eye(5, device=device), v @ torch.eye(5, device=device)
+        y, new_state = wkv(decay, first, k, v, state, reset)
+    expected = wkv_reference(decay, first, k.double(), v.double(), state, reset)
+    assert (y.dtype, new_state.dtype) == (torch.bfloat16, torch.float32)
+    torch.testing.assert_close(y, expected[0].bfloat16())
+    torch.testing.assert_close(new_state, expected[1].float())
+    assert torch.autograd.grad(y.sum(), decay)[0].dtype == torch.float32
+
+
+def test_a_model_held_in_bf16_and_mixed_dtypes():
+    decay, first, k, v = (each.detach().bfloat16().requires_grad_() for each in draw()[:4])
+    y, state = wkv(decay, first, k, v.float())
+    torch.testing.assert_close((y, state), wkv(decay.float(), first.float(), k.float(), v.float()))
+    assert torch.autograd.grad(y.sum(), decay)[0].dtype == torch.bfloat16
+
+
+def test_a_graph_traced_without_gradients_still_has_them():
+    inputs = draw()
+    traced = with_gradients(lambda *each: torch.ops.playfield.wkv_forward(*each, False)[:2], inputs)
+    torch.testing.assert_close(traced, with_gradients(wkv, inputs))
+
+
+def test_inference_mode():
+    inputs = draw()
+    with torch.inference_mode():
+        outputs = wkv(*inputs)
+    torch.testing.assert_close(outputs, wkv(*inputs))
+
+
+def test_a_second_derivative_is_refused_and_not_silently_wrong():
+    inputs = draw()
+    (grad,) = torch.autograd.grad(wkv(*inputs)[0].sum(), inputs[2], create_graph=True)
+    with pytest.raises(RuntimeError, match="second derivatives only in float64"):
+        grad.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("index", "tensor", "message"),
+    [
+        (0, torch.zeros(1, 1, 5), r"time_decay must be \(5,\), not \(1, 1, 5\)"),
+        (1, torch.zeros(4), r"time_first must be \(5,\)"),
+        (2, torch.zeros(37, 5), r"k must be \(B, T, C\), not \(37, 5\)"),
+        (3, torch.zeros(2, 36, 5), r"k is \(2, 37, 5\), so v must be"),
+        (4, torch.zeros(2, 3, 5), r"state must be \(2, 2, 5\)"),
+        (5, torch.zeros(37, 2), r"reset must be \(2, 37\)"),
+        (3, torch.zeros(2, 37, 5, dtype=torch.int64), "v must be fp32.* not torch.int64"),
+        (0, torch.zeros(5, device="meta"), "k is on cpu, but time_decay is on meta"),
+        (5, torch.zeros(2, 37, device="meta"), "reset is on meta"),
+    ],
+)
+def test_bad_input_is_named(index, tensor, message):
+    inputs = list(draw())
+    inputs[index] = tensor
+    with pytest.raises(ValueError, match=message):
+        wkv(*inputs)
+
+
+@needs_gpu
+def test_runs_on_the_current_stream_and_in_a_cuda_graph():
+    inputs = [each.detach() for each in draw("cuda", 300)]
+    wkv(*inputs)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # on a side stream; work on any other would not be captured
+        captured = wkv(*inputs)
+    inputs[3].neg_()
+    graph.replay()
+    torch.testing.assert_close(captured, wkv(*inputs))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_runs_on_the_device_of_its_inputs():
+    second = [each.cpu() for each in with_gradients(wkv, draw("cuda:1"))]
+    assert torch.cuda.current_device() == 0
+    torch.testing.assert_close(second, with_gradients(wkv, draw()), atol=1e-4, rtol=1e-4)
