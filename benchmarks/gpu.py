@@ -1,0 +1,170 @@
+"""Check and time all that uses a GPU: the WKV op and each learner. Needs no Ray.
+
+With `fla-core` installed, flash-linear-attention's RWKV-4 kernel is timed too.
+"""
+
+import argparse
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that it runs as a file too
+
+from actors.interfaces import EnvSpec
+from benchmarks import wkv_peers as peers
+from benchmarks.common import verdict
+from kernels import native
+from learners.compute import set_up
+from learners.config import RunConfig
+from learners.registry import ALGORITHMS
+from learners.settings import build_config
+from replay.spec import ObsSpec, View
+
+ATARI = EnvSpec(ObsSpec((View("screen", (1, 84, 84)),), 4), 6, True, {})
+OVER_SERIAL = 1, 1, 3, 20  # for each of the shapes
+MILLIONTHS = {torch.float32: 20, torch.float16: 500, torch.bfloat16: 4000}
+
+
+def check_wkv(device: str, shape: peers.Shape) -> bool:
+    met = []
+    for dtype, bound in MILLIONTHS.items():
+        problem = peers.draw(shape, device, dtype)
+        first, again = (peers.both_passes(peers.ours, problem) for _ in range(2))
+        exact = peers.both_passes(peers.pytorch_loop, [each.double() for each in problem])
+        error = 1e6 * peers.error(first, exact)
+        met.append(verdict(f"wkv {shape} {dtype} error, in millionths", error, bound, at_most=True))
+        met.append(verdict("  difference between two runs", peers.error(first, again), 0, True))
+    return all(met)
+
+
+def check_offsets(device: str) -> bool:
+    """The last sequence of a batch of over 2^31 elements must equal that sequence alone."""
+    if device == "cpu" or torch.cuda.mem_get_info()[0] < 36e9:
+        print("wkv on over 2^31 elements: not run; it needs 36 GB on a GPU")
+        return True
+    problem = peers.draw((2050, 1024, 1024), device, torch.bfloat16)
+    y, _, _, grad_k, grad_v = peers.both_passes(peers.ours, problem)
+    alone = peers.both_passes(peers.ours, problem[:2] + [each[-1:].float() for each in problem[2:]])
+    error = 1e6 * peers.error((y[-1:], grad_k[-1:], grad_v[-1:]), (alone[0], *alone[3:]))
+    return verdict("wkv on over 2^31 elements", error, MILLIONTHS[torch.bfloat16], at_most=True)
+
+
+def time_wkv(device: str, shape: peers.Shape, index: int) -> bool:
+    problem = peers.draw(shape, device)
+    functions: dict[str, peers.Wkv] = {"ours": peers.ours, "serial": peers.Serial.apply}
+    if device == "cuda" and importlib.util.find_spec("fla"):
+        functions["fla"] = peers.flash_linear_attention
+    jobs = {name: partial(peers.both_passes, each, problem) for name, each in functions.items()}
+    errors = {name: peers.error(job(), jobs["ours"]()) for name, job in jobs.items()}
+    # Far larger than any cache, so that this is the memory's own speed.
+    source, target = torch.randn(2, 2**27, device=device)
+    half = partial(peers.both_passes, peers.ours, peers.draw(shape, device, torch.bfloat16))
+    others = {"ours in bf16": half, "copy of 512 MB": partial(target.copy_, source)}
+    ms = peers.time_in_turns(jobs | others, 0.1)
+    print(f"wkv {shape}", ", ".join(f"{name} {each:,.3f} ms" for name, each in ms.items()))
+    met = [verdict("  serial's difference from ours", errors["serial"], 0.01, at_most=True)]
+    met.append(verdict("  speed over serial", ms["serial"] / ms["ours"], OVER_SERIAL[index]))
+    if "fla" in ms:
+        print(f"  flash-linear-attention's difference from ours: {errors['fla']:.1e}")
+        met.append(verdict("  speed over flash-linear-attention", ms["fla"] / ms["ours"], 1))
+    else:
+        print("  flash-linear-attention: not run; it needs a GPU and `pip install fla-core`")
+    if index > 0:
+        share = (8 * problem[2].nbytes / ms["ours"]) / (2 * source.nbytes / ms["copy of 512 MB"])
+        met.append(verdict("  share of the copy's bandwidth", share, 0.5))
+    return all(met)
+
+
+def _frames(*sizes: int) -> Tensor:
+    return torch.randint(256, (*sizes, ATARI.obs.stack, ATARI.obs.frame_bytes), dtype=torch.uint8)
+
+
+def _rainbow_batch(settings: dict[str, int]) -> dict[str, Tensor]:
+    size = settings["batch_size"]
+    batch = {"action": torch.randint(6, (size,)), "obs_t": _frames(size), "obs_tpn": _frames(size)}
+    return batch | {name: torch.rand(size) for name in ("returns", "discount", "probability")}
+
+
+def _a2c_batch(settings: dict[str, int]) -> dict[str, Tensor]:
+    size = settings["rollout_steps"], settings["rollouts_per_update"] * settings["envs_per_actor"]
+    return {
+        "action": torch.randint(6, size),
+        "obs": _frames(size[0] + 1, size[1]),
+        "log_prob": torch.full(size, 1 / 6).log(),
+        "reward": torch.rand(size),
+        "terminated": torch.rand(size) < 0.05,
+        "real": torch.rand(size) < 0.95,
+    }
+
+
+# How to make a batch, and the settings that take randomness out of an update.
+LEARNERS = {"rainbow": (_rainbow_batch, {"noisy": False}), "a2c": (_a2c_batch, {})}
+
+
+def _updater(config: RunConfig, device: str, precision: str) -> Callable[[], Tensor]:
+    """Each call is one update on the same batch, and returns its loss."""
+    torch.manual_seed(0)
+    batch = {
+        n: each.to(device) for n, each in LEARNERS[config.algo][0](config.model_dump()).items()
+    }
+    compute = set_up(device, precision, torch.get_num_threads())
+    learner = ALGORITHMS[config.algo].learner(config, ATARI, compute, 0)
+    return lambda: learner.update(batch, 0)[0]["loss"]
+
+
+def check_learner(device: str, algo: str, preset: str) -> bool:
+    """Its first losses must follow those of the CPU in fp32."""
+    steady = build_config(
+        {"algo": algo, "preset": preset, "learning_rate": 1e-5} | LEARNERS[algo][1]
+    )
+    updaters = _updater(steady, device, "auto"), _updater(steady, "cpu", "fp32")
+    actual, expected = (torch.stack([update() for _ in range(4)]) for update in updaters)
+    update = _updater(build_config({"algo": algo, "preset": preset}), device, "auto")
+    ms = peers.time_in_turns({"update": update}, 0.3)["update"]
+    print(f"{algo} {preset}: {ms:.2f} ms an update")
+    error = 100 * peers.error((actual,), (expected,))
+    return verdict("  losses' difference from the CPU's, in percent", error, 3, at_most=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--device",
+        choices=("cuda", "cpu"),
+        default="cuda",
+        help="cpu tries out this script, on smaller problems",
+    )
+    device = parser.parse_args().device
+    if device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch sees no GPU")
+    if native.kernel_for(torch.empty(0, device=device).device) is None:
+        return 1  # it has said why
+    print(
+        torch.cuda.get_device_name() if device == "cuda" else "CPU", "with torch", torch.__version__
+    )
+    shapes = [(b, t if device == "cuda" else t // 30, c) for b, t, c in peers.SHAPES]
+    presets = ("quick", "cluster") if device == "cuda" else ("quick",)
+    parts = [partial(check_wkv, device, shape) for shape in shapes] + [
+        partial(check_offsets, device)
+    ]
+    parts += [partial(time_wkv, device, shape, index) for index, shape in enumerate(shapes)]
+    parts += [partial(check_learner, device, algo, each) for algo in ALGORITHMS for each in presets]
+    failed = 0
+    for part in parts:
+        try:
+            failed += not part()
+        except Exception:  # time on a GPU is dear, so the other parts still run
+            traceback.print_exc()
+            failed += 1
+    print(f"{len(parts) - failed} of {len(parts)} parts passed")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

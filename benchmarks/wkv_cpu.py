@@ -1,0 +1,35 @@
+"""WKV on the CPU, forward plus backward in fp32, beside a PyTorch time loop and beside streaming
+the same bytes. About three minutes on two cores."""
+
+import sys
+from functools import partial
+
+import torch
+
+from benchmarks import wkv_peers as peers
+from benchmarks.common import machine, verdict
+
+
+def measure(shape: peers.Shape) -> bool:
+    problem = peers.draw(shape, "cpu")
+    ours, loop = (partial(peers.both_passes, f, problem) for f in (peers.ours, peers.pytorch_loop))
+    exact = peers.both_passes(peers.pytorch_loop, [each.double() for each in problem])
+    met = [verdict(f"{shape} error, in millionths", 1e6 * peers.error(ours(), exact), 10, True)]
+    ms = peers.time_in_turns(
+        {"ours": ours, "loop": loop, "stream": peers.stream_bytes(problem)}, 0.5
+    )
+    print(shape, ", ".join(f"{name} {each:,.2f} ms" for name, each in ms.items()))
+    met.append(verdict(f"{shape} speed over the loop", ms["loop"] / ms["ours"], 12))
+    if shape != peers.SHAPES[0]:
+        met.append(verdict(f"{shape} time over streaming", ms["ours"] / ms["stream"], 5, True))
+    return all(met)
+
+
+def main() -> int:
+    print(f"{machine()}, {torch.get_num_threads()} threads")
+    met = [measure(shape) for shape in peers.SHAPES]
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
