@@ -1,7 +1,7 @@
 // The baseline of benchmarks/gpu.py: WKV as RWKV's own kernel arranges it. One thread walks all of
-// time for one (batch, channel). Backward walks twice, and keeps two floats a token in between. They
-// are in global memory here, which is where thread-local arrays live too, so that any length fits.
-// As C++, the same threads run in a loop on the host.
+// time for one (batch, channel). Backward walks twice, and keeps two floats a token in between.
+// They are in global memory here, which is where thread-local arrays live too, so that any length
+// fits. As C++, the same threads run in a loop on the host.
 #include "arithmetic.h"
 
 #ifdef __CUDA_ARCH__
@@ -13,16 +13,16 @@
 using In = const float* __restrict__;
 using Out = float* __restrict__;
 
-WKV_INLINE void forward(int64_t at, int64_t steps, int64_t stride, float w, float u, In k, In v, Out y) {
+WKV_INLINE void forward(int64_t at, int64_t steps, int64_t stride, float w, float u, In k, In v,
+                        Out y) {
   History h = empty_history();
   UNROLL for (int64_t t = 0; t < steps; ++t, at += stride) {
-    y[at] = output(h, output_mix(h, u, k[at]), v[at]);
-    advance(h, w, k[at], v[at]);
+    y[at] = output(step(h, w, u, k[at], v[at]), v[at]);
   }
 }
 
-WKV_INLINE Grads backward(int64_t at, int64_t steps, int64_t stride, float w, float u, In k, In v, In y,
-                          In grad_y, Out grad_k, Out grad_v, Out shares, Out scales) {
+WKV_INLINE Grads backward(int64_t at, int64_t steps, int64_t stride, float w, float u, In k, In v,
+                          In y, In grad_y, Out grad_k, Out grad_v, Out shares, Out scales) {
   History h = empty_history();
   float num_by_w = 0.f, den_by_w = 0.f, grad_w = 0.f, grad_u = 0.f;
   UNROLL for (int64_t t = 0; t < steps; ++t, at += stride) {
@@ -47,7 +47,8 @@ WKV_INLINE Grads backward(int64_t at, int64_t steps, int64_t stride, float w, fl
 }
 
 struct Arrays {
-  float *time_decay, *time_first, *k, *v, *y, *grad_y, *grad_k, *grad_v, *grad_time, *shares, *scales;
+  float *time_decay, *time_first, *k, *v, *y, *grad_y, *grad_k, *grad_v, *grad_time, *shares,
+      *scales;
 };
 
 WKV_INLINE void run(int64_t thread, int64_t batch, int64_t steps, int64_t channels, Arrays a) {
@@ -55,8 +56,8 @@ WKV_INLINE void run(int64_t thread, int64_t batch, int64_t steps, int64_t channe
   const int64_t b = thread / channels, c = thread % channels, at = b * steps * channels + c;
   const float w = decay_rate(a.time_decay[c]), u = a.time_first[c];
   if (!a.grad_y) return forward(at, steps, channels, w, u, a.k, a.v, a.y);
-  const Grads grads =
-      backward(at, steps, channels, w, u, a.k, a.v, a.y, a.grad_y, a.grad_k, a.grad_v, a.shares, a.scales);
+  const Grads grads = backward(at, steps, channels, w, u, a.k, a.v, a.y, a.grad_y, a.grad_k,
+                               a.grad_v, a.shares, a.scales);
   a.grad_time[b * 2 * channels + c] = grads.w, a.grad_time[(b * 2 + 1) * channels + c] = grads.u;
 }
 
@@ -66,12 +67,15 @@ __global__ void grid(int64_t batch, int64_t steps, int64_t channels, Arrays arra
 }
 #endif
 
-extern "C" int serial(int64_t batch, int64_t steps, int64_t channels, Arrays* arrays, void* stream) {
+extern "C" int serial(int64_t batch, int64_t steps, int64_t channels, Arrays* arrays,
+                      void* stream) {
 #ifdef __CUDACC__
-  grid<<<ceil_div(batch * channels, 32), 32, 0, (cudaStream_t)stream>>>(batch, steps, channels, *arrays);
+  grid<<<ceil_div(batch * channels, 32), 32, 0, (cudaStream_t)stream>>>(batch, steps, channels,
+                                                                        *arrays);
   return cudaGetLastError();
 #else
-  for (int64_t thread = 0; thread < batch * channels; ++thread) run(thread, batch, steps, channels, *arrays);
+  for (int64_t thread = 0; thread < batch * channels; ++thread)
+    run(thread, batch, steps, channels, *arrays);
   return 0;
 #endif
 }

@@ -21,26 +21,34 @@ WKV_INLINE To bit_cast(From from) {
 
 WKV_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// Unlike fmaxf and fminf these are one instruction, and pass on a NaN in `x`.
-WKV_INLINE float at_least(float x, float floor) { return x < floor ? floor : x; }
-WKV_INLINE float at_most(float x, float ceiling) { return x > ceiling ? ceiling : x; }
-
 #ifdef __CUDA_ARCH__
+WKV_INLINE float select(bool first, float a, float b) { return first ? a : b; }
 WKV_INLINE float exp_negative(float x) { return __expf(-x); }
 WKV_INLINE float reciprocal(float x) { return __fdividef(1.f, x); }
 #else
+// With `?:`, GCC copies the code that follows into both branches, and then vectorises both.
+WKV_INLINE float select(bool first, float a, float b) {
+  const uint32_t mask = -uint32_t{first};
+  return bit_cast<float>((bit_cast<uint32_t>(a) & mask) | (bit_cast<uint32_t>(b) & ~mask));
+}
+
 // e^-x for x >= 0, as 2^n times a polynomial. It is 0 before products of it turn denormal and slow.
 WKV_INLINE float exp_negative(float x) {
-  constexpr float kRound = 12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits
+  // Adding 1.5 * 2^23 rounds to an integer, which the low bits then hold with the exponent's bias.
+  constexpr float kRound = 12582912.f + 127.f;
   const float rounded = kRound - x * 1.442695041f;
   const float r = (kRound - rounded) * 0.6931471806f - x;  // within ln(2) / 2 of 0
   const float tail = 0.49999232f + r * (0.16667114f + r * (0.04189011f + r * 0.00831253f));
-  const float power = bit_cast<float>((bit_cast<uint32_t>(rounded) + 127) << 23);
+  const float power = bit_cast<float>(bit_cast<uint32_t>(rounded) << 23);
   const float result = (1.f + r * (1.f + r * tail)) * power;
-  return x > 60.f ? 0.f : result;
+  return select(x > 60.f, 0.f, result);
 }
 WKV_INLINE float reciprocal(float x) { return 1.f / x; }
 #endif
+
+// Unlike fmaxf and fminf, these pass on a NaN in `x`.
+WKV_INLINE float at_least(float x, float floor) { return select(x < floor, floor, x); }
+WKV_INLINE float at_most(float x, float ceiling) { return select(x > ceiling, ceiling, x); }
 
 struct Bfloat16 {
   uint16_t bits;
@@ -75,29 +83,58 @@ struct Mix {
   float past, fresh;
 };
 
-// The weights of the history and of this token in the output.
-WKV_INLINE Mix output_mix(History h, float u, float k) {
-  const float lead = (k - h.scale) + u, lesser = exp_negative(fabsf(lead));
-  const float past = lead > 0.f ? lesser : 1.f, fresh = lead > 0.f ? 1.f : lesser;
-  const float norm = reciprocal(past * h.den + fresh);
-  return {past * norm, fresh * norm};
+// Two weights, of which the larger is 1, from the log of fresh over past.
+WKV_INLINE Mix weigh(float lead) {
+  const float lesser = exp_negative(fabsf(lead));
+  return {select(lead > 0.f, lesser, 1.f), select(lead > 0.f, 1.f, lesser)};
 }
 
-WKV_INLINE float output(History h, Mix mix, float v) { return mix.past * h.num + mix.fresh * v; }
+WKV_INLINE Mix normalised(Mix mix, float den) {
+  const float norm = reciprocal(mix.past * den + mix.fresh);
+  return {mix.past * norm, mix.fresh * norm};
+}
+
+// The weights of the history and of this token in the output.
+WKV_INLINE Mix output_mix(History h, float u, float k) {
+  return normalised(weigh((k - h.scale) + u), h.den);
+}
 
 // Decay `h` by e^-decay and add `later` to it. Returns the factors that were applied to the two.
 WKV_INLINE Mix join(History& h, float decay, History later) {
   const float faded = h.scale - decay, lead = later.scale - faded;
-  // What rounding took from `faded`. Left out, it would add up over a long sequence.
-  const float kept = 1.f + at_least((h.scale - faded) - decay, -0.5f);
-  const float lesser = exp_negative(fabsf(lead));
-  const Mix mix{kept * (lead > 0.f ? lesser : 1.f), lead > 0.f ? 1.f : lesser};
+  Mix mix = weigh(lead);
+  // Give back what rounding took from `faded`, which would add up over a long sequence.
+  mix.past += mix.past * at_least((h.scale - faded) - decay, -0.5f);
   h = {mix.past * h.num + mix.fresh * later.num, mix.past * h.den + mix.fresh * later.den,
-       lead > 0.f ? later.scale : faded};
+       select(lead > 0.f, later.scale, faded)};
   return mix;
 }
 
 WKV_INLINE Mix advance(History& h, float w, float k, float v) { return join(h, w, {v, 1.f, k}); }
+
+// All that the output and the gradients need of one token.
+struct Step {
+  float num, den;  // of the history before it
+  Mix out, update;
+};
+
+WKV_INLINE Step step(History& h, float w, float u, float k, float v) {
+  const History before = h;
+  return {before.num, before.den, output_mix(before, u, k), advance(h, w, k, v)};
+}
+
+// The same with one exponential and not two: the output's odds are the update's, times
+// `boost` = e^(u - w). Only where |u - w| <= kMild, since an update's lesser weight may underflow.
+constexpr float kMild = 40.f;
+
+WKV_INLINE Step mild_step(History& h, float w, float boost, float k, float v) {
+  const History before = h;
+  const Mix update = advance(h, w, k, v);
+  return {before.num, before.den, normalised({update.past, update.fresh * boost}, before.den),
+          update};
+}
+
+WKV_INLINE float output(Step s, float v) { return s.out.past * s.num + s.out.fresh * v; }
 
 // The gradient of the loss with respect to a history's num and den, at a fixed scale. Between
 // tiles it is held multiplied by den, which makes it the same at any scale.
@@ -110,21 +147,9 @@ WKV_INLINE Adjoint cleared_if(bool reset, Adjoint g) {
   return {reset ? 0.f : g.num, reset ? 0.f : g.den};
 }
 
-// What the backward pass recomputes of one token.
-struct Step {
-  float num, den;  // of the history before it
-  Mix out, update;
-};
-
-WKV_INLINE Step replay(History& h, float w, float u, float k, float v) {
-  const History before = h;
-  return {before.num, before.den, output_mix(before, u, k), advance(h, w, k, v)};
-}
-
 // The part of the adjoint before a token that comes from that token's own output.
 WKV_INLINE Adjoint own_adjoint(Step s, float v, float grad_y) {
-  const float y = output({s.num, s.den, 0.f}, s.out, v);
-  return Adjoint{1.f, -y} * (grad_y * s.out.past);
+  return Adjoint{1.f, -output(s, v)} * (grad_y * s.out.past);
 }
 
 struct Grads {
@@ -136,7 +161,8 @@ WKV_INLINE Grads retreat(Adjoint& g, Step s, float v, float grad_y) {
   const float direct = grad_y * s.out.fresh;
   // v - y, written so that it does not cancel where this token outweighs the history.
   const float grad_u = direct * s.out.past * (v * s.den - s.num);
-  const Adjoint past = g * s.update.past, fresh = g * s.update.fresh, own = own_adjoint(s, v, grad_y);
+  const Adjoint past = g * s.update.past, fresh = g * s.update.fresh,
+                own = own_adjoint(s, v, grad_y);
   g = {past.num + own.num, past.den + own.den};
   return {grad_u + fresh.num * v + fresh.den, direct + fresh.num,
           -(past.num * s.num + past.den * s.den), grad_u};

@@ -26,5 +26,6 @@ struct Problem {
   const float* grad_new_state;
   void *grad_k, *grad_v;
   float* grad_state;
-  float* grad_time;  // (B, spans, 2, C): shares of time_decay's and time_first's, summed by the caller
+  float*
+      grad_time;  // (B, spans, 2, C): shares of time_decay's and time_first's, summed by the caller
 };

@@ -1,8 +1,9 @@
-// The CUDA kernels. Time is cut into spans of whole tiles, and a thread has one channel of one span.
+// The CUDA kernels. Time is cut into spans of whole tiles, and a thread has one channel of one
+// span.
 //
-// Forward: summarise each span from an empty history; scan the summaries for the history before each
-// span; walk each span from there. Backward is the same in reverse, for the adjoint, and recomputes
-// each tile from its checkpoint. With one span only the walk is needed.
+// Forward: summarise each span from an empty history; scan the summaries for the history before
+// each span; walk each span from there. Backward is the same in reverse, for the adjoint, and
+// recomputes each tile from its checkpoint. With one span only the walk is needed.
 //
 // No thread talks to another within a launch, so the tests run all of this on the host.
 #pragma once
@@ -24,7 +25,8 @@ struct Place {
   int64_t b, span, c, begin, end;
 
   WKV_INLINE Place(const Problem& p, int64_t thread) {
-    c = thread % p.channels, span = thread / p.channels % p.spans, b = thread / p.channels / p.spans;
+    c = thread % p.channels, span = thread / p.channels % p.spans,
+    b = thread / p.channels / p.spans;
     begin = span * p.span_steps;
     end = begin + p.span_steps < p.steps ? begin + p.span_steps : p.steps;
   }
@@ -131,8 +133,8 @@ struct WalkForward {
       WKV_UNROLL for (int j = 0; j < kTile; ++j) {
         if (j >= tile.length) continue;
         h = cleared_if(tile.reset(j), h);
-        ((T*)p.y)[at.offset(p, t0 + j)] = T(output(h, output_mix(h, u, tile.k[j]), tile.v[j]));
-        advance(h, w, tile.k[j], tile.v[j]);
+        const Step s = step(h, w, u, tile.k[j], tile.v[j]);
+        ((T*)p.y)[at.offset(p, t0 + j)] = T(output(s, tile.v[j]));
       }
     }
     if (at.end == p.steps) write_new_state(p, at.b, at.c, h);
@@ -154,7 +156,7 @@ struct SummariseAdjoint {
       WKV_UNROLL for (int j = 0; j < kTile; ++j) {
         has_reset |= tile.reset(j);
         if (j >= tile.length || has_reset) continue;
-        const Step s = replay(h, w, u, tile.k[j], tile.v[j]);
+        const Step s = step(h, w, u, tile.k[j], tile.v[j]);
         const Adjoint part = own_adjoint(s, tile.v[j], tile.grad_y[j]) * carry;
         own = {own.num + part.num, own.den + part.den};
         carry *= s.update.past;
@@ -193,7 +195,7 @@ struct WalkBackward {
       WKV_UNROLL for (int j = 0; j < kTile; ++j) {
         if (j >= tile.length) continue;
         h = cleared_if(tile.reset(j), h);
-        steps[j] = replay(h, w, u, tile.k[j], tile.v[j]);
+        steps[j] = step(h, w, u, tile.k[j], tile.v[j]);
       }
       g = g * reciprocal(h.den);
       WKV_UNROLL for (int j = kTile - 1; j >= 0; --j) {

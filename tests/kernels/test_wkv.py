@@ -137,6 +137,15 @@ def test_extreme_parameters(device):
     assert_close(actual, expected, 1e-5)
 
 
+@pytest.mark.parametrize("bonus", [-45.0, -38.0, 40.0, 55.0])
+def test_either_side_of_the_limit_of_the_cpu_short_cut(device, bonus):
+    inputs = draw((8, 60, 8))
+    inputs["time_decay"].clamp_(max=0)
+    inputs["time_first"].fill_(bonus)
+    inputs["k"] *= 15
+    check(inputs, device, 2e-5)
+
+
 @pytest.mark.parametrize("mask", [-1e9, -math.inf])
 def test_masked_keys_count_for_nothing(device, mask):
     inputs = draw((2, 70, 4), state=False)
