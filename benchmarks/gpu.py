@@ -55,30 +55,46 @@ def check_offsets(device: str) -> bool:
     return verdict("wkv on over 2^31 elements", error, MILLIONTHS[torch.bfloat16], at_most=True)
 
 
-def time_wkv(device: str, shape: peers.Shape, index: int) -> bool:
+def _replayed(job: Callable[[], object]) -> Callable[[], object]:
+    """The same launches from a CUDA graph, which leaves out the time of Python."""
+    job()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        job()
+    return graph.replay
+
+
+def race(device: str, shape: peers.Shape, name: str, peer: peers.Wkv, target: float) -> bool:
     problem = peers.draw(shape, device)
-    functions: dict[str, peers.Wkv] = {"ours": peers.ours, "serial": peers.Serial.apply}
-    if device == "cuda" and importlib.util.find_spec("fla"):
-        functions["fla"] = peers.flash_linear_attention
-    jobs = {name: partial(peers.both_passes, each, problem) for name, each in functions.items()}
-    errors = {name: peers.error(job(), jobs["ours"]()) for name, job in jobs.items()}
-    # Far larger than any cache, so that this is the memory's own speed.
-    source, target = torch.randn(2, 2**27, device=device)
-    half = partial(peers.both_passes, peers.ours, peers.draw(shape, device, torch.bfloat16))
-    others = {"ours in bf16": half, "copy of 512 MB": partial(target.copy_, source)}
-    ms = peers.time_in_turns(jobs | others, 0.1)
-    print(f"wkv {shape}", ", ".join(f"{name} {each:,.3f} ms" for name, each in ms.items()))
-    met = [verdict("  serial's difference from ours", errors["serial"], 0.01, at_most=True)]
-    met.append(verdict("  speed over serial", ms["serial"] / ms["ours"], OVER_SERIAL[index]))
-    if "fla" in ms:
-        print(f"  flash-linear-attention's difference from ours: {errors['fla']:.1e}")
-        met.append(verdict("  speed over flash-linear-attention", ms["fla"] / ms["ours"], 1))
-    else:
-        print("  flash-linear-attention: not run; it needs a GPU and `pip install fla-core`")
-    if index > 0:
-        share = (8 * problem[2].nbytes / ms["ours"]) / (2 * source.nbytes / ms["copy of 512 MB"])
-        met.append(verdict("  share of the copy's bandwidth", share, 0.5))
+    ours, theirs = (partial(peers.both_passes, each, problem) for each in (peers.ours, peer))
+    print(f"wkv {shape} beside {name}, which differs by {peers.error(theirs(), ours()):.1e}")
+    met = []
+    for mode, prepare in _modes(device).items():
+        ms = peers.time_in_turns({"ours": prepare(ours), name: prepare(theirs)}, 0.1)
+        times = f"  {mode}: {ms['ours']:,.3f} and {ms[name]:,.3f} ms; speed-up"
+        met.append(verdict(times, ms[name] / ms["ours"], target))
     return all(met)
+
+
+def bandwidth(device: str, shape: peers.Shape) -> bool:
+    """Counts the eight arrays that must move, against a copy far larger than any cache."""
+    source, target = torch.randn(2, 2**27, device=device)
+    full, half = (peers.draw(shape, device, dtype) for dtype in (torch.float32, torch.bfloat16))
+    met = []
+    for mode, prepare in _modes(device).items():
+        jobs = {"copy": lambda: target.copy_(source)} | {
+            name: prepare(partial(peers.both_passes, peers.ours, problem))
+            for name, problem in (("fp32", full), ("bf16", half))
+        }
+        ms = peers.time_in_turns(jobs, 0.1)
+        ours, copy = 8 * full[2].nbytes / ms["fp32"] / 1e6, 2 * source.nbytes / ms["copy"] / 1e6
+        print(f"wkv {shape} {mode}: {ms['fp32']:,.3f} ms, and {ms['bf16']:,.3f} in bf16")
+        met.append(verdict(f"  {ours:,.0f} GB/s over the copy's {copy:,.0f}", ours / copy, 0.5))
+    return all(met)
+
+
+def _modes(device: str) -> dict[str, Callable[[Callable[[], object]], Callable[[], object]]]:
+    return {"eager": lambda job: job, **({"in a graph": _replayed} if device == "cuda" else {})}
 
 
 def _frames(*sizes: int) -> Tensor:
@@ -153,8 +169,15 @@ def main() -> int:
     parts = [partial(check_wkv, device, shape) for shape in shapes] + [
         partial(check_offsets, device)
     ]
-    parts += [partial(time_wkv, device, shape, index) for index, shape in enumerate(shapes)]
+    for shape, target in zip(shapes, OVER_SERIAL, strict=True):
+        parts.append(partial(race, device, shape, "the serial kernel", peers.Serial.apply, target))
+    parts += [partial(bandwidth, device, shape) for shape in shapes[1:]]
     parts += [partial(check_learner, device, algo, each) for algo in ALGORITHMS for each in presets]
+    if device == "cuda" and importlib.util.find_spec("fla"):
+        peer = "flash-linear-attention", peers.flash_linear_attention
+        parts += [partial(race, device, shape, *peer, 1) for shape in shapes]
+    else:
+        print("flash-linear-attention is left out: it needs a GPU and `pip install fla-core`")
     failed = 0
     for part in parts:
         try:

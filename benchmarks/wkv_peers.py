@@ -14,6 +14,7 @@ from torch import Tensor
 from kernels import build, wkv
 
 SHAPES = (32, 90, 128), (128, 150, 512), (8, 1024, 768), (1, 16384, 512)
+SERIAL_SOURCE = Path(__file__).with_name("serial_wkv.cu")
 Shape = tuple[int, int, int]
 Wkv = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
@@ -83,11 +84,12 @@ def _call_serial(*arrays: Tensor) -> None:
 
 @cache
 def _serial_library(on_gpu: bool) -> ctypes.CDLL:
-    source = Path(__file__).with_name("serial_wkv.cu")
     if on_gpu:
-        library = build.build(build.cuda_compiler(torch.cuda.get_device_capability()), source)
+        library = build.build(
+            build.cuda_compiler(torch.cuda.get_device_capability()), SERIAL_SOURCE
+        )
     else:
-        library = build.build(build.cpu_compiler(), source, ("-x", "c++"))
+        library = build.build(build.cpu_compiler(), SERIAL_SOURCE, ("-x", "c++"))
     return ctypes.CDLL(str(library))
 
 

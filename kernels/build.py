@@ -57,7 +57,10 @@ def cuda_compiler(capability: tuple[int, int]) -> Compiler:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "playfield", "kernels")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if not os.path.isabs(home):  # a user with no home, for one
+        raise BuildError(f"there is no folder {home}; set XDG_CACHE_HOME to an absolute path")
+    return Path(home, "playfield", "kernels")
 
 
 def build(compiler: Compiler, source: Path, flags: Sequence[str] = ()) -> Path:
@@ -99,7 +102,10 @@ def _remove_abandoned(cache: Path) -> None:
 
 
 def _run(command: list[str]) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise BuildError(f"the compiler does not start: {error}") from error
     if done.returncode:
         raise BuildError(f"`{shlex.join(command)}` failed:\n{done.stderr.strip()[-2000:]}")
     return done.stdout

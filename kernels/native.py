@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,8 @@ from torch import Tensor
 
 from .build import SOURCES, BuildError, Compiler, build, cpu_compiler, cuda_compiler
 
-TILE = {"cpu": 16, "cuda": 8}  # tokens between the states that the backward pass starts from
+# Tokens between the states that the backward pass starts from. Eight fit a GPU thread's registers.
+TILE = {"cpu": 16, "cuda": 8}
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _SCRATCH_ROWS = 4
 _THREADS_PER_MULTIPROCESSOR = 512
@@ -32,7 +32,7 @@ class Problem(ctypes.Structure):
 
 
 class Inputs(NamedTuple):
-    """Contiguous. The parameters and the state are fp32, and `reset` is bool."""
+    """A kernel needs them contiguous, with the parameters and the state fp32, and `reset` bool."""
 
     time_decay: Tensor
     time_first: Tensor
@@ -40,6 +40,27 @@ class Inputs(NamedTuple):
     v: Tensor
     state: Tensor | None
     reset: Tensor | None
+
+    def check(self) -> None:
+        k = self.k
+        if k.ndim != 3:
+            raise ValueError(f"wkv: k must be (B, T, C), not {tuple(k.shape)}")
+        batch, steps, channels = k.shape
+        shapes = (channels,), (channels,), k.shape, k.shape, (batch, 2, channels), (batch, steps)
+        for name, tensor, shape in zip(self._fields, self, shapes, strict=True):
+            if tensor is None:
+                continue
+            if tensor.shape != shape:
+                raise ValueError(
+                    f"wkv: k is {tuple(k.shape)}, so {name} must be {tuple(shape)}, "
+                    f"not {tuple(tensor.shape)}"
+                )
+            if tensor.device != k.device:
+                raise ValueError(f"wkv: k is on {k.device}, but {name} is on {tensor.device}")
+            if name != "reset" and tensor.dtype not in (*DTYPES, torch.float64):
+                raise ValueError(
+                    f"wkv: {name} must be fp32, bf16, fp16 or fp64, not {tensor.dtype}"
+                )
 
 
 @dataclass(frozen=True)
@@ -56,28 +77,21 @@ class Kernel:
         return -(-tiles // span_tiles), span_tiles * self.tile
 
     def forward(self, inputs: Inputs, for_backward: bool) -> tuple[Tensor, Tensor, Tensor]:
-        y, new_state, checkpoints = forward_outputs(inputs.k, self.tile, for_backward)
+        y, new_state, checkpoints = forward_outputs(inputs.k, self.tile if for_backward else 0)
         self._call(inputs, y=y, new_state=new_state, checkpoints=checkpoints)
         return y, new_state, checkpoints
 
     def backward(
-        self,
-        inputs: Inputs,
-        new_state: Tensor,
-        checkpoints: Tensor,
-        grad_y: Tensor,
-        grad_new_state: Tensor,
+        self, inputs: Inputs, checkpoints: Tensor, grad_y: Tensor, grad_new_state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The gradients of both parameters as (2, C), of k, of v and of the state."""
         batch, steps, channels = inputs.k.shape
-        shares = new_state.new_empty(batch * self.cut(batch, steps, channels)[0], 2, channels)
-        grad_k, grad_v, grad_state = map(torch.empty_like, (inputs.k, inputs.v, new_state))
+        shares = checkpoints.new_empty(batch * self.cut(batch, steps, channels)[0], 2, channels)
+        grad_k, grad_v, grad_state = backward_outputs(inputs)
         self._call(
             inputs,
-            new_state=new_state,
-            checkpoints=checkpoints,
-            grad_y=grad_y,
-            grad_new_state=grad_new_state,
+            checkpoints=checkpoints.contiguous(),
+            grad_y=grad_y.contiguous(),
+            grad_new_state=None if grad_new_state is None else grad_new_state.contiguous(),
             grad_k=grad_k,
             grad_v=grad_v,
             grad_state=grad_state,
@@ -85,7 +99,7 @@ class Kernel:
         )
         return shares.sum(0), grad_k, grad_v, grad_state  # in a fixed order, unlike atomic adds
 
-    def _call(self, inputs: Inputs, **arrays: Tensor) -> None:
+    def _call(self, inputs: Inputs, **arrays: Tensor | None) -> None:
         k = inputs.k
         batch, steps, channels = k.shape
         spans, span_steps = self.cut(batch, steps, channels)
@@ -104,14 +118,21 @@ class Kernel:
                 raise RuntimeError(f"wkv failed on {k.device}: {error.decode()}")
 
 
-def forward_outputs(k: Tensor, tile: int, for_backward: bool) -> tuple[Tensor, Tensor, Tensor]:
-    batch, steps, channels = k.shape
-    tiles = (steps + tile - 1) // tile if for_backward else 0
+def forward_outputs(k: Tensor, tile: int) -> tuple[Tensor, Tensor, Tensor]:
+    """y, the new state, and the checkpoints, of which a `tile` of 0 keeps none."""
+    batch, steps, channels = shape = k.shape
+    count = (steps + tile - 1) // tile + 1 if tile else 0
     return (
-        k.new_empty(k.shape),
+        k.new_empty(shape),
         k.new_empty(batch, 2, channels, dtype=torch.float32),
-        k.new_empty(batch, tiles, 3, channels, dtype=torch.float32),
+        k.new_empty(batch, count, 3, channels, dtype=torch.float32),
     )
+
+
+def backward_outputs(inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
+    """For the gradients of k, of v, and of the state if there is one."""
+    k, state_shape = inputs.k, (0,) if inputs.state is None else inputs.state.shape
+    return k.new_empty(k.shape), k.new_empty(k.shape), inputs.time_decay.new_empty(state_shape)
 
 
 def load(compiler: Compiler, source: Path, tile: int) -> ctypes.CDLL:
@@ -119,7 +140,9 @@ def load(compiler: Compiler, source: Path, tile: int) -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
-        raise BuildError(f"{error}; delete {path.parent} to build it again") from error
+        raise BuildError(
+            f"{error}; delete {path.parent}, or set XDG_CACHE_HOME to a disk that may hold programs"
+        ) from error
     library.wkv.restype = ctypes.c_char_p
     return library
 
@@ -143,22 +166,19 @@ def _make_kernel(device: torch.device) -> Kernel:
 
 _kernels: dict[torch.device, Kernel | None] = {}
 _said: set[str] = set()
-_building = threading.Lock()
 
 
 def kernel_for(device: torch.device) -> Kernel | None:
-    """Built on first use. None where plain PyTorch has to do."""
-    if device.type not in TILE:
-        return None
-    with _building:
-        if device not in _kernels:
-            try:
-                _kernels[device] = _make_kernel(device)
-            except BuildError as error:
-                _kernels[device] = None
-                if device.type not in _said:
-                    _said.add(device.type)
-                    logging.getLogger(__name__).warning(
-                        "wkv is using plain PyTorch on %s, which is slow: %s", device.type, error
-                    )
-        return _kernels[device]
+    """Built on first use; None where plain PyTorch has to do. Threads that get here together all
+    build, which is safe, while a lock would hang a child forked in the meantime."""
+    if device not in _kernels:
+        try:
+            _kernels[device] = _make_kernel(device) if device.type in TILE else None
+        except BuildError as error:
+            _kernels[device] = None
+            if device.type not in _said:
+                _said.add(device.type)
+                logging.getLogger(__name__).warning(
+                    "wkv is using plain PyTorch on %s, which is slow: %s", device.type, error
+                )
+    return _kernels[device]

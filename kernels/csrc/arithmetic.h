@@ -67,12 +67,14 @@ struct History {
   float num, den, scale;
 };
 
-constexpr float kNoScale = -1e38f;  // finite, so that a key of -inf gives no inf - inf
+// An empty history is one token of value 0 with this key, so that even with keys of -inf there is
+// no inf - inf and no 0 / 0.
+constexpr float kNoScale = -1e38f;
 
-WKV_INLINE History empty_history() { return {0.f, 0.f, kNoScale}; }
+WKV_INLINE History empty_history() { return {0.f, 1.f, kNoScale}; }
 
 WKV_INLINE History cleared_if(bool reset, History h) {
-  return {reset ? 0.f : h.num, reset ? 0.f : h.den, reset ? kNoScale : h.scale};
+  return {reset ? 0.f : h.num, reset ? 1.f : h.den, reset ? kNoScale : h.scale};
 }
 
 // Capped so that its product with a zero gradient is zero.
@@ -103,8 +105,9 @@ WKV_INLINE Mix output_mix(History h, float u, float k) {
 WKV_INLINE Mix join(History& h, float decay, History later) {
   const float faded = h.scale - decay, lead = later.scale - faded;
   Mix mix = weigh(lead);
-  // Give back what rounding took from `faded`, which would add up over a long sequence.
-  mix.past += mix.past * at_least((h.scale - faded) - decay, -0.5f);
+  // Give back what rounding took from `faded`, which would add up over a long sequence. At the size
+  // of a mask that is the whole decay, and den would underflow.
+  mix.past += mix.past * select(fabsf(faded) < 1e5f, (h.scale - faded) - decay, 0.f);
   h = {mix.past * h.num + mix.fresh * later.num, mix.past * h.den + mix.fresh * later.den,
        select(lead > 0.f, later.scale, faded)};
   return mix;

@@ -9,7 +9,6 @@
 
 namespace {
 
-constexpr int kTile = WKV_TILE;
 constexpr int kSlab = 1024;  // channels; whole rows prefetch best, and a tile of these fits L2
 constexpr int kLine = 16;    // floats in a cache line, which two threads should not share
 constexpr int kRow = kSlab + kLine;  // rows a power of two apart would share cache sets
@@ -31,7 +30,7 @@ class alignas(64) Slab {
     for (int i = 0; i < n; ++i) store_history(history + i, kRow, first_history(p, b, c0 + i));
     for (int64_t t = 0; t < p.steps; ++t) {
       if (p.checkpoints && t % kTile == 0) {
-        copy_rows(history, kRow, checkpoint<kTile>(p, b, t) + c0, p.channels, n);
+        copy_rows(history, kRow, checkpoint(p, b, t) + c0, p.channels, n);
       }
       if (is_reset(p, b, t)) clear_history(n);
       const int64_t at = (b * p.steps + t) * p.channels + c0;
@@ -39,7 +38,7 @@ class alignas(64) Slab {
       T* y = (T*)p.y + at;
       step_row(k, v, n, [&](int i, Step s) { y[i] = T(output(s, float(v[i]))); });
     }
-    for (int i = 0; i < n; ++i) write_new_state(p, b, c0 + i, load_history(history + i, kRow));
+    for (int i = 0; i < n; ++i) write_last_history(p, b, c0 + i, load_history(history + i, kRow));
   }
 
   __attribute__((flatten)) void backward(const Problem& p, int64_t b, int64_t c0, int n) {
@@ -60,7 +59,7 @@ class alignas(64) Slab {
  private:
   void backward_tile(const Problem& p, int64_t b, int64_t t0, int64_t c0, int n) {
     const int length = std::min<int64_t>(kTile, p.steps - t0);
-    const float* saved = checkpoint<kTile>(p, b, t0) + c0;
+    const float* saved = checkpoint(p, b, t0) + c0;
     copy_rows(saved, p.channels, history, kRow, n);
     for (int j = 0; j < length; ++j) {
       if (is_reset(p, b, t0 + j)) clear_history(n);

@@ -19,13 +19,13 @@ struct Problem {
   const uint8_t* reset;  // (B, T), or null
   void* y;
   float* new_state;    // (B, 2, C)
-  float* checkpoints;  // (B, tiles, 3, C): the history before each tile; null if none are wanted
+  float* checkpoints;  // (B, tiles + 1, 3, C): the history before each tile and at the end; or null
   float* scratch;      // (B, spans, kScratchRows, C), if there are several spans
 
-  const void* grad_y;  // null in the forward pass
-  const float* grad_new_state;
+  const void* grad_y;           // null in the forward pass
+  const float* grad_new_state;  // or null
   void *grad_k, *grad_v;
-  float* grad_state;
+  float* grad_state;  // or null
   float*
       grad_time;  // (B, spans, 2, C): shares of time_decay's and time_first's, summed by the caller
 };

@@ -16,8 +16,7 @@
 #define WKV_UNROLL
 #endif
 
-constexpr int kTile = WKV_TILE;  // small enough that a tile of steps stays in registers
-constexpr int kBlock = 64;       // small blocks spread evenly over the multiprocessors
+constexpr int kBlock = 64;  // small blocks spread evenly over the multiprocessors
 constexpr int kScratchRows = WKV_SCRATCH_ROWS;
 
 // Neighbouring threads have neighbouring channels, so a warp's accesses coalesce.
@@ -129,7 +128,7 @@ struct WalkForward {
                             : first_history(p, at.b, at.c);
     for (int64_t t0 = at.begin; t0 < at.end; t0 += kTile) {
       const Tile<T, false> tile(p, at, t0);
-      if (p.checkpoints) store_history(checkpoint<kTile>(p, at.b, t0) + at.c, p.channels, h);
+      if (p.checkpoints) store_history(checkpoint(p, at.b, t0) + at.c, p.channels, h);
       WKV_UNROLL for (int j = 0; j < kTile; ++j) {
         if (j >= tile.length) continue;
         h = cleared_if(tile.reset(j), h);
@@ -137,7 +136,7 @@ struct WalkForward {
         ((T*)p.y)[at.offset(p, t0 + j)] = T(output(s, tile.v[j]));
       }
     }
-    if (at.end == p.steps) write_new_state(p, at.b, at.c, h);
+    if (at.end == p.steps) write_last_history(p, at.b, at.c, h);
   }
 };
 
@@ -147,7 +146,7 @@ struct SummariseAdjoint {
   WKV_INLINE static void run(const Problem& p, int64_t thread) {
     const Place at(p, thread);
     const float w = decay_rate(p.time_decay[at.c]), u = p.time_first[at.c];
-    History h = load_history(checkpoint<kTile>(p, at.b, at.begin) + at.c, p.channels);
+    History h = load_history(checkpoint(p, at.b, at.begin) + at.c, p.channels);
     Adjoint own{0.f, 0.f};
     float carry = h.den;
     bool has_reset = false;
@@ -189,7 +188,7 @@ struct WalkBackward {
     Adjoint g = entering ? Adjoint{entering[0], entering[p.channels]} : last_adjoint(p, at.b, at.c);
     float grad_w = 0.f, grad_u = 0.f;
     for (int64_t t0 = (at.end - 1) / kTile * kTile; t0 >= at.begin; t0 -= kTile) {
-      History h = load_history(checkpoint<kTile>(p, at.b, t0) + at.c, p.channels);
+      History h = load_history(checkpoint(p, at.b, t0) + at.c, p.channels);
       const Tile<T, true> tile(p, at, t0);
       Step steps[kTile] = {};
       WKV_UNROLL for (int j = 0; j < kTile; ++j) {

@@ -101,6 +101,7 @@ def test_a_killed_build_neither_blocks_nor_poisons_the_next(cache, source, tmp_p
     [
         ("CXX", "no-such-compiler", "install g++"),
         ("CXX", "c++ -include missing.h", "missing.h: No such file"),
+        ("XDG_CACHE_HOME", "relative", "absolute path"),
         ("XDG_CACHE_HOME", os.devnull, "set XDG_CACHE_HOME"),
     ],
 )
@@ -129,7 +130,7 @@ def test_python_and_c_agree_on_the_arguments():
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
-def test_cuda_compiles_with_no_warning_or_spill_and_reports_a_failed_launch(capability):
+def test_cuda_compiles_with_no_warning_or_spill_and_refuses_an_absent_device(capability):
     compiler = build.cuda_compiler(capability)
     strict = ("-Werror=all-warnings", "-Xptxas=-warn-spills,-warn-lmem-usage,-Werror")
     compiler = compiler._replace(command=compiler.command + strict)

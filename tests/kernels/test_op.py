@@ -1,9 +1,13 @@
 """`wkv` as a torch op: opcheck, autocast, torch.compile and bad input."""
 
+from functools import partial
+
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
-from kernels import wkv
+from kernels import native, wkv
 from kernels.reference import wkv_reference
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -27,19 +31,20 @@ def with_gradients(function, inputs):
 @on_each_device
 def test_opcheck(place):
     ops, inputs = torch.ops.playfield, draw(place)
-    for arguments in (inputs, draw(place, dtype=torch.bfloat16)[:4]):
-        torch.library.opcheck(ops.wkv, arguments)
-    torch.library.opcheck(ops.wkv_forward, (*inputs, True))
-    with torch.no_grad():
-        inputs = [each.detach() for each in inputs]
-        y, state, checkpoints = ops.wkv_forward(*inputs, True)
-    torch.library.opcheck(ops.wkv_backward, (*inputs, state, checkpoints, y, state))
+    tile = native.TILE[place]
+    torch.library.opcheck(ops.wkv, (*inputs, tile))
+    torch.library.opcheck(ops.wkv, (*draw(place, dtype=torch.bfloat16)[:4], None, None, tile))
+    inputs = [each.detach() for each in inputs]
+    y, state, checkpoints = ops.wkv(*inputs, tile)
+    torch.library.opcheck(ops.wkv_backward, (*inputs, checkpoints, y, state))
+    with pytest.raises(ValueError, match="what `wkv` has prepared"):
+        ops.wkv(inputs[0].bfloat16(), *inputs[1:], tile)
 
 
 @on_each_device
 def test_compiles_as_one_graph_for_any_length(place):
     compiled = torch.compile(wkv, fullgraph=True, dynamic=True, backend="aot_eager")
-    for steps in (37, 17, 160):
+    for steps in (37, 16, 150):
         inputs = draw(place, steps)
         with torch.compiler.set_stance("default" if steps == 37 else "fail_on_recompile"):
             actual = with_gradients(compiled, inputs)
@@ -53,11 +58,42 @@ def test_inductor_keeps_the_op_whole(place):
     torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(wkv, inputs))
 
 
-def test_compiles_without_a_kernel(use_kernel):
-    use_kernel(None)
-    inputs = draw(steps=2)
-    compiled = torch.compile(lambda *each: wkv(*each), fullgraph=True, backend="aot_eager")
-    torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(wkv, inputs))
+def test_a_compiled_graph_shows_whether_there_was_a_kernel(use_kernel):
+    """torch's caches on disk are keyed by this graph, and outlive the install of a compiler."""
+    inputs, graphs = draw(steps=2), []
+    for kernel in (native.kernel_for(torch.device("cpu")), None):
+        use_kernel(kernel)
+        torch.compiler.reset()
+        compiled = torch.compile(wkv, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
+        torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(wkv, inputs))
+    assert ["playfield.wkv" in graph.code for graph in graphs] == [True, False]
+
+
+def test_forward_mode_and_torch_func_agree_with_the_backward_pass():
+    decay, first, k, v, state, reset = (each.detach() for each in draw(steps=5))
+
+    def of_keys(keys):
+        return wkv(decay, first, keys, v, state, reset)[0]
+
+    jacobian = torch.autograd.functional.jacobian(of_keys, k, vectorize=True)
+    assert jacobian.abs().max() > 0.1
+    for transform in (torch.func.jacfwd, torch.func.jacrev):
+        torch.testing.assert_close(transform(of_keys)(k), jacobian)
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(of_keys(forward_ad.make_dual(k, v))).tangent
+    torch.testing.assert_close(tangent, torch.tensordot(jacobian, v, 3))
+
+
+def test_outputs_may_change_in_place_and_be_recomputed(device):
+    def then_cleared(*inputs):
+        y, state = wkv(*inputs)
+        kept = y.clone(), state.clone()
+        y.detach().zero_(), state.detach().fill_(-torch.inf)
+        return kept
+
+    inputs = draw(device)
+    for function in (then_cleared, partial(checkpoint, wkv, use_reentrant=False)):
+        torch.testing.assert_close(with_gradients(function, inputs), with_gradients(wkv, inputs))
 
 
 def test_autocast_leaves_the_state_and_the_sums_in_fp32(device):
@@ -81,7 +117,7 @@ def test_a_model_held_in_bf16_and_mixed_dtypes():
 
 def test_a_graph_traced_without_gradients_still_has_them():
     inputs = draw()
-    traced = with_gradients(lambda *each: torch.ops.playfield.wkv_forward(*each, False)[:2], inputs)
+    traced = with_gradients(lambda *each: torch.ops.playfield.wkv(*each, 0)[:2], inputs)
     torch.testing.assert_close(traced, with_gradients(wkv, inputs))
 
 

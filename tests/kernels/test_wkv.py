@@ -166,6 +166,22 @@ def test_half_precision_is_only_rounded_once(device, dtype, tolerance):
         assert_close({name: actual[name]}, {name: expected[name]}, 1e-5)
 
 
+@pytest.mark.parametrize("mask", [-1e9, torch.finfo().min, -math.inf])
+@pytest.mark.parametrize("after_a_reset", [False, True])
+def test_left_padding_counts_for_nothing_even_in_a_call_of_its_own(device, mask, after_a_reset):
+    def padded(time_decay, time_first, k, v):
+        padding = torch.full((2, 200, 3), mask, device=device), torch.ones(2, 200, 3, device=device)
+        reset = (torch.arange(200, device=device) == 3).expand(2, -1) & after_a_reset
+        padding[0][:, : 3 * after_a_reset] = 0
+        y, state = wkv(time_decay, time_first, *padding, None, reset)
+        k, v = (torch.cat([pad[:, -21:], x], 1) for pad, x in zip(padding, (k, v), strict=True))
+        later, state = wkv(time_decay, time_first, k, v, state)
+        return later[:, 21:] + 0 * y.sum(), state
+
+    inputs = draw((2, 20, 3), state=False)
+    assert_close(differentiate(padded, inputs, device), check(inputs, device), 1e-5)
+
+
 def test_non_contiguous_inputs(device):
     inputs = draw((3, 37, 10), resets=0.05)
 
@@ -250,7 +266,7 @@ def test_offsets_above_32_bits(host_grid, use_kernel, tmp_path):
 
     big = {name: sparse(steps) for name in ("k", "v", "y", "grad_y", "grad_k", "grad_v")}
     big |= {name: sparse(2) for name in ("new_state", "grad_new_state", "grad_state", "grad_time")}
-    big["checkpoints"] = sparse(6)
+    big["checkpoints"] = sparse(9)
     big["k"][-1], big["v"][-1], grad_y = small["k"], small["v"], big.pop("grad_y")
     grad_y[-1] = cotangent((steps, channels), torch.Generator().manual_seed(1))
     inputs = native.Inputs(small["time_decay"], small["time_first"], big["k"], big["v"], None, None)

@@ -1,0 +1,130 @@
+"""The kernels under autograd: as `torch.library` ops for tracers, and directly for eager calls.
+
+Both take the six `Inputs` and `tile`, which is the kernel's, or 0 if no gradient will be wanted.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .native import DTYPES, TILE, Inputs, Kernel, backward_outputs, forward_outputs, kernel_for
+
+
+def _kernel(inputs: Inputs) -> Kernel:
+    if (kernel := kernel_for(inputs.k.device)) is None:  # a graph that was exported elsewhere
+        raise RuntimeError(f"wkv has no compiled kernel on {inputs.k.device}")
+    return kernel
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs[:6], output[2])
+    ctx.mark_non_differentiable(output[2])
+    ctx.set_materialize_grads(False)  # or autograd would fill a copy of the checkpoints with zeros
+
+
+def _differentiate(
+    backward: Callable[..., tuple[Tensor, ...]],
+    ctx: Any,
+    grad_y: Tensor | None,
+    grad_new_state: Tensor | None,
+    _: None,
+) -> tuple[Tensor | None, ...]:
+    *arguments, checkpoints = ctx.saved_tensors
+    inputs = Inputs._make(arguments)
+    if checkpoints.shape[1] == 0:  # a graph that was traced without gradients
+        with torch.no_grad():
+            checkpoints = torch.ops.playfield.wkv(*inputs, _kernel(inputs).tile)[2]
+    grad_y = torch.zeros_like(inputs.k) if grad_y is None else grad_y
+    grad_time, grad_k, grad_v, grad_state = backward(inputs, checkpoints, grad_y, grad_new_state)
+    grads = *grad_time.unbind(), grad_k, grad_v, None if inputs.state is None else grad_state
+    return *grads, None, None
+
+
+def _backward_op(inputs: Inputs, *others: Tensor | None) -> Any:
+    return torch.ops.playfield.wkv_backward(*inputs, *others)
+
+
+class Direct(torch.autograd.Function):
+    """The dispatcher would take longer than a GPU does for most problems."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+        inputs = Inputs._make(arguments[:6])
+        ctx.kernel = kernel = _kernel(inputs)
+        output = kernel.forward(inputs, for_backward=arguments[6] > 0)
+        _save(ctx, arguments, output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        def direct(inputs: Inputs, *others: Any) -> Any:
+            return ctx.kernel.backward(_contiguous(inputs), *others)
+
+        # Only the op knows how to refuse a second derivative, or to be batched by `vmap`.
+        plain = not torch.is_grad_enabled() and all(
+            each is None or torch._C._has_storage(each) for each in grads
+        )
+        return _differentiate(direct if plain else _backward_op, ctx, *grads)
+
+
+def _contiguous(tensors: tuple[Any, ...]) -> Inputs:
+    """Hooks on saved tensors, and compilers, may hand back another layout."""
+    return Inputs._make(None if each is None else each.contiguous() for each in tensors)
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    inputs, tile = _contiguous(arguments[:6]), arguments[6]
+    kernel, k = _kernel(inputs), inputs.k
+    dtypes = torch.float32, torch.float32, k.dtype, k.dtype, torch.float32, torch.bool
+    wrong = any(x is not None and x.dtype != dtype for x, dtype in zip(inputs, dtypes, strict=True))
+    if wrong or k.dtype not in DTYPES or not k.numel() or tile not in (0, kernel.tile):
+        raise ValueError("this op takes only what `wkv` has prepared; call that")
+    inputs.check()
+    return kernel.forward(inputs, for_backward=tile > 0)
+
+
+def _backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    inputs = _contiguous(arguments[:6])
+    return _kernel(inputs).backward(inputs, *arguments[6:])
+
+
+def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return forward_outputs(arguments[2], arguments[6])
+
+
+def _fake_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    inputs = Inputs._make(arguments[:6])
+    return inputs.time_decay.new_empty(2, inputs.k.shape[2]), *backward_outputs(inputs)
+
+
+def _refuse_second_derivative(*_: Any) -> None:
+    raise RuntimeError("wkv has second derivatives only in float64")
+
+
+def _register() -> None:
+    """Not `custom_op`, whose first call spends seconds importing the compiler."""
+    name = "playfield::wkv"
+    inputs = (
+        "Tensor time_decay, Tensor time_first, Tensor k, Tensor v, Tensor? state, Tensor? reset"
+    )
+    torch.library.define(name, f"({inputs}, int tile) -> (Tensor, Tensor, Tensor)")
+    torch.library.impl(name, tuple(TILE), _forward)
+    torch.library.register_fake(name, _fake_forward)
+    torch.library.register_autograd(
+        name, partial(_differentiate, _backward_op), setup_context=_save
+    )
+
+    name = "playfield::wkv_backward"
+    inputs += ", Tensor checkpoints, Tensor grad_y, Tensor? grad_new_state"
+    torch.library.define(name, f"({inputs}) -> (Tensor, Tensor, Tensor, Tensor)")
+    torch.library.impl(name, tuple(TILE), _backward)
+    torch.library.register_fake(name, _fake_backward)
+    torch.library.register_autograd(name, _refuse_second_derivative)
+
+
+# `kernels` and `playfield.kernels` may both be imported.
+if not hasattr(torch.ops.playfield, "wkv"):
+    _register()
