@@ -33,7 +33,13 @@ def time_peer(module: str, arrangement: str, seconds: int) -> float:
 
 def playfield(precision: str, seconds: int) -> float:
     steps, updates, elapsed = steady_progress(
-        *("--algo=a2c", "--tower=nature", "--hidden-units=512", "--no-layer-norm"),
+        *(
+            "--algo=a2c",
+            "--preset=plain",
+            "--tower=nature",
+            "--hidden-units=512",
+            "--no-layer-norm",
+        ),
         *("--no-center-inputs", f"--precision={precision}", f"--rollout-steps={ROLLOUT_STEPS}"),
         *("--actors=1", f"--envs-per-actor={ENVS}", "--emulator-threads=2", "--max-lag-updates=11"),
         seconds=seconds,

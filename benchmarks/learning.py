@@ -16,6 +16,7 @@ import numpy as np
 from actors.config import EnvConfig
 from actors.envs import make_envs
 from benchmarks.common import launch, machine, new_folder, verdict
+from learners.registry import ALGORITHMS
 
 EPISODES = 30
 
@@ -55,8 +56,9 @@ def random_score(env: str) -> float:
 
 def measure(target: Target, folder: Path) -> bool:
     name, means, seconds = f"{target.algo} on {target.env}", [], []
-    # With ten minutes it is the default command. A shorter run leaves time for its last calls.
-    budget = [f"--minutes={target.minutes - 0.1}"] if target.minutes < 10 else []
+    # The preset's steps, unless the limit comes first. Six seconds are left for the last calls.
+    steps = ALGORITHMS[target.algo].presets["quick"]["steps"]
+    budget = f"--steps={steps}", f"--minutes={target.minutes - 0.1}"
     for seed in target.seeds:
         run = folder / f"{target.algo}-{target.env.replace('/', '-')}-{seed}"
         launch("--algo", target.algo, "--env", target.env, "--seed", seed, "--out", run, *budget)

@@ -220,6 +220,12 @@ TINY = [
     *("--value-max=1", "--learning-rate=3e-3", "--learner-threads=1", "--device=cpu"),
 ]
 TINY_A2C = [
-    *("--algo=a2c", "--env=fixtures:Cue-v0", "--hidden-units=32", "--envs-per-actor=8"),
+    *(
+        "--algo=a2c",
+        "--preset=plain",
+        "--env=fixtures:Cue-v0",
+        "--hidden-units=32",
+        "--envs-per-actor=8",
+    ),
     *("--rollout-steps=4", "--learning-rate=5e-3", "--learner-threads=1", "--device=cpu"),
 ]

@@ -1,4 +1,4 @@
-"""A2C's settings. The defaults are the `quick` preset."""
+"""A2C's settings. The defaults are the `plain` preset."""
 
 from typing import Any, Self
 
@@ -71,7 +71,21 @@ _NATURE: dict[str, Any] = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"steps": 1_200_000, "save_every_minutes": 3, "eval_episodes": 5},
+    "quick": {
+        "steps": 600_000,
+        "rollout_steps": 64,
+        "max_lag_updates": 2,
+        "gamma": 0.98,
+        "gae_lambda": 0.9,
+        "normalize_advantages": True,
+        "passes": 3,
+        "minibatch_size": 128,
+        "clip_ratio": 0.1,
+        "learning_rate": 4e-4,
+        "save_every_minutes": 3,
+        "eval_episodes": 5,
+    },
+    "plain": {"steps": 1_200_000, "save_every_minutes": 3, "eval_episodes": 5},
     "cluster": {
         "steps": 50_000_000,
         "tower": "nature",

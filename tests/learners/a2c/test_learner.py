@@ -15,7 +15,7 @@ SPEC = EnvSpec(one_view((1, 44, 44), 2), 4, True, {})
 
 
 def configure(**settings):
-    return build_config({"algo": "a2c"} | settings)
+    return build_config({"algo": "a2c", "preset": "plain"} | settings)
 
 
 def make_learner(device="cpu", precision="fp32", seed=0, spec=SPEC, **settings):
@@ -131,7 +131,7 @@ def test_a_restored_learner_takes_the_very_same_steps(precision):
     np.testing.assert_equal(restored.state(), learner.state())
 
 
-@pytest.mark.parametrize("preset", ["quick", "cluster", "reference", "ppo"])
+@pytest.mark.parametrize("preset", ["quick", "plain", "cluster", "reference", "ppo"])
 def test_an_update_reads_no_value_back(no_read_back, preset):
     learner, batch = make_learner(preset=preset), make_batch(steps=30)
     with no_read_back:
@@ -140,7 +140,7 @@ def test_an_update_reads_no_value_back(no_read_back, preset):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("preset", ["quick", "ppo"])
+@pytest.mark.parametrize("preset", ["quick", "plain", "ppo"])
 def test_a_gpu_agrees_with_the_cpu_and_never_syncs(preset):
     cpu, gpu = make_learner(preset=preset), make_learner("cuda", "auto", preset=preset)
     expected, actual = cpu.update(make_batch(), 0)[0], gpu.update(make_batch(0, "cuda"), 0)[0]
