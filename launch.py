@@ -16,7 +16,6 @@ from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
 from replay.errors import InputError, PlayfieldError, describe, unknown
 
-COMMANDS = ("resume", "eval")
 RESUME_SETTINGS = ["steps", "minutes", "inline", "address", "actors", "learner_threads"]
 RESUME_SETTINGS += ["device", "precision"]
 
@@ -65,7 +64,8 @@ def train(argv: list[str]) -> int:
         raise unknown("command", argv[0], COMMANDS)
     parser = Parser(
         "",
-        f"{__doc__} Algorithms: {', '.join(ALGORITHMS)}. Other commands: resume RUN, eval RUN.",
+        f"{__doc__} Algorithms: {', '.join(ALGORITHMS)}. Other commands, each with --help: "
+        f"{', '.join(COMMANDS)}.",
         "--algo NAME --help adds that algorithm's settings. Values in brackets are the defaults "
         "before the preset. --no-FLAG turns a switch off.",
     )
@@ -121,6 +121,65 @@ def evaluate(argv: list[str]) -> int:
     return commands.evaluate(*(flags[name] for name in names))
 
 
+def record(argv: list[str]) -> int:
+    parser = _run_parser("record", "Write a dataset of a run's agent, playing as it does in eval.")
+    parser.add_argument("--out", type=Path, required=True, metavar="DATASET", help="A new folder.")
+    parser.add_argument("--episodes", type=int, default=100, metavar="N", help="Games [100]")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="Picks the games [0]")
+    parser.add_settings(RunConfig, ["inline", "address", "actors"])
+    flags = parser.read(argv)
+    from cluster import recording
+
+    names = ("run", "checkpoint", "out", "episodes", "seed")
+    run, checkpoint, out, episodes, seed = (flags.pop(name) for name in names)
+    return recording.record(run, checkpoint, out, episodes, seed, flags)
+
+
+def inspect(argv: list[str]) -> int:
+    parser = Parser("inspect", "Describe a dataset, with a histogram of its returns.")
+    parser.add_argument("dataset", type=Path, metavar="DATASET")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="Plot the returns in order.")
+    flags = parser.read(argv)
+    from cluster import inspection
+
+    return inspection.inspect(flags["dataset"], flags["json"], flags["plot"])
+
+
+def import_data(argv: list[str]) -> int:
+    parser = Parser("import", "Make a dataset from data in another format.")
+    parser.add_argument("format", type=str.lower, metavar="FORMAT", help="dqn-replay or minari")
+    parser.add_argument("source", type=Path, metavar="SOURCE")
+    parser.add_argument("--out", type=Path, required=True, metavar="DATASET", help="A new folder.")
+    parser.add_argument("--env", metavar="ID", help="Where it was played [as the source says]")
+    flags = parser.read(argv)
+    from cluster import conversions
+
+    return conversions.import_data(flags["format"], flags["source"], flags["out"], flags["env"])
+
+
+def export_data(argv: list[str]) -> int:
+    parser = Parser("export", "Write a dataset in another format.")
+    parser.add_argument("format", type=str.lower, metavar="FORMAT", help="minari or rllib")
+    parser.add_argument("dataset", type=Path, metavar="DATASET")
+    parser.add_argument("--out", type=Path, required=True, metavar="TARGET", help="A new folder.")
+    parser.add_argument("--view", metavar="NAME", help="For rllib, one of several views.")
+    flags = parser.read(argv)
+    from cluster import conversions
+
+    return conversions.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
+
+
+COMMANDS = {
+    "resume": resume,
+    "eval": evaluate,
+    "record": record,
+    "inspect": inspect,
+    "import": import_data,
+    "export": export_data,
+}
+
+
 def _run_parser(command: str, description: str) -> Parser:
     parser = Parser(command, description)
     parser.add_argument("run", type=Path, metavar="RUN", help="The run folder.")
@@ -139,7 +198,7 @@ def main(argv: list[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as Ctrl-C does
     try:
         if argv and argv[0] in COMMANDS:
-            return {"resume": resume, "eval": evaluate}[argv[0]](argv[1:])
+            return COMMANDS[argv[0]](argv[1:])
         return train(argv)
     except Exception as error:
         if sys.flags.dev_mode:

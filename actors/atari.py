@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
@@ -10,6 +11,7 @@ from actors.config import EnvConfig
 from actors.interfaces import EnvSpec, Step
 from replay.spec import ObsSpec, View
 
+ENTRY_POINT = "ale_py.env:AtariEnv"
 # An id registered with any other option (a mode, RAM observations) needs Gymnasium's own env.
 OPTIONS = {
     "game",
@@ -18,6 +20,30 @@ OPTIONS = {
     "frameskip",
     "max_num_frames_per_episode",
 }
+
+
+def settings_like(options: dict[str, Any], limit: int | None) -> dict[str, Any] | None:
+    """The settings that play as an AtariEnv with these options does, if there are any."""
+
+    def rules(options: dict[str, Any]) -> tuple[Any, ...]:
+        sticky = options.get("repeat_action_probability", 0.25)
+        rest = ("game", "full_action_space", "mode", "difficulty")
+        return sticky, *(options.get(name) or None for name in rest)
+
+    skip = options.get("frameskip", 4)
+    ids = [
+        name
+        for name, entry in gym.registry.items()
+        if entry.entry_point == ENTRY_POINT
+        and entry.kwargs.keys() <= OPTIONS
+        and rules(entry.kwargs) == rules(options)
+    ]
+    if not ids or not isinstance(skip, int):
+        return None
+    env = max(ids, key=lambda name: (name.startswith("ALE/"), "NoFrameskip" in name))
+    frames = options.get("max_num_frames_per_episode") or 108_000
+    steps = min(frames // skip, limit or frames)
+    return {"env": env, "frame_skip": skip, "max_noops": 0, "max_episode_steps": steps}
 
 
 class AtariEnvs:

@@ -37,7 +37,7 @@ def make_envs(
     if name not in gym.registry:
         raise unknown("env", name, gym.registry)
     entry = gym.registry[name]
-    if entry.entry_point == "ale_py.env:AtariEnv" and entry.kwargs.keys() <= atari.OPTIONS:
+    if entry.entry_point == atari.ENTRY_POINT and entry.kwargs.keys() <= atari.OPTIONS:
         return atari.AtariEnvs(config, entry.kwargs, seeds, threads, film)
     return GymEnvs(config, partial(make_registered, config.env), seeds, film)
 

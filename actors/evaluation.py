@@ -12,6 +12,7 @@ from actors import seeds
 from actors.config import EnvConfig
 from actors.envs import make_envs
 from actors.interfaces import EnvSpec, Policy, Seat, Weights
+from actors.recording import Recorder
 from actors.video import Film
 from replay.frames import FrameStack
 
@@ -51,7 +52,8 @@ class Game:
     """One episode in an env of its own: a finished game then costs nothing, and short games
     cannot crowd out long ones."""
 
-    def __init__(self, config: EnvConfig, seed: int, film: Film | None) -> None:
+    def __init__(self, config: EnvConfig, seed: int, film: Film | None, record: str | None) -> None:
+        self._recorder = Recorder(record) if record else None
         self.envs = make_envs(config, [seed], film=film is not None)
         self._stack = FrameStack(self.envs.spec.obs, 1)
         self._film = film
@@ -67,15 +69,22 @@ class Game:
         self.over = self.capped or bool(step.terminated[0])
         if self._film:
             self._film.shoot(self.envs)
+        if self._recorder:
+            self._recorder.note(action, step)
+            self._recorder.flush()
 
 
 class Evaluator:
     """Plays in short slices, so that its caller stays in control through a long game."""
 
     def __init__(
-        self, config: EnvConfig, make_policy: Callable[[EnvSpec, Seat], Policy], threads: int
+        self,
+        config: EnvConfig,
+        make_policy: Callable[[EnvSpec, Seat], Policy],
+        threads: int,
+        record: str | None = None,
     ) -> None:
-        self._config = config
+        self._config, self._record = config, record
         self._make_policy = make_policy
         self._threads = threads
         self._playing: Generator[Evaluation | None, None, None] | None = None
@@ -107,7 +116,8 @@ class Evaluator:
             while live or begun < episodes:
                 if begun < episodes and len(live) < GAMES_AT_ONCE:
                     game_seed = seeds.derive(seed, "evaluation game", begun)
-                    live[begun] = Game(self._config, game_seed, film if begun == 0 else None)
+                    filmed = film if begun == 0 else None
+                    live[begun] = Game(self._config, game_seed, filmed, self._record)
                     if begun == 0:
                         spec = live[0].envs.spec
                         seat = Seat(seeds.derive(seed, "evaluation policy"), self._threads)

@@ -10,6 +10,7 @@ from actors import seeds
 from actors.config import EnvConfig
 from actors.envs import make_envs
 from actors.interfaces import EnvSpec, Policy, Seat, Step, Weights
+from actors.recording import Recorder
 from replay.frames import FrameStack
 from replay.segment import Rollout
 from replay.table import Writer
@@ -32,6 +33,7 @@ class Actor:
         table: Writer,
         seat: Seat,
         incarnation: int,
+        record: str | None = None,
     ) -> None:
         assert seat.streams is not None
         self._config, self._table, self._incarnation = config, table, incarnation
@@ -40,12 +42,15 @@ class Actor:
         self._envs = make_envs(config, env_seeds, max(seat.threads, config.emulator_threads))
         self._policy = make_policy(self._envs.spec, seat)
         self._stack = FrameStack(self._envs.spec.obs, len(env_seeds))
+        self._recorder = Recorder(record) if record else None
         self._rows = self._version = 0
         self._play(np.zeros(len(env_seeds), np.int64))
 
     def _play(self, actions: np.ndarray) -> None:
         self._step = self._envs.step(actions)
         self._obs = self._stack.push(self._step.frame, self._step.first)
+        if self._recorder:
+            self._recorder.note(actions, self._step)
 
     def collect(
         self, length: int, version: int, weights: Weights | None, ticket: int = 0
@@ -62,6 +67,8 @@ class Actor:
             choices.append(extras | {"action": actions})
             steps.append(self._step)
 
+        if self._recorder:
+            self._recorder.flush()
         rows = Step(*map(np.stack, zip(*steps, strict=True)))
         reward = rows.reward * self._config.reward_scale
         outcomes = {

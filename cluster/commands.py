@@ -9,24 +9,44 @@ from typing import Any
 
 from actors.envs import probe
 from actors.evaluation import Evaluator
+from actors.interfaces import EnvSpec
+from cluster.backend import Resources
 from cluster.monitor import Terminal
+from cluster.placement import make_plan
 from cluster.run_folder import RunFolder
 from cluster.training import cluster_address, open_backend, run_training
-from learners.checkpoint import write_atomically
+from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
 from replay.errors import InputError
+from replay.files import check_unused, write_atomically
 
 MAX_EPISODES = 100_000
+
+
+def check_games(episodes: int, seed: int) -> None:
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise InputError(f"episodes = {episodes}: should be from 1 to {MAX_EPISODES:,}")
+    if seed < 0:
+        raise InputError(f"seed = {seed}: should not be negative")
+
+
+def _check_fit(config: RunConfig, spec: EnvSpec, frame_bytes: float, machine: Resources) -> None:
+    make_plan(config, ALGORITHMS[config.algo].needs(config, spec), frame_bytes, [machine])
 
 
 def train(settings: Mapping[str, Any], out: Path | None) -> int:
     config = build_config(settings)
     run = RunFolder(out) if out else RunFolder.default(config)
     run.check_unused()
+    if config.record:
+        folder, run_folder = Path(config.record).resolve(), run.path.resolve()
+        if folder.is_relative_to(run_folder) or run_folder.is_relative_to(folder):
+            raise InputError(f"record = {config.record}: should be apart from the run folder")
+        check_unused(Path(config.record), "choose another --record")
     spec, frame_bytes = probe(config)
     terminal = Terminal()
-    with open_backend(config, spec, frame_bytes, terminal) as backend:
+    with open_backend(config, terminal, partial(_check_fit, config, spec, frame_bytes)) as backend:
         if cluster_address(config) and config.device != "cpu":
             has_gpu = any(node.gpus >= 1 for node in backend.nodes())
             config = build_config(settings, default_preset="cluster" if has_gpu else "quick")
@@ -58,17 +78,16 @@ def resume(path: Path, name: str, changes: Mapping[str, Any]) -> int:
                 )
         spec, frame_bytes = probe(config)
         terminal = Terminal()
-        with open_backend(config, spec, frame_bytes, terminal) as backend:
+        with open_backend(
+            config, terminal, partial(_check_fit, config, spec, frame_bytes)
+        ) as backend:
             return run_training(config, spec, frame_bytes, backend, run, terminal, True, checkpoint)
 
 
 def evaluate(
     path: Path, name: str, episodes: int, seed: int, as_json: bool, video: Path | None
 ) -> int:
-    if not 1 <= episodes <= MAX_EPISODES:
-        raise InputError(f"episodes = {episodes}: should be from 1 to {MAX_EPISODES:,}")
-    if seed < 0:
-        raise InputError(f"seed = {seed}: should not be negative")
+    check_games(episodes, seed)
     if video and (video.suffix.lower() != ".mp4" or video.is_dir() or not video.parent.is_dir()):
         raise InputError(f"video = {video}: should be an .mp4 file in a folder that exists")
     checkpoint = RunFolder(path).checkpoint(name)

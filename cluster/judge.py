@@ -8,9 +8,10 @@ from cluster.backend import WorkerLostError
 from cluster.monitor import Monitor
 from cluster.run_folder import RunFolder
 from cluster.workers import Workers
-from learners.checkpoint import Checkpoint, write_atomically
+from learners.checkpoint import Checkpoint
 from learners.config import RunConfig
 from replay.errors import PlayfieldError
+from replay.files import write_atomically
 from replay.handle import Future
 
 

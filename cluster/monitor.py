@@ -4,13 +4,21 @@ import json
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
+from functools import partial
 from statistics import fmean
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from actors.evaluation import Evaluation
 from cluster.pace import Every
@@ -30,6 +38,13 @@ class Terminal(Console):
     def on_broken_pipe(self) -> None:
         # Ctrl-C also ends the `tee` that reads us, and the run must still save.
         self.quiet = True
+
+    @contextmanager
+    def bar(self, unit: str, total: int) -> Iterator[Callable[[int], None]]:
+        """A progress bar, as the function that advances it."""
+        columns = BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn()
+        with Progress(*columns, console=self, transient=True, disable=not self.is_terminal) as bar:
+            yield partial(bar.advance, bar.add_task("", total=total))
 
 
 class Monitor:

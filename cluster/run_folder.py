@@ -14,9 +14,10 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from learners.checkpoint import Arrays, Checkpoint, Counters, write_atomically
+from learners.checkpoint import Arrays, Checkpoint, Counters
 from learners.config import RunConfig
 from replay.errors import InputError, PlayfieldError, unknown
+from replay.files import check_unused, write_atomically
 
 
 class Best(BaseModel):
@@ -41,11 +42,7 @@ class RunFolder:
         return cls(Path("runs", f"{config.algo}-{env}-seed{config.seed}-{stamp}"))
 
     def check_unused(self) -> None:
-        existing = next(path for path in (self.path, *self.path.parents) if path.exists())
-        if existing == self.path and (not existing.is_dir() or any(existing.iterdir())):
-            raise InputError(f"{self.path} is already in use; choose another --out, or resume it")
-        if not existing.is_dir() or not os.access(existing, os.W_OK):
-            raise InputError(f"cannot make {self.path}: {existing} is not a writable folder")
+        check_unused(self.path, "choose another --out, or resume it")
 
     @contextmanager
     def lock(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ import shlex
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import fmean
@@ -13,7 +13,8 @@ from typing import Any
 
 from actors.evaluation import Evaluation
 from actors.interfaces import EnvSpec
-from cluster.backend import Backend, InlineBackend, this_machine
+from actors.recording import recording
+from cluster.backend import Backend, InlineBackend, Resources, this_machine
 from cluster.curve import plot_curve
 from cluster.driver import Driver
 from cluster.embedded import embedded_ray
@@ -38,17 +39,16 @@ def cluster_address(config: RunConfig) -> str | None:
 
 @contextmanager
 def open_backend(
-    config: RunConfig, spec: EnvSpec, frame_bytes: float, terminal: Terminal
+    config: RunConfig, terminal: Terminal, check_fit: Callable[[Resources], object]
 ) -> Iterator[Backend]:
+    """`check_fit` refuses what this machine cannot hold, before the wait for an embedded Ray."""
     if config.inline:
         yield InlineBackend()
         return
     with ExitStack() as stack:
         address = joined = cluster_address(config)
         if address is None:
-            # Refuse what cannot fit before the wait for Ray, which alone knows about GPUs.
-            needs = ALGORITHMS[config.algo].needs(config, spec)
-            make_plan(config, needs, frame_bytes, [this_machine(int(config.device == "cuda"))])
+            check_fit(this_machine(int(config.device == "cuda")))  # only Ray knows about GPUs
             terminal.print("Starting Ray")
             address = stack.enter_context(embedded_ray())
         from cluster.ray_backend import connect
@@ -98,6 +98,8 @@ def run_training(
     counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
     pace = make_pace(config, needs, plan.actors, counters)
     with ExitStack() as stack:
+        if config.record:
+            stack.enter_context(recording(config, spec, config.record, f"{config.algo} training"))
         workers = Workers(backend, config, spec, plan, counters)
         stack.callback(workers.close)
         learner = workers.wait_until_ready()
@@ -122,6 +124,8 @@ def run_training(
             "evaluation games; Ctrl-C saves and exits",
         ):
             terminal.print(line)
+        if config.record:
+            terminal.print(f"Recording finished games to {config.record}")
         if checkpoint:
             terminal.print(f"Resuming from {checkpoint.path}, at {counters.env_steps:,} steps")
         if config.steps and config.steps <= pace.warmup:

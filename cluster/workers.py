@@ -76,7 +76,7 @@ class Workers:
             num_streams=plan.actors * envs,
         )
         table = self._table.writer(self.shards, seat.num_streams)
-        build = partial(Actor, config, self._make_policy, table, seat, incarnation)
+        build = partial(Actor, config, self._make_policy, table, seat, incarnation, config.record)
         return self._backend.spawn(f"actor-{index}.{incarnation}", build, plan.actor_claim)
 
     def _new_incarnation(self) -> int:
@@ -117,10 +117,14 @@ class Workers:
         return weights
 
     def close(self) -> None:
-        """Let envs release what they hold."""
-        deadline = time.monotonic() + 5
-        for closing in [worker.call("close") for worker in (self.evaluator, *self.actors)]:
-            self._backend.wait([closing], timeout=max(0, deadline - time.monotonic()))
+        close_all(self._backend, [self.evaluator, *self.actors])
+
+
+def close_all(backend: Backend, players: list[Handle]) -> None:
+    """Let envs release what they hold."""
+    deadline = time.monotonic() + 5
+    for closing in [player.call("close") for player in players]:
+        backend.wait([closing], timeout=max(0, deadline - time.monotonic()))
 
 
 def _build_trainer(

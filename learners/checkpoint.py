@@ -1,6 +1,5 @@
 """Checkpoint files. A checkpoint is whole or absent, and opening one runs no code from it."""
 
-import os
 import shutil
 import zlib
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from replay.errors import InputError
+from replay.files import rename, write_atomically
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
@@ -76,7 +76,7 @@ class Checkpoint:
                 format_version=FORMAT_VERSION, config=config, counters=counters, files=sums
             )
             write_atomically(partial / MANIFEST, manifest.model_dump_json(indent=1).encode())
-            _rename(partial, path)
+            rename(partial, path)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         return cls(path)
@@ -105,22 +105,3 @@ class Checkpoint:
         return InputError(
             f"broken checkpoint: {self.path / file}: {reason}; --checkpoint NAME takes another"
         )
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    _rename(partial, path)
-
-
-def _rename(source: Path, target: Path) -> None:
-    source.replace(target)
-    # The new name survives a power cut only once its folder is synced.
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -1,8 +1,9 @@
 """Settings that every algorithm has."""
 
+import os
 from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from actors.config import Count, EnvConfig
 
@@ -23,6 +24,9 @@ class RunConfig(EnvConfig):
     """Stop after this many environment steps."""
     minutes: float | None = Field(None, gt=0)
     """Stop after this much training time. Given alone, it replaces the preset's steps."""
+
+    record: str | None = None
+    """Write every finished training game to a new dataset in this folder."""
 
     inline: bool = False
     """Run in this process, without Ray."""
@@ -61,6 +65,13 @@ class RunConfig(EnvConfig):
     """Time between lines of metrics."""
     stall_seconds: float = Field(300, gt=0)
     """A worker that is silent for this long counts as lost."""
+
+    @field_validator("record")
+    @classmethod
+    def _anchor_record(cls, folder: str | None) -> str | None:
+        if folder == "":
+            raise ValueError("should name a folder")
+        return folder and os.path.abspath(os.path.expanduser(folder))
 
     @model_validator(mode="after")
     def _check_run(self) -> Self:

@@ -1,5 +1,6 @@
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -36,3 +37,16 @@ def cli(capsys, monkeypatch, tmp_path):
 
     yield run
     signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture
+def refuses(cli):
+    """Checks that a command fails as bad input, in one line, and leaves nothing new behind."""
+
+    def run(*args, naming):
+        before = set(Path().rglob("*"))
+        code, _, stderr = cli(*args)
+        assert (code, stderr.count("\n")) == (2, 1) and naming in stderr, stderr
+        assert set(Path().rglob("*")) == before
+
+    return run

@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,6 +13,8 @@ from actors.interfaces import EpisodeLostError, Seat
 from actors.rollout import Actor
 from cluster.backend import InlineHandle
 from replay.client import PackedBatch, TableWriter
+from replay.dataset import Dataset, Header
+from replay.episode import Episode
 from replay.spec import ObsSpec, View
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -210,6 +213,34 @@ def all_items(shard, spec):
     assert len(set(columns["key"])) == len(order)
     items = PackedBatch(columns, sample.blocks).decode(spec) | {"key": columns["key"]}
     return items | {name: first_view(spec, items[name]) for name in ("obs_t", "obs_tpn")}
+
+
+def read_dataset(path):
+    """Each episode as (frames, actions, rewards, terminated)."""
+    dataset = Dataset(Path(path))
+    return [
+        (np.concatenate(list(e.frames())), e.actions.tolist(), e.rewards.tolist(), e.terminated)
+        for e in dataset.episodes(dataset.index())
+    ]
+
+
+def random_dataset(path, obs, lengths, seed=0, **header):
+    """Returns what `read_dataset` should."""
+    rng, expected = np.random.default_rng(seed), []
+    header = Header(source="test", env=None, protocol={}, obs=obs, num_actions=3, **header)
+    for steps in lengths:
+        count = steps + header.last_frames
+        arrays = {
+            view.name: rng.integers(2 if view.binary else 256, size=(count, *view.shape))
+            for view in obs.views
+        }
+        actions, rewards = rng.integers(3, size=steps), rng.normal(size=steps)
+        expected.append((obs.pack(arrays), actions.tolist(), rewards.tolist(), rng.random() < 0.5))
+    Dataset.create(Path(path), header).add_all(
+        Episode(np.array(a), np.array(r), end, partial(np.array_split, frames, 1 + len(a) // 7))
+        for frames, a, r, end in expected
+    )
+    return expected
 
 
 # Flags that make a run on the Cue envs take about a second.

@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 from cluster.run_folder import RunFolder
-from fixtures import ROOT, TINY, TINY_A2C
+from fixtures import ROOT, TINY, TINY_A2C, read_dataset
 
 ENDLESS = (*TINY, "--steps=1e9", "--log-every-seconds=0.2", "--eval-episodes=2", "--out=run")
 
@@ -238,3 +238,17 @@ def test_listens_on_loopback_only_and_contacts_no_one(host):
     assert dict(zip(names, values, strict=True))["OutNoRoutes"] == "0"
     driver.terminate()
     driver.communicate(timeout=120)
+
+
+def test_actors_record_during_training_and_afterwards(host):
+    flags = ("--steps=1000", "--actors=2", "--eval-episodes=0", "--out=run", "--record=during")
+    for command in (
+        (*TINY, *flags),
+        ("record", "run", "--out=after", "--episodes=7", "--actors=2"),
+    ):
+        process = host.start(*command)
+        stdout, stderr = process.communicate(timeout=180)
+        assert process.returncode == 0, stderr
+    assert len(read_dataset(host.folder / "during")) >= host.summary()["episodes"] > 200
+    assert len(read_dataset(host.folder / "after")) == 7 and "on 2 actor(s)" in stdout
+    host.until(lambda: gone(host.processes()))

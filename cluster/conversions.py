@@ -1,0 +1,190 @@
+"""`import` and `export`. What they make gets its name only once it is whole."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from actors import atari
+from actors.config import MAX_ACTIONS, EnvConfig
+from actors.envs import probe
+from actors.recording import header_of
+from actors.views import Observer
+from cluster.inspection import summary_line
+from cluster.monitor import Terminal
+from replay.dataset import Dataset, Header
+from replay.episode import Episode
+from replay.errors import InputError, unknown
+from replay.files import check_unused, whole_folder
+from replay.formats import dqn_replay
+from replay.spec import ObsSpec
+
+
+def import_data(name: str, source: Path, out: Path, env: str | None) -> int:
+    importers = {"dqn-replay": _import_dqn_replay, "minari": _import_minari}
+    if name not in importers:
+        raise unknown("format", name, importers)
+    check_unused(out, "choose another --out")
+    terminal = Terminal()
+    with whole_folder(out) as folder:
+        importers[name](source, folder, env, terminal)
+        if not Dataset(folder).parts():
+            raise InputError(f"{source} has no whole episode")
+    terminal.print(summary_line(out))
+    return 0
+
+
+def _import_dqn_replay(source: Path, folder: Path, env: str | None, terminal: Terminal) -> None:
+    files = dqn_replay.find_files(source)
+    games = {dqn_replay.game_of(file) for file in files}
+    if len(games - {None}) > 1:
+        raise InputError(f"{source} holds several games; import one game's folder")
+    if env is None:
+        ids = {name.lower(): name for name in gym.registry}
+        if None in games or (env := ids.get(f"ale/{games.pop()}-v5".lower())) is None:
+            raise InputError(f"{files[0]} is not in <Game>/<run>/replay_logs; name it with --env")
+    config = EnvConfig.model_validate(
+        {"env": env, "max_noops": 0, "max_episode_steps": dqn_replay.MAX_EPISODE_STEPS}
+    )
+    spec, _ = probe(config)
+    if spec.protocol.get("sticky_actions") != 0.25:
+        raise InputError(
+            f"env = {env}: DQN Replay was played with sticky actions, as ALE/Pong-v5 is"
+        )
+    header = header_of(config, spec, "DQN Replay")
+    header = header.model_copy(update={"clipped_rewards": True, "last_frames": False})
+    # A fault in the small files of the last checkpoint should not wait for all the frames.
+    total = sum(dqn_replay.Buffer(file, spec.num_actions).capacity for file in files)
+    dataset, skipped = Dataset.create(folder, header), 0
+    with terminal.bar("rows", total) as advance:
+        for file in files:
+            buffer = dqn_replay.Buffer(file, spec.num_actions)
+            dataset.add_all(buffer.episodes(advance))
+            skipped += buffer.partial_steps
+    terminal.print(f"Read {len(files)} file(s), and left out {skipped:,} steps of cut episodes")
+
+
+def _import_minari(source: Path, folder: Path, env: str | None, terminal: Terminal) -> None:
+    from replay.formats import minari
+
+    reader = minari.Source(source)
+    pack: Callable[[list[Any]], Any]
+    if header := reader.exported_header:
+        if env:
+            raise InputError(f"{source} is an export of Playfield's, which needs no --env")
+        pack = partial(minari.pack_export, header.obs)
+    else:
+        if reader.num_actions > MAX_ACTIONS:
+            raise InputError(f"{source} has more than {MAX_ACTIONS:,} actions")
+        settings = EnvConfig.model_construct(env=str(source))  # the name is for errors
+        observer = Observer(reader.dataset.observation_space, settings)
+        header = Header(
+            source=f"Minari {reader.dataset.id}",
+            env=None,
+            protocol={},
+            obs=observer.spec,
+            num_actions=reader.num_actions,
+        )
+        header = _with_env(header, env, reader.dataset.env_spec)
+
+        def pack(observations: list[Any]) -> Any:
+            return observer.pack([observer.read(each) for each in observations])
+
+    with terminal.bar("steps", reader.dataset.total_steps) as advance:
+        episodes = reader.episodes(pack, header.last_frames)
+        Dataset.create(folder, header).add_all(_counted(episodes, advance))
+    if header.env is None:
+        terminal.print(
+            "The dataset names no env, since none here is known to match; --env gives one"
+        )
+
+
+def _with_env(
+    header: Header, env: str | None, played: gym.envs.registration.EnvSpec | None
+) -> Header:
+    """Add the env that the user names, or else a registered one that plays as the source's did."""
+    settings = {"env": env} if env else _same_env(played)
+    if settings is None:
+        return header
+    config = EnvConfig.model_validate(settings)
+    spec, _ = probe(config)
+
+    def form(obs: ObsSpec, actions: int) -> str:
+        views = (f"{view.shape}{' binary' * view.binary}" for view in obs.views)
+        return f"views {', '.join(views)} and {actions} actions"
+
+    ours, theirs = form(spec.obs, spec.num_actions), form(header.obs, header.num_actions)
+    if ours != theirs and env:
+        raise InputError(f"{env} has {ours}, but {header.source} has {theirs}")
+    return header_of(config, spec, header.source) if ours == theirs else header
+
+
+def _same_env(played: gym.envs.registration.EnvSpec | None) -> dict[str, Any] | None:
+    """Only ids that are registered here count: a file's own entry point is never run."""
+    if played is None or played.additional_wrappers:
+        return None
+    if played.entry_point == atari.ENTRY_POINT:
+        return atari.settings_like(played.kwargs, played.max_episode_steps)
+    known, options = gym.registry.get(played.id), dict(played.kwargs)
+    options.pop("render_mode", None)
+    if known is None or (known.entry_point, known.kwargs) != (played.entry_point, options):
+        return None
+    if played.max_episode_steps == known.max_episode_steps:
+        return {"env": played.id}
+    return None
+
+
+def export_data(name: str, path: Path, out: Path, view_name: str | None) -> int:
+    if name not in ("minari", "rllib"):
+        raise unknown("format", name, ("minari", "rllib"))
+    check_unused(out, "choose another --out")
+    dataset, terminal = Dataset(path), Terminal()
+    header, index = dataset.header, dataset.index()
+    steps = sum(entry.steps for entries in index.values() for entry in entries)
+    if not steps:
+        raise InputError(f"{path} has no episode")
+    write, advice = (_to_minari if name == "minari" else _to_rllib)(header, out, view_name)
+    with whole_folder(out) as folder, terminal.bar("steps", steps) as advance:
+        write(folder, _counted(dataset.episodes(index), advance))
+    terminal.print(f"Wrote {steps:,} steps to {out}. {advice}")
+    if not header.last_frames:
+        terminal.print("The source kept no last frames, so each repeats the one before")
+    return 0
+
+
+Writer = Callable[[Path, Iterable[Episode]], None]
+
+
+def _to_minari(header: Header, out: Path, view_name: str | None) -> tuple[Writer, str]:
+    from replay.formats import minari
+
+    if view_name:
+        raise InputError("--view is for rllib; a Minari export has every view")
+    minari.check_name(out.resolve())
+    advice = f"Open it with minari.MinariDataset({str(out / 'data')!r})"
+    return lambda folder, episodes: minari.write(folder, header, episodes), advice
+
+
+def _to_rllib(header: Header, out: Path, view_name: str | None) -> tuple[Writer, str]:
+    from replay.formats import rllib
+
+    views = {view.name: view for view in header.obs.views}
+    if view_name is None and len(views) > 1:
+        raise InputError(f"RLlib's networks take one view; choose with --view: {', '.join(views)}")
+    if view_name is not None and view_name not in views:
+        raise unknown("view", view_name, views)
+    view = views[view_name] if view_name else header.obs.views[0]
+    bounds = "0, 1" if view.is_image else "-np.inf, np.inf"
+    advice = (
+        f"Its spaces are Box({bounds}, {rllib.shape_of(header.obs, view)}) "
+        f"and Discrete({header.num_actions})"
+    )
+    return lambda folder, episodes: rllib.write(folder, header.obs, view, episodes), advice
+
+
+def _counted(episodes: Iterable[Episode], advance: Callable[[int], None]) -> Iterator[Episode]:
+    for episode in episodes:
+        yield episode
+        advance(len(episode.actions))

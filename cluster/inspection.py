@@ -1,0 +1,89 @@
+"""`inspect`: what a dataset holds."""
+
+import io
+import json
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from cluster.monitor import Terminal
+from replay.dataset import Dataset
+from replay.errors import InputError
+from replay.files import write_atomically
+
+_BINS, _BAR_WIDTH = 12, 40
+
+
+def describe(path: Path) -> dict[str, Any]:
+    dataset = Dataset(path)
+    index = dataset.index()
+    entries = [entry for part in index.values() for entry in part]
+    return {
+        "episodes": len(entries),
+        "steps": sum(entry.steps for entry in entries),
+        "truncated": sum(not entry.terminated for entry in entries),
+        "bytes": sum(part.stat().st_size for part in index),
+        "returns": [entry.total_reward for entry in entries],
+        "lengths": [entry.steps for entry in entries],
+    } | dataset.header.model_dump(mode="json")
+
+
+def summary_line(path: Path, facts: dict[str, Any] | None = None) -> str:
+    facts = facts or describe(path)
+    line = f"{path}: {facts['episodes']:,} episodes, {facts['steps']:,} steps"
+    if returns := facts["returns"]:
+        size = facts["bytes"] / facts["steps"]
+        line += f", mean return {fmean(returns):.4g}, {size:,.0f} bytes a step"
+    return line
+
+
+def inspect(path: Path, as_json: bool, plot: Path | None) -> int:
+    if plot and (plot.suffix.lower() != ".png" or plot.is_dir() or not plot.parent.is_dir()):
+        raise InputError(f"plot = {plot}: should be a .png file in a folder that exists")
+    facts = describe(path)
+    if plot:
+        write_atomically(plot, _plot(facts["returns"], path.resolve().name))
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        Terminal().print("\n".join([summary_line(path, facts), *_details(facts)]))
+    return 0
+
+
+def _details(facts: dict[str, Any]) -> list[str]:
+    views = ", ".join(f"{view['name']} {tuple(view['shape'])}" for view in facts["obs"]["views"])
+    protocol = ", ".join(f"{name} {value}" for name, value in facts["protocol"].items())
+    lines = [
+        f"Source: {facts['source']}",
+        f"Protocol: {protocol or 'unknown'}",
+        f"Views: {views}; {facts['num_actions']} actions",
+        f"Rewards are {'clipped' if facts['clipped_rewards'] else 'raw'}; last frames are "
+        f"{'kept' if facts['last_frames'] else 'missing'}; {facts['truncated']:,} truncated",
+    ]
+    # A header may be someone else's, and must not drive the terminal.
+    lines = ["".join(char if char.isprintable() else "?" for char in line) for line in lines]
+    if returns := facts["returns"]:
+        low, high = min(returns), max(returns)
+        lines.append(f"Returns: lowest {low:g}, median {median(returns):g}, highest {high:g}")
+        counts, edges = np.histogram(returns, min(_BINS, len(set(returns))))
+        for count, start, end in zip(counts, edges, edges[1:], strict=False):
+            bar = "#" * -(-count * _BAR_WIDTH // counts.max())
+            lines.append(f"{start:>10.4g} to {end:<10.4g}{count:>8,} {bar}")
+    return lines
+
+
+def _plot(returns: list[float], title: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure, png = Figure(figsize=(8, 4), layout="constrained"), io.BytesIO()
+    in_order, counted = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
+    in_order.plot(returns, ".")
+    in_order.set(xlabel="episode, in the order written", ylabel="return")
+    in_order.set_title(title, parse_math=False)
+    in_order.grid(alpha=0.3)
+    counted.hist(returns, 2 * _BINS, orientation="horizontal")
+    counted.set(xlabel="episodes")
+    figure.savefig(png, format="png", dpi=120)
+    return png.getvalue()

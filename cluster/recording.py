@@ -1,0 +1,78 @@
+"""`record`: a trained agent plays a number of games on actors, into a new dataset."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from actors import seeds
+from actors.envs import probe
+from actors.evaluation import Evaluator
+from actors.recording import recording
+from cluster.backend import Resources
+from cluster.commands import check_games
+from cluster.inspection import summary_line
+from cluster.monitor import Terminal
+from cluster.placement import SHARES_OF_A_CORE
+from cluster.run_folder import RunFolder
+from cluster.training import open_backend
+from cluster.workers import START_SECONDS, close_all
+from learners.config import RunConfig
+from learners.registry import ALGORITHMS
+from learners.settings import build_config
+from replay.errors import InputError, PlayfieldError
+from replay.files import check_unused
+
+
+def record(
+    path: Path, name: str, out: Path, episodes: int, seed: int, changes: Mapping[str, Any]
+) -> int:
+    check_games(episodes, seed)
+    check_unused(out, "choose another --out")
+    checkpoint = RunFolder(path).checkpoint(name)
+    # The run's own cluster and counts may be long gone.
+    afresh = {"inline": False, "address": None, "actors": None, "device": "cpu"}
+    config = build_config(checkpoint.manifest.config | afresh | dict(changes))
+    weights, (spec, _) = checkpoint.read("weights"), probe(config)
+    source = f"{config.algo} after {checkpoint.manifest.counters.env_steps:,} steps"
+    folder, terminal = str(out.resolve()), Terminal()
+    build = partial(Evaluator, config, partial(ALGORITHMS[config.algo].policy, config), 1, folder)
+
+    with ExitStack() as stack:
+        backend = stack.enter_context(
+            open_backend(config, terminal, lambda machine: _share(config, machine.cpus, episodes))
+        )
+        dataset = stack.enter_context(recording(config, spec, folder, source))
+        count, claim = _share(config, sum(node.cpus for node in backend.nodes()), episodes)
+        actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
+        stack.callback(close_all, backend, actors)
+        terminal.print(f"Recording {episodes:,} games of {config.env} on {count} actor(s)")
+        # Games are assigned beforehand, so that short ones cannot crowd out long ones.
+        stored, calls = backend.put(weights), {}
+        for i, actor in enumerate(actors):
+            own = len(range(i, episodes, count)), seeds.derive(seed, "recording", i)
+            calls[actor.call("start", stored, *own, False)] = actor
+        advance = stack.enter_context(terminal.bar("games", episodes))
+        deadline, shown = time.monotonic() + START_SECONDS, 0
+        while calls:
+            for future in backend.wait(list(calls), timeout=0.5):
+                actor, deadline = calls.pop(future), time.monotonic() + config.stall_seconds
+                if future.result() is None:
+                    calls[actor.call("advance")] = actor
+            if time.monotonic() > deadline:
+                raise PlayfieldError(f"an actor stalled; the finished games are in {out}")
+            advance((finished := len(dataset.parts())) - shown)  # each game is a part
+            shown = finished
+    terminal.print(summary_line(out))
+    return 0
+
+
+def _share(config: RunConfig, cpus: float, episodes: int) -> tuple[int, Resources]:
+    """How many actors to start, and what each claims."""
+    count = min(config.actors or (1 if config.inline else max(1, int(cpus))), episodes)
+    for share in SHARES_OF_A_CORE:
+        if count * share <= cpus:
+            return count, Resources(cpus=share)
+    raise InputError(f"actors = {count} needs more CPUs than the {cpus:g} that are free")

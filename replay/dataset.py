@@ -1,0 +1,101 @@
+"""A folder of episodes: a header, and Parquet parts that any number of writers add at once."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from replay.episode import Episode
+from replay.errors import InputError, PlayfieldError
+from replay.files import whole_file, write_atomically
+from replay.spec import ObsSpec
+
+if TYPE_CHECKING:
+    from replay.parts import Entry
+
+FORMAT_VERSION = 1
+HEADER = "dataset.json"
+_PART_STEPS = 50_000  # an import's short episodes are gathered into parts of about this many
+
+
+class _Versioned(BaseModel):
+    format_version: int = FORMAT_VERSION
+
+
+class Header(_Versioned):
+    source: str
+    env: dict[str, Any] | None  # the settings that rebuild it, if they are known
+    protocol: dict[str, Any]
+    obs: ObsSpec
+    num_actions: int = Field(ge=1)
+    clipped_rewards: bool = False
+    last_frames: bool = True  # whether the frame after each episode's last step was kept
+
+
+class Dataset:
+    """Imports of `parts` wait until they are needed, so that only recording needs pyarrow."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            text = (path / HEADER).read_text("utf-8-sig")
+            version = _Versioned.model_validate_json(text).format_version
+            if version > FORMAT_VERSION:
+                raise InputError(f"{path} has format {version}; it needs a newer Playfield")
+            self.header = Header.model_validate_json(text)
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"{path} is not a dataset: {error}") from error
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))
+            raise InputError(f"{path / HEADER} is broken: {where} {problem['msg']}") from error
+
+    @classmethod
+    def create(cls, path: Path, header: Header) -> "Dataset":
+        (path / "episodes").mkdir(parents=True, exist_ok=True)
+        write_atomically(path / HEADER, header.model_dump_json(indent=1).encode())
+        return cls(path)
+
+    def add(self, episodes: Iterable[Episode]) -> None:
+        """Write one part. Its name sorts by time, and no other writer can choose the same."""
+        from replay.parts import write_part
+
+        path = self.path / "episodes" / f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.parquet"
+        try:
+            with whole_file(path) as file:
+                write_part(file, episodes, self.header.obs.frame_bytes)
+        except OSError as error:
+            raise PlayfieldError(f"cannot write {path}: {error}") from error
+
+    def add_all(self, episodes: Iterable[Episode]) -> None:
+        """Write as many parts as it takes. Each episode is written before the next is taken."""
+
+        def part(episode: Episode | None) -> Iterator[Episode]:
+            steps = 0
+            while episode is not None:
+                yield episode
+                steps += max(len(episode.actions), 50)  # bounds the footer of tiny episodes
+                episode = next(remaining, None) if steps < _PART_STEPS else None
+
+        remaining = iter(episodes)
+        for first in remaining:
+            self.add(part(first))
+
+    def parts(self) -> list[Path]:
+        """Oldest first. Hidden files are unfinished parts, or a file manager's."""
+        return sorted((self.path / "episodes").glob("[!.]*.parquet"))
+
+    def index(self) -> "dict[Path, list[Entry]]":
+        from replay.parts import read_index
+
+        return {path: read_index(path) for path in self.parts()}
+
+    def episodes(self, index: "dict[Path, list[Entry]]") -> Iterator[Episode]:
+        """Those of `index`, which does not change while writers go on."""
+        from replay.parts import read_part
+
+        for path, entries in index.items():
+            yield from read_part(path, entries, self.header.obs.frame_bytes)

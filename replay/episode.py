@@ -1,0 +1,73 @@
+"""A whole episode, as datasets and their converters hand it to one another."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import lz4.block
+import numpy as np
+
+from replay.frames import BLOCK_FRAMES, compress
+
+
+@dataclass(frozen=True)
+class Episode:
+    """T steps. Action t is taken at frame t, and leads to reward t and frame t + 1.
+
+    `frames()` yields the T + 1 frames in pieces (n, frame_bytes), since a long episode's would not
+    fit in memory. Where a source did not keep the last frame, it yields T.
+    """
+
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool  # otherwise it was truncated
+    frames: Callable[[], Iterable[np.ndarray]]
+
+    def all_frames(self) -> Iterator[np.ndarray]:
+        """Always T + 1 frames: a missing last one repeats the one before."""
+        count = 0
+        for piece in self.frames():
+            count += len(piece)
+            yield piece
+        if count == len(self.actions):
+            yield piece[-1:]
+
+
+class Tape:
+    """An episode that is still being played. Its frames wait compressed."""
+
+    def __init__(self, opening: np.ndarray) -> None:
+        self._size = len(opening)
+        self._blocks: list[bytes] = []
+        self._loose = [opening.copy()]
+        self._actions: list[int] = []
+        self._rewards: list[float] = []
+
+    def add(self, action: int, reward: float, frame: np.ndarray) -> None:
+        if len(self._loose) == BLOCK_FRAMES:
+            self._blocks += compress(np.stack(self._loose))
+            self._loose = []
+        self._loose.append(frame.copy())
+        self._actions.append(action)
+        self._rewards.append(reward)
+
+    def finish(self, terminated: bool) -> Episode:
+        return Episode(np.array(self._actions), np.array(self._rewards), terminated, self._frames)
+
+    def _frames(self) -> Iterator[np.ndarray]:
+        for block in self._blocks:
+            yield np.frombuffer(lz4.block.decompress(block), np.uint8).reshape(-1, self._size)
+        yield np.stack(self._loose)
+
+
+def regroup(pieces: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    """The same rows in pieces of exactly `rows`, but for the last."""
+    held: list[np.ndarray] = []
+    count = 0
+    for piece in pieces:
+        while count + len(piece) >= rows:
+            yield np.concatenate([*held, piece[: rows - count]])
+            piece, held, count = piece[rows - count :], [], 0
+        held.append(piece)
+        count += len(piece)
+    if count:
+        yield np.concatenate(held)

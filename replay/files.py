@@ -1,0 +1,58 @@
+"""Files and folders that are whole or absent, however their writer ends."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from replay.errors import InputError
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        rename(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with whole_file(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `path` unless there is an error."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as private:
+        (partial := Path(private, path.name)).mkdir()
+        yield partial
+        rename(partial, path)
+
+
+def rename(source: Path, target: Path) -> None:
+    source.replace(target)
+    # The new name survives a power cut only once its folder is synced.
+    folder = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def check_unused(path: Path, advice: str = "choose another folder") -> None:
+    """Refuse a place for a new folder unless it is free, or an empty folder."""
+    existing = next(each for each in (path, *path.parents) if each.exists())
+    if existing == path and (not existing.is_dir() or any(existing.iterdir())):
+        raise InputError(f"{path} is already in use; {advice}")
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise InputError(f"cannot make {path}: {existing} is not a writable folder")

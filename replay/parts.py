@@ -1,0 +1,117 @@
+"""One Parquet file of a dataset: whole episodes, a row for each frame.
+
+A row has a frame, the action taken there, and the reward and the ends that followed. An episode's
+last row has only its frame. The footer lists the episodes, so that an index needs to read no rows.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from replay.episode import Episode
+from replay.errors import InputError
+
+# A row group is one zstd page. A larger one compresses better, but is all decoded to read any row.
+_GROUP_BYTES, _LEAST_ROWS, _MOST_ROWS = 2 << 20, 16, 4096
+_INDEX_KEY = "playfield.episodes"
+_SCHEMA = pa.schema(
+    {
+        "episode": pa.int32(),
+        "frame": pa.binary(),
+        "action": pa.int32(),
+        "reward": pa.float64(),
+        "terminated": pa.bool_(),
+        "truncated": pa.bool_(),
+    }
+)
+
+
+class Entry(NamedTuple):
+    steps: int
+    total_reward: float
+    terminated: bool
+    first_group: int
+    groups: int  # no row group has rows of two episodes
+
+
+_INDEX = TypeAdapter(list[Entry])
+
+
+def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) -> None:
+    rows = min(max(_GROUP_BYTES // frame_bytes, _LEAST_ROWS), _MOST_ROWS)
+    index: list[Entry] = []
+    groups = 0
+    with pq.ParquetWriter(
+        file,
+        _SCHEMA,
+        compression="zstd",
+        compression_level=3,
+        use_dictionary=False,
+        write_statistics=False,
+        write_page_checksum=True,
+        data_page_size=2 * rows * (frame_bytes + 8),
+    ) as writer:
+        for number, episode in enumerate(episodes):
+            first = groups
+            for table in _tables(episode, number, rows):
+                writer.write_table(table)
+                groups += 1
+            summary = len(episode.actions), float(episode.rewards.sum()), bool(episode.terminated)
+            index.append(Entry(*summary, first, groups - first))
+        writer.add_key_value_metadata({_INDEX_KEY: _INDEX.dump_json(index)})
+
+
+def _tables(episode: Episode, number: int, rows: int) -> Iterator[pa.Table]:
+    steps = len(episode.actions)
+    ends = np.arange(steps) == steps - 1
+    columns = (
+        episode.actions,
+        episode.rewards,
+        ends & episode.terminated,
+        ends & (not episode.terminated),
+    )
+    frames = chain.from_iterable(episode.frames())
+    for start in range(0, steps + 1, rows):
+        count = min(rows, steps + 1 - start)
+        own = [frame.tobytes() for frame in islice(frames, count)]
+        cells = [[number] * count, own, *(each[start : start + count].tolist() for each in columns)]
+        assert len(own) >= len(cells[2]), "fewer frames than steps"
+        yield pa.table([each + [None] * (count - len(each)) for each in cells], schema=_SCHEMA)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        raise InputError(f"{path} is not a whole part of a dataset: {error}") from error
+
+
+def read_index(path: Path) -> list[Entry]:
+    with _reading(path):
+        return _INDEX.validate_json((pq.read_metadata(path).metadata or {})[_INDEX_KEY.encode()])
+
+
+def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterator[Episode]:
+    def frames(groups: range) -> Iterator[np.ndarray]:
+        with _reading(path):
+            for group in groups:
+                column = file.read_row_group(group, ["frame"], use_threads=False)["frame"]
+                if kept := column.drop_null().to_pylist():
+                    yield np.frombuffer(b"".join(kept), np.uint8).reshape(len(kept), frame_bytes)
+
+    with _reading(path):
+        file = pq.ParquetFile(path, page_checksum_verification=True)  # open while its episodes live
+        for entry in entries:
+            groups = range(entry.first_group, entry.first_group + entry.groups)
+            table = file.read_row_groups(groups, ["action", "reward"], use_threads=False)
+            actions, rewards = (each.to_numpy() for each in table.slice(0, entry.steps).columns)
+            yield Episode(actions, rewards, entry.terminated, partial(frames, groups))

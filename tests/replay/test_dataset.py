@@ -1,0 +1,148 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from fixtures import ROOT, one_view, random_dataset, read_dataset
+from replay import dataset as datasets
+from replay.dataset import Dataset
+from replay.episode import Episode, regroup
+from replay.errors import InputError, PlayfieldError
+
+LARGE = one_view((3, 210, 210), 2)  # 16 rows to a group
+SMALL = one_view((2,), 1)
+
+
+@pytest.mark.parametrize("last_frames", [True, False])
+def test_episodes_come_back_exactly_around_the_size_of_a_row_group(tmp_path, last_frames):
+    expected = random_dataset(tmp_path, LARGE, [1, 14, 15, 16, 17, 32], last_frames=last_frames)
+    np.testing.assert_equal(read_dataset(tmp_path), expected)
+    (entries,) = Dataset(tmp_path).index().values()
+    assert [entry.groups for entry in entries] == [1, 1, 1, 2, 2, 3]
+    assert [entry.total_reward for entry in entries] == pytest.approx([sum(e[2]) for e in expected])
+
+
+def test_many_episodes_are_split_into_parts_and_keep_their_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets, "_PART_STEPS", 200)
+    expected = random_dataset(tmp_path, SMALL, np.random.default_rng(0).integers(1, 120, 40))
+    np.testing.assert_equal(read_dataset(tmp_path), expected)
+    assert len(Dataset(tmp_path).parts()) > 5
+
+
+def test_any_parquet_reader_sees_a_row_for_each_frame(tmp_path):
+    (frames, actions, rewards, terminated), _ = random_dataset(tmp_path, SMALL, [2, 1])
+    table = pq.read_table(tmp_path / "episodes").to_pydict()
+    assert table.pop("episode") == [0, 0, 0, 1, 1]
+    assert {name: column[:3] for name, column in table.items()} == {
+        "frame": [frame.tobytes() for frame in frames],
+        "action": [*actions, None],
+        "reward": [*rewards, None],
+        "terminated": [False, terminated, None],
+        "truncated": [False, not terminated, None],
+    }
+
+
+def test_regroup_keeps_the_rows():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        rows, size = np.arange(rng.integers(40)), rng.integers(1, 12)
+        pieces = np.split(rows, np.sort(rng.integers(len(rows) + 1, size=5)))
+        expected = [rows[start : start + size] for start in range(0, len(rows), size)]
+        np.testing.assert_equal(list(regroup(pieces, size)), expected)
+
+
+def test_a_writer_killed_in_mid_part_loses_only_that_part(tmp_path):
+    expected = random_dataset(tmp_path, SMALL, [3, 4])
+    program = """
+import os, sys, pathlib, numpy as np
+from replay.dataset import Dataset, Episode
+def episodes():
+    yield Episode(np.zeros(2, int), np.zeros(2), True, lambda: [np.zeros((3, 8), "u1")])
+    os.kill(os.getpid(), 9)
+Dataset(pathlib.Path(sys.argv[1])).add(episodes())
+"""
+    killed = subprocess.run([sys.executable, "-c", program, tmp_path], cwd=ROOT)
+    assert killed.returncode == -signal.SIGKILL and len(os.listdir(tmp_path / "episodes")) == 2
+    np.testing.assert_equal(read_dataset(tmp_path), expected)
+
+
+def test_a_full_disk_is_named_and_leaves_the_dataset_whole(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    expected = random_dataset(tmp_path, SMALL, [3])
+    monkeypatch.setattr(os, "fsync", full)
+    episode = Episode(np.zeros(1, int), np.zeros(1), True, lambda: [np.zeros((2, 8), "u1")])
+    with pytest.raises(PlayfieldError, match=r"cannot write .*parquet.*No space"):
+        Dataset(tmp_path).add([episode])
+    np.testing.assert_equal(read_dataset(tmp_path), expected)
+    assert len(os.listdir(tmp_path / "episodes")) == 1
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "empty"])
+def test_a_damaged_part_is_named(tmp_path, damage):
+    random_dataset(tmp_path, LARGE, [3])
+    (part,) = Dataset(tmp_path).parts()
+    data = bytearray(part.read_bytes())
+    data[len(data) // 2] ^= 1
+    part.write_bytes({"cut": data[:-100], "flipped": data, "empty": b""}[damage])
+    with pytest.raises(InputError, match=part.name):
+        read_dataset(tmp_path)
+
+
+def test_a_header_saved_by_an_editor_and_a_file_managers_litter_change_nothing(tmp_path):
+    expected, header = random_dataset(tmp_path, SMALL, [3]), tmp_path / "dataset.json"
+    header.write_bytes(b"\xef\xbb\xbf" + header.read_bytes().replace(b"\n", b"\r\n"))
+    (tmp_path / "episodes" / "._0001.parquet").write_text("Mac OS X")
+    np.testing.assert_equal(read_dataset(tmp_path), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "naming"),
+    [({"format_version": 2, "obs": 0}, "needs a newer"), ({"num_actions": 0}, "num_actions")],
+)
+def test_a_bad_header_is_named(refuses, change, naming):
+    random_dataset("data", SMALL, [3])
+    header = Path("data/dataset.json")
+    header.write_text(json.dumps(json.loads(header.read_text()) | change))
+    refuses("inspect", "data", naming=naming)
+    refuses("inspect", "absent", naming="absent is not a dataset")
+
+
+def test_inspect(cli):
+    expected = random_dataset("data", SMALL, [3, 9, 20])
+    header = Path("data/dataset.json")
+    header.write_text(header.read_text().replace('"test"', r'"[red]\u001b[2J"'))
+    facts = json.loads(cli("inspect", "data", "--json")[1])
+    assert (facts["episodes"], facts["steps"], facts["lengths"]) == (3, 32, [3, 9, 20])
+    assert facts["returns"] == pytest.approx([sum(each[2]) for each in expected])
+    code, text, _ = cli("inspect", "data", "--plot=returns.PNG")
+    assert code == 0 and "3 episodes, 32 steps" in text and "Source: [red]?[2J" in text
+    assert sum(int(line.split()[3]) for line in text.splitlines() if " to " in line) == 3
+    assert Path("returns.PNG").read_bytes().startswith(b"\x89PNG")
+    random_dataset("empty", SMALL, [])
+    assert cli("inspect", "empty")[1].startswith("empty: 0 episodes, 0 steps\n")
+
+
+def test_format_1_still_opens():
+    """Three games of the Counting env, whose frames spell out (env, episode, step)."""
+    path = ROOT / "tests" / "formats" / "dataset-1"
+    header, episodes = Dataset(path).header, read_dataset(path)
+    assert (header.env["env"], header.num_actions) == ("fixtures:Counting-v0", 3)
+    assert [each[1:] for each in episodes] == [
+        ([2], [3.0], False),
+        ([2, 1, 2, 0, 2], [-2.0, -3.0, 2.0, -2.0, 2.0], False),
+        (
+            [2, 1, 2, 2, 2, 1, 0, 2, 0, 1, 2, 1],
+            [-3.0, -3.0, -3.0, -3.0, -3.0, -1.0, 1.0, -2.0, 0.0, -2.0, -1.0, -2.0],
+            True,
+        ),
+    ]
+    for frames, actions, *_ in episodes:
+        assert frames.view(np.int32)[:, 2].tolist() == list(range(len(actions) + 1))
