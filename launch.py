@@ -17,7 +17,7 @@ from learners.settings import build_config, read_file
 from replay.errors import InputError, PlayfieldError, describe, unknown
 
 RESUME_SETTINGS = ["steps", "minutes", "inline", "address", "actors", "learner_threads"]
-RESUME_SETTINGS += ["device", "precision"]
+RESUME_SETTINGS += ["device", "precision", "record"]
 
 
 class Parser(argparse.ArgumentParser):

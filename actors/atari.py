@@ -22,14 +22,14 @@ OPTIONS = {
 }
 
 
+def rules(options: dict[str, Any]) -> tuple[Any, ...]:
+    """What an id fixes of an AtariEnv, and no setting can change."""
+    rest = ("game", "full_action_space", "mode", "difficulty")
+    return options.get("repeat_action_probability", 0.25), *(options.get(n) or None for n in rest)
+
+
 def settings_like(options: dict[str, Any], limit: int | None) -> dict[str, Any] | None:
     """The settings that play as an AtariEnv with these options does, if there are any."""
-
-    def rules(options: dict[str, Any]) -> tuple[Any, ...]:
-        sticky = options.get("repeat_action_probability", 0.25)
-        rest = ("game", "full_action_space", "mode", "difficulty")
-        return sticky, *(options.get(name) or None for name in rest)
-
     skip = options.get("frameskip", 4)
     ids = [
         name

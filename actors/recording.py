@@ -31,7 +31,8 @@ class Recorder:
                 continue
             self._tapes[env].add(int(actions[env]), float(step.reward[env]), frame)
             if step.terminated[env] or step.truncated[env]:
-                self._finished.append(self._tapes.pop(env).finish(bool(step.terminated[env])))
+                ending = bool(step.terminated[env]), float(step.score[env])
+                self._finished.append(self._tapes.pop(env).finish(*ending))
 
     def flush(self) -> None:
         if self._finished:
@@ -50,16 +51,18 @@ def header_of(config: EnvConfig, spec: EnvSpec, source: str) -> Header:
 
 
 @contextmanager
-def recording(config: EnvConfig, spec: EnvSpec, folder: str, source: str) -> Iterator[Dataset]:
+def recording(folder: str, header: Header, resuming: bool = False) -> Iterator[Dataset]:
     """The dataset that recorders add to: a new one, or the one that a resumed run began."""
-    path, header = Path(folder), header_of(config, spec, source)
-    if (path / HEADER).exists():
+    path = Path(folder)
+    if resuming and (path / HEADER).exists():
         dataset = Dataset(path)
-        same = {"source", "protocol", "obs"}
-        if dataset.header.model_dump(mode="json", include=same) != header.model_dump(
-            mode="json", include=same
+        old = dataset.header
+        if (old.source, old.protocol.get("env"), old.obs) != (
+            header.source,
+            header.protocol["env"],
+            header.obs,
         ):
-            raise InputError(f"{path} now holds another dataset; move it away to go on")
+            raise InputError(f"{path} now holds another dataset; choose another --record, or none")
         yield dataset
         return
     check_unused(path)

@@ -42,9 +42,10 @@ def _import_dqn_replay(source: Path, folder: Path, env: str | None, terminal: Te
     if len(games - {None}) > 1:
         raise InputError(f"{source} holds several games; import one game's folder")
     if env is None:
-        ids = {name.lower(): name for name in gym.registry}
-        if None in games or (env := ids.get(f"ale/{games.pop()}-v5".lower())) is None:
-            raise InputError(f"{files[0]} is not in <Game>/<run>/replay_logs; name it with --env")
+        if None in games:
+            raise InputError(f"{source} is not laid out as <Game>/<run>/replay_logs; give --env")
+        env = f"ALE/{games.pop()}-v5"
+        env = {name.lower(): name for name in gym.registry}.get(env.lower(), env)
     config = EnvConfig.model_validate(
         {"env": env, "max_noops": 0, "max_episode_steps": dqn_replay.MAX_EPISODE_STEPS}
     )
@@ -97,7 +98,7 @@ def _import_minari(source: Path, folder: Path, env: str | None, terminal: Termin
         Dataset.create(folder, header).add_all(_counted(episodes, advance))
     if header.env is None:
         terminal.print(
-            "The dataset names no env, since none here is known to match; --env gives one"
+            "The dataset names no env, since none that runs here is known to match; --env gives one"
         )
 
 
@@ -105,11 +106,22 @@ def _with_env(
     header: Header, env: str | None, played: gym.envs.registration.EnvSpec | None
 ) -> Header:
     """Add the env that the user names, or else a registered one that plays as the source's did."""
-    settings = {"env": env} if env else _same_env(played)
+    settings = _same_env(played)
+    if env and (settings or {}).get("env") != env:
+        settings = {"env": env}
     if settings is None:
         return header
     config = EnvConfig.model_validate(settings)
-    spec, _ = probe(config)
+    try:
+        spec, _ = probe(config)
+    except InputError:
+        if env:
+            raise
+        return header  # registered, but what it needs is not installed
+    if played and played.entry_point == atari.ENTRY_POINT:
+        named = gym.registry.get(config.env.rpartition(":")[2])
+        if named is None or atari.rules(named.kwargs) != atari.rules(played.kwargs):
+            raise InputError(f"{env} has other rules than the source's, {played.kwargs}")
 
     def form(obs: ObsSpec, actions: int) -> str:
         views = (f"{view.shape}{' binary' * view.binary}" for view in obs.views)

@@ -26,6 +26,7 @@ def describe(path: Path) -> dict[str, Any]:
         "truncated": sum(not entry.terminated for entry in entries),
         "bytes": sum(part.stat().st_size for part in index),
         "returns": [entry.total_reward for entry in entries],
+        "scores": [entry.score for entry in entries],
         "lengths": [entry.steps for entry in entries],
     } | dataset.header.model_dump(mode="json")
 
@@ -65,6 +66,8 @@ def _details(facts: dict[str, Any]) -> list[str]:
     # A header may be someone else's, and must not drive the terminal.
     lines = ["".join(char if char.isprintable() else "?" for char in line) for line in lines]
     if returns := facts["returns"]:
+        if "score" in facts["protocol"]:
+            lines.append(f"The game's own score has a mean of {fmean(facts['scores']):.4g}")
         low, high = min(returns), max(returns)
         lines.append(f"Returns: lowest {low:g}, median {median(returns):g}, highest {high:g}")
         counts, edges = np.histogram(returns, min(_BINS, len(set(returns))))

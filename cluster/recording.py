@@ -10,8 +10,8 @@ from typing import Any
 from actors import seeds
 from actors.envs import probe
 from actors.evaluation import Evaluator
-from actors.recording import recording
-from cluster.backend import Resources
+from actors.recording import header_of, recording
+from cluster.backend import Resources, WorkerLostError
 from cluster.commands import check_games
 from cluster.inspection import summary_line
 from cluster.monitor import Terminal
@@ -44,7 +44,7 @@ def record(
         backend = stack.enter_context(
             open_backend(config, terminal, lambda machine: _share(config, machine.cpus, episodes))
         )
-        dataset = stack.enter_context(recording(config, spec, folder, source))
+        dataset = stack.enter_context(recording(folder, header_of(config, spec, source)))
         count, claim = _share(config, sum(node.cpus for node in backend.nodes()), episodes)
         actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
         stack.callback(close_all, backend, actors)
@@ -57,12 +57,15 @@ def record(
         advance = stack.enter_context(terminal.bar("games", episodes))
         deadline, shown = time.monotonic() + START_SECONDS, 0
         while calls:
-            for future in backend.wait(list(calls), timeout=0.5):
-                actor, deadline = calls.pop(future), time.monotonic() + config.stall_seconds
-                if future.result() is None:
-                    calls[actor.call("advance")] = actor
-            if time.monotonic() > deadline:
-                raise PlayfieldError(f"an actor stalled; the finished games are in {out}")
+            try:
+                for future in backend.wait(list(calls), timeout=0.5):
+                    actor, deadline = calls.pop(future), time.monotonic() + config.stall_seconds
+                    if future.result() is None:
+                        calls[actor.call("advance")] = actor
+                if time.monotonic() > deadline:
+                    raise WorkerLostError("an actor stalled")
+            except WorkerLostError as error:
+                raise PlayfieldError(f"{error}; any finished games are in {out}") from error
             advance((finished := len(dataset.parts())) - shown)  # each game is a part
             shown = finished
     terminal.print(summary_line(out))

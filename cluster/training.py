@@ -13,7 +13,7 @@ from typing import Any
 
 from actors.evaluation import Evaluation
 from actors.interfaces import EnvSpec
-from actors.recording import recording
+from actors.recording import header_of, recording
 from cluster.backend import Backend, InlineBackend, Resources, this_machine
 from cluster.curve import plot_curve
 from cluster.driver import Driver
@@ -99,7 +99,8 @@ def run_training(
     pace = make_pace(config, needs, plan.actors, counters)
     with ExitStack() as stack:
         if config.record:
-            stack.enter_context(recording(config, spec, config.record, f"{config.algo} training"))
+            header = header_of(config, spec, f"{config.algo} training, seed {config.seed}")
+            dataset = stack.enter_context(recording(config.record, header, resuming))
         workers = Workers(backend, config, spec, plan, counters)
         stack.callback(workers.close)
         learner = workers.wait_until_ready()
@@ -125,7 +126,8 @@ def run_training(
         ):
             terminal.print(line)
         if config.record:
-            terminal.print(f"Recording finished games to {config.record}")
+            state = "which has earlier ones" if dataset.parts() else "a new dataset"
+            terminal.print(f"Recording finished games to {config.record}, {state}")
         if checkpoint:
             terminal.print(f"Resuming from {checkpoint.path}, at {counters.env_steps:,} steps")
         if config.steps and config.steps <= pace.warmup:

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +56,10 @@ class Dataset:
 
     @classmethod
     def create(cls, path: Path, header: Header) -> "Dataset":
-        (path / "episodes").mkdir(parents=True, exist_ok=True)
+        try:
+            (path / "episodes").mkdir(parents=True)  # of two that start together, one fails here
+        except FileExistsError as error:
+            raise InputError(f"{path} is already in use") from error
         write_atomically(path / HEADER, header.model_dump_json(indent=1).encode())
         return cls(path)
 
@@ -73,16 +77,17 @@ class Dataset:
     def add_all(self, episodes: Iterable[Episode]) -> None:
         """Write as many parts as it takes. Each episode is written before the next is taken."""
 
-        def part(episode: Episode | None) -> Iterator[Episode]:
+        def part() -> Iterator[Episode]:
             steps = 0
-            while episode is not None:
-                yield episode
+            while steps < _PART_STEPS and (
+                episode := waiting.pop() if waiting else next(remaining, None)
+            ):
                 steps += max(len(episode.actions), 50)  # bounds the footer of tiny episodes
-                episode = next(remaining, None) if steps < _PART_STEPS else None
+                yield episode
 
         remaining = iter(episodes)
-        for first in remaining:
-            self.add(part(first))
+        while waiting := list(islice(remaining, 1)):
+            self.add(part())
 
     def parts(self) -> list[Path]:
         """Oldest first. Hidden files are unfinished parts, or a file manager's."""

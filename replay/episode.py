@@ -21,6 +21,7 @@ class Episode:
     rewards: np.ndarray
     terminated: bool  # otherwise it was truncated
     frames: Callable[[], Iterable[np.ndarray]]
+    score: float | None = None  # the game's own, where that may differ from the sum of rewards
 
     def all_frames(self) -> Iterator[np.ndarray]:
         """Always T + 1 frames: a missing last one repeats the one before."""
@@ -50,8 +51,9 @@ class Tape:
         self._actions.append(action)
         self._rewards.append(reward)
 
-    def finish(self, terminated: bool) -> Episode:
-        return Episode(np.array(self._actions), np.array(self._rewards), terminated, self._frames)
+    def finish(self, terminated: bool, score: float) -> Episode:
+        actions, rewards = np.array(self._actions), np.array(self._rewards)
+        return Episode(actions, rewards, terminated, self._frames, score)
 
     def _frames(self) -> Iterator[np.ndarray]:
         for block in self._blocks:

@@ -32,11 +32,16 @@ def write_atomically(path: Path, data: bytes) -> None:
 def whole_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which becomes `path` unless there is an error."""
     path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as private:
+    # An empty folder that is there already may be a mount point, and cannot be replaced.
+    home = path if path.exists() else path.parent
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", f".{path.name}.", home) as private:
         (partial := Path(private, path.name)).mkdir()
         yield partial
-        rename(partial, path)
+        if home != path:
+            return rename(partial, path)
+        for entry in sorted(partial.iterdir(), key=Path.is_file):  # a header comes last
+            rename(entry, path / entry.name)
 
 
 def rename(source: Path, target: Path) -> None:

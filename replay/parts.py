@@ -6,10 +6,11 @@ last row has only its frame. The footer lists the episodes, so that an index nee
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -34,9 +35,11 @@ _SCHEMA = pa.schema(
 )
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Entry:
     steps: int
     total_reward: float
+    score: float
     terminated: bool
     first_group: int
     groups: int  # no row group has rows of two episodes
@@ -64,7 +67,9 @@ def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) ->
             for table in _tables(episode, number, rows):
                 writer.write_table(table)
                 groups += 1
-            summary = len(episode.actions), float(episode.rewards.sum()), bool(episode.terminated)
+            total = float(episode.rewards.sum())
+            score = total if episode.score is None else episode.score
+            summary = len(episode.actions), total, score, bool(episode.terminated)
             index.append(Entry(*summary, first, groups - first))
         writer.add_key_value_metadata({_INDEX_KEY: _INDEX.dump_json(index)})
 
@@ -114,4 +119,4 @@ def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterato
             groups = range(entry.first_group, entry.first_group + entry.groups)
             table = file.read_row_groups(groups, ["action", "reward"], use_threads=False)
             actions, rewards = (each.to_numpy() for each in table.slice(0, entry.steps).columns)
-            yield Episode(actions, rewards, entry.terminated, partial(frames, groups))
+            yield Episode(actions, rewards, entry.terminated, partial(frames, groups), entry.score)

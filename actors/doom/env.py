@@ -41,8 +41,10 @@ class DoomEnv(gym.Env[Obs, np.int64]):
         if self._variables:
             views["variables"] = Box(-np.inf, np.inf, (len(self._variables),))
         self.observation_space = Dict(list(views.items()))
-        protocol = {"frame_skip": config.frame_skip, "timeout_tics": self._timeout}
+        protocol: dict[str, Any] = {"frame_skip": config.frame_skip, "timeout_tics": self._timeout}
         protocol |= config.model_dump(include={"doom_resolution", "doom_buttons"})
+        protocol["buttons"] = [button.name for button in game.get_available_buttons()]
+        protocol["variables"] = [variable.name for variable in self._variables]
         self.metadata = {"render_modes": ["rgb_array"], "protocol": protocol}
 
     def reset(

@@ -23,7 +23,9 @@ _NAME = re.compile(r"\$store\$_observation_ckpt\.(\d+)\.gz")
 
 def find_files(source: Path) -> list[Path]:
     """The observation files in or under `source`, by folder and number."""
-    paths = source.rglob("*.gz") if source.is_dir() else [source] if source.exists() else []
+    # Unlike `rglob`, this follows links to folders.
+    paths = [path for depth in range(4) for path in source.glob("*/" * depth + "*.gz")]
+    paths = [source] if source.is_file() else paths
     found = [(p.parent, int(match[1]), p) for p in paths if (match := _NAME.fullmatch(p.name))]
     if not found:
         raise InputError(f"{source} has no $store$_observation_ckpt.N.gz")

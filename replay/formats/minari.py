@@ -127,24 +127,29 @@ class Source:
     def episodes(
         self, pack: Callable[[list[Any]], np.ndarray], last_frames: bool
     ) -> Iterator[Episode]:
-        """`pack` turns observations into frames. An episode with neither flag is truncated."""
+        """`pack` turns observations into frames, which can be read once. An episode with
+        neither flag is truncated."""
 
-        def frames(observations: Any, count: int) -> Iterator[np.ndarray]:
+        def frames(held: list[Any], count: int) -> Iterator[np.ndarray]:
+            observations = held.pop()  # freed with this generator, before the next are decoded
             with self._reading():
                 for start in range(0, count, _PIECE_ROWS):
                     rows = range(start, min(start + _PIECE_ROWS, count))
                     yield pack([_row(observations, t) for t in rows])
 
+        def read(index: int) -> Episode | None:
+            each = self.dataset[index]
+            actions = np.asarray(each.actions).ravel().astype(np.int64) - self._first_action
+            rewards = np.asarray(each.rewards, np.float64).ravel()
+            if not len(actions):
+                return None
+            if problem := self._problem(each, actions, rewards):
+                raise InputError(f"episode {each.id} of {self.path} {problem}")
+            own = partial(frames, [each.observations], len(actions) + last_frames)
+            return Episode(actions, rewards, bool(each.terminations[-1]), own)
+
         with self._reading():
-            for each in self.dataset.iterate_episodes():
-                actions = np.asarray(each.actions).ravel().astype(np.int64) - self._first_action
-                rewards = np.asarray(each.rewards, np.float64).ravel()
-                if not len(actions):
-                    continue
-                if problem := self._problem(each, actions, rewards):
-                    raise InputError(f"episode {each.id} of {self.path} {problem}")
-                own = partial(frames, each.observations, len(actions) + last_frames)
-                yield Episode(actions, rewards, bool(each.terminations[-1]), own)
+            yield from filter(None, map(read, range(len(self.dataset))))
 
     def _problem(self, episode: Any, actions: np.ndarray, rewards: np.ndarray) -> str | None:
         steps = len(actions)

@@ -56,7 +56,7 @@ def _tables(
         if start == end:
             continue
         stacks = np.concatenate([window[i : i + len(frames) + 1] for i in range(obs.stack)], 1)
-        stacks = np.ascontiguousarray(np.moveaxis(stacks, 1, -1))
+        stacks = np.moveaxis(stacks, 1, -1).copy()  # Arrow reads the type off the strides
         ends = np.arange(start, end) == steps - 1
         yield pa.table(
             {

@@ -69,6 +69,8 @@ def test_a_time_out_is_a_truncation_with_a_real_last_frame(start, skip):
     before, last = envs.spec.obs.unpack(played.frame[steps - 1 : steps + 1, 0])["screen"]
     assert last.mean() > 20 and not np.array_equal(before, last)
     assert envs.spec.protocol["max_episode_steps"] == steps
+    assert envs.spec.protocol["buttons"] == ["MOVE_LEFT", "MOVE_RIGHT", "ATTACK"]
+    assert envs.spec.protocol["variables"] == ["AMMO2"]
 
 
 def test_death_is_a_termination_and_the_variables_show_it(start):

@@ -10,6 +10,7 @@ from actors.config import EnvConfig
 from actors.envs import make_envs
 from fixtures import TINY, TINY_A2C, Counting, random_dataset, read_dataset
 from replay.dataset import Dataset
+from replay.errors import InputError
 
 QUIET = ("--inline", "--eval-episodes=0", "--out=run")
 COUNTING = ("--env=fixtures:Counting-v0", "--frame-size=36")
@@ -98,6 +99,17 @@ def test_nothing_is_recorded_over_or_into_other_data(cli, refuses):
     Path("data").rename("moved")
     random_dataset("data", obs, [3])
     refuses("resume", "run", "--steps=200", naming="now holds another dataset")
+    assert cli("resume", "run", "--steps=200", "--record=none")[0] == 0
+    assert len(read_dataset("data")) == 1
+    with pytest.raises(InputError, match="already in use"):  # two runs that start together
+        Dataset.create(Path("data"), Dataset(Path("moved")).header)
+
+
+def test_a_games_own_score_is_kept_beside_its_return(cli):
+    assert cli(*TINY_A2C, *QUIET, "--env=hexagon", "--steps=400", "--record=data")[0] == 0
+    facts = json.loads(cli("inspect", "data", "--json")[1])
+    assert set(facts["returns"]) == {-1}
+    assert facts["scores"] == pytest.approx(np.array(facts["lengths"]) / 15, abs=0.07)
 
 
 def test_a_start_that_fails_can_be_tried_again(cli, monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from actors.config import EnvConfig
 from fixtures import ROOT, one_view, random_dataset, read_dataset
 from replay import dataset as datasets
 from replay.dataset import Dataset
@@ -134,7 +135,7 @@ def test_format_1_still_opens():
     """Three games of the Counting env, whose frames spell out (env, episode, step)."""
     path = ROOT / "tests" / "formats" / "dataset-1"
     header, episodes = Dataset(path).header, read_dataset(path)
-    assert (header.env["env"], header.num_actions) == ("fixtures:Counting-v0", 3)
+    assert (EnvConfig(**header.env).env, header.num_actions) == ("fixtures:Counting-v0", 3)
     assert [each[1:] for each in episodes] == [
         ([2], [3.0], False),
         ([2, 1, 2, 0, 2], [-2.0, -3.0, 2.0, -2.0, 2.0], False),

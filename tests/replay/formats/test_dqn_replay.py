@@ -123,3 +123,16 @@ def test_sources_with_no_episode_or_no_game(cli, refuses):
     assert cli(*loose, "--env=ALE/Pong-v5")[0] == 0
     np.testing.assert_equal(read_dataset("data"), expected)
     refuses(*loose, naming="data is already in use")
+
+
+def test_linked_runs_are_found_and_an_empty_target_is_filled_and_not_replaced(cli, refuses):
+    expected = log([9], 60, 12, folder=Path("elsewhere/replay_logs"))
+    for name in ("Pong", "Pang", "data"):
+        Path(name).mkdir()
+    for game in ("Pong", "Pang"):
+        Path(game, "1").symlink_to(Path("elsewhere").resolve())
+    refuses("import", "dqn-replay", "Pang", "--out=data", naming="the nearest is 'ALE/Pong-v5'")
+    inode = Path("data").stat().st_ino
+    assert cli(*IMPORT)[0] == 0 and Path("data").stat().st_ino == inode
+    np.testing.assert_equal(read_dataset("data"), expected)
+    assert sorted(each.name for each in Path("data").iterdir()) == ["dataset.json", "episodes"]

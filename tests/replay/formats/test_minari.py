@@ -87,8 +87,9 @@ def test_a_dataset_of_minaris_comes_with_its_env(cli, data_format):
     assert Dataset(Path("data")).header.env["env"] == "CartPole-v1"
 
 
-def test_atari_screens_in_jpeg_are_prepared_as_the_env_with_the_same_rules_shows_them(cli):
+def test_atari_screens_in_jpeg_are_prepared_as_the_env_with_the_same_rules_shows_them(cli, refuses):
     play(gym.make("ALE/Pong-v5", repeat_action_probability=0.0, max_episode_steps=40), 1)
+    refuses(*IMPORT, "--env=ALE/Pong-v5", naming="other rules than the source's")
     assert cli(*IMPORT)[0] == 0
     header, ((frames, actions, _, terminated),) = Dataset(Path("data")).header, read_dataset("data")
     assert header.protocol == {
@@ -109,6 +110,12 @@ def test_an_env_that_played_by_other_rules_is_not_claimed(cli, refuses):
     play(gym.make("CartPole-v1", sutton_barto_reward=True))
     refuses(*IMPORT, "--env=Acrobot-v1", naming="Acrobot-v1 has views (6,) and 3 actions")
     assert "names no env" in cli(*IMPORT)[1] and Dataset(Path("data")).header.env is None
+
+
+def test_an_env_that_cannot_be_made_here_does_not_stop_the_import(cli, monkeypatch):
+    play(gym.make("CartPole-v1"))
+    monkeypatch.delattr("gymnasium.envs.classic_control.cartpole.CartPoleEnv")
+    assert "names no env" in cli(*IMPORT)[1] and len(read_dataset("data")) == 2
 
 
 @pytest.mark.parametrize("fault", ["cut", "no spaces", "short", "action", "empty", "continuous"])

@@ -34,6 +34,13 @@ def test_transitions_hold_the_stacks_that_an_actor_sees(cli, monkeypatch, view, 
     assert [list(row.values()) for row in table.to_pylist()] == expected
 
 
+def test_one_grey_frame_is_a_plain_tensor(cli):
+    random_dataset("data", ObsSpec((View("screen", (1, 5, 4)),), 1), [3])
+    assert cli("export", "rllib", "data", "--out=out")[0] == 0
+    kind = pq.read_table("out")["obs"].type
+    assert kind.shape == [5, 4, 1] and kind.permutation in (None, [0, 1, 2])
+
+
 def test_several_views_need_a_choice_and_an_empty_dataset_is_refused(refuses):
     random_dataset("data", OBS, [3])
     refuses("export", "rllib", "data", "--out=out", naming="--view: rgb, bits, numbers")
