@@ -1,6 +1,6 @@
 """Scores of the `quick` presets: the last checkpoint, on games that chose nothing.
 
-All of them take about 70 minutes on two cores. Name algorithms or envs to run only those.
+All of them take about 100 minutes on two cores. Name algorithms or envs to run only those.
 """
 
 import argparse

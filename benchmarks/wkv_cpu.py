@@ -1,5 +1,5 @@
 """WKV on the CPU, forward plus backward in fp32, beside a PyTorch time loop and beside streaming
-the same bytes. About three minutes on two cores."""
+the same bytes. About two minutes on two cores."""
 
 import sys
 from functools import partial
