@@ -19,6 +19,7 @@ import pytest
 
 from cluster.run_folder import RunFolder
 from fixtures import ROOT, TINY, TINY_A2C, read_dataset
+from replay.dataset import Dataset
 
 ENDLESS = (*TINY, "--steps=1e9", "--log-every-seconds=0.2", "--eval-episodes=2", "--out=run")
 
@@ -128,13 +129,22 @@ def test_pong_with_the_dashboard_and_sigterm(host):
     host.run.checkpoint().verify()
 
 
-def test_a2c_learns_through_a_lost_actor(host):
+def test_a2c_learns_and_records_through_a_lost_actor(host):
     flags = ("--env=fixtures:Faulty-v0", "--actors=2", "--log-every-seconds=0.2", "--out=run")
-    driver = host.start(*TINY_A2C, *flags, "--steps=15000", "--eval-greedy", "--no-video")
+    driver = host.start(
+        *TINY_A2C, *flags, "--steps=15000", "--eval-greedy", "--no-video", "--record=during"
+    )
     host.until(lambda: host.latest("updates") > 0, driver)
     (host.folder / "faults" / "die").touch()
     assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
     assert (host.summary()["actor_restarts"], host.summary()["score"]) == (1, 1)
+    index = Dataset(host.folder / "during").index()
+    assert sum(map(len, index.values())) >= host.summary()["episodes"] > 200
+
+    recorder = host.start("record", "run", "--out=after", "--episodes=7", "--actors=2")
+    assert "on 2 actor(s)" in recorder.communicate(timeout=180)[0] and recorder.returncode == 0
+    assert [sum(rewards) for _, _, rewards, _ in read_dataset(host.folder / "after")] == [1] * 7
+    host.until(lambda: gone(host.processes()))
 
 
 def test_a_killed_driver_leaves_no_process_and_no_file_of_an_engine(host):
@@ -238,17 +248,3 @@ def test_listens_on_loopback_only_and_contacts_no_one(host):
     assert dict(zip(names, values, strict=True))["OutNoRoutes"] == "0"
     driver.terminate()
     driver.communicate(timeout=120)
-
-
-def test_actors_record_during_training_and_afterwards(host):
-    flags = ("--steps=1000", "--actors=2", "--eval-episodes=0", "--out=run", "--record=during")
-    for command in (
-        (*TINY, *flags),
-        ("record", "run", "--out=after", "--episodes=7", "--actors=2"),
-    ):
-        process = host.start(*command)
-        stdout, stderr = process.communicate(timeout=180)
-        assert process.returncode == 0, stderr
-    assert len(read_dataset(host.folder / "during")) >= host.summary()["episodes"] > 200
-    assert len(read_dataset(host.folder / "after")) == 7 and "on 2 actor(s)" in stdout
-    host.until(lambda: gone(host.processes()))
