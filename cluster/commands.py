@@ -19,7 +19,7 @@ from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
 from replay.errors import InputError
-from replay.files import check_unused, write_atomically
+from replay.files import check_output_file, check_unused, write_atomically
 
 MAX_EPISODES = 100_000
 
@@ -88,8 +88,7 @@ def evaluate(
     path: Path, name: str, episodes: int, seed: int, as_json: bool, video: Path | None
 ) -> int:
     check_games(episodes, seed)
-    if video and (video.suffix.lower() != ".mp4" or video.is_dir() or not video.parent.is_dir()):
-        raise InputError(f"video = {video}: should be an .mp4 file in a folder that exists")
+    check_output_file("video", video, ".mp4", "an .mp4")
     checkpoint = RunFolder(path).checkpoint(name)
     config = build_config(checkpoint.manifest.config)
     evaluator = Evaluator(config, partial(ALGORITHMS[config.algo].policy, config), threads=1)

@@ -10,8 +10,7 @@ import numpy as np
 
 from cluster.monitor import Terminal
 from replay.dataset import Dataset
-from replay.errors import InputError
-from replay.files import write_atomically
+from replay.files import check_output_file, write_atomically
 
 _BINS, _BAR_WIDTH = 12, 40
 
@@ -41,8 +40,7 @@ def summary_line(path: Path, facts: dict[str, Any] | None = None) -> str:
 
 
 def inspect(path: Path, as_json: bool, plot: Path | None) -> int:
-    if plot and (plot.suffix.lower() != ".png" or plot.is_dir() or not plot.parent.is_dir()):
-        raise InputError(f"plot = {plot}: should be a .png file in a folder that exists")
+    check_output_file("plot", plot, ".png", "a .png")
     facts = describe(path)
     if plot:
         write_atomically(plot, _plot(facts["returns"], path.resolve().name))

@@ -70,7 +70,7 @@ def make_plan(
 
     learner_cpus = min(threads, home_cpus, max(int(cpus - actors), 1) if cpus >= 2 else 0.5)
     spare = cpus - learner_cpus
-    share = next((share for share in SHARES_OF_A_CORE if actors * share <= spare), None)
+    share = share_of_a_core(actors, spare)
     if share is None:
         raise InputError(
             f"actors = {actors} needs more CPUs than the {cpus:g} that are free, which hold the "
@@ -103,6 +103,11 @@ def make_plan(
         actor_claim=Resources(cpus=share),
         shard_claim=Resources(memory=shard_bytes),
     )
+
+
+def share_of_a_core(actors: int, cpus: float) -> float | None:
+    """The most that each actor can get, or None if they do not fit."""
+    return next((share for share in SHARES_OF_A_CORE if actors * share <= cpus), None)
 
 
 def _check_replay(

@@ -15,7 +15,7 @@ from cluster.backend import Resources, WorkerLostError
 from cluster.commands import check_games
 from cluster.inspection import summary_line
 from cluster.monitor import Terminal
-from cluster.placement import SHARES_OF_A_CORE
+from cluster.placement import share_of_a_core
 from cluster.run_folder import RunFolder
 from cluster.training import open_backend
 from cluster.workers import START_SECONDS, close_all
@@ -75,7 +75,6 @@ def record(
 def _share(config: RunConfig, cpus: float, episodes: int) -> tuple[int, Resources]:
     """How many actors to start, and what each claims."""
     count = min(config.actors or (1 if config.inline else max(1, int(cpus))), episodes)
-    for share in SHARES_OF_A_CORE:
-        if count * share <= cpus:
-            return count, Resources(cpus=share)
+    if share := share_of_a_core(count, cpus):
+        return count, Resources(cpus=share)
     raise InputError(f"actors = {count} needs more CPUs than the {cpus:g} that are free")

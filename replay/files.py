@@ -61,3 +61,8 @@ def check_unused(path: Path, advice: str = "choose another folder") -> None:
         raise InputError(f"{path} is already in use; {advice}")
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"cannot make {path}: {existing} is not a writable folder")
+
+
+def check_output_file(name: str, path: Path | None, suffix: str, kind: str) -> None:
+    if path and (path.suffix.lower() != suffix or path.is_dir() or not path.parent.is_dir()):
+        raise InputError(f"{name} = {path}: should be {kind} file in a folder that exists")
