@@ -12,12 +12,13 @@ from typing import Any, NoReturn
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 from learners.config import RunConfig
+from learners.offline import DatasetConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
 from replay.errors import InputError, PlayfieldError, describe, unknown
 
 RESUME_SETTINGS = ["steps", "minutes", "inline", "address", "actors", "learner_threads"]
-RESUME_SETTINGS += ["device", "precision", "record"]
+RESUME_SETTINGS += ["device", "precision", "record", "dataset"]
 
 
 class Parser(argparse.ArgumentParser):
@@ -57,6 +58,11 @@ class Parser(argparse.ArgumentParser):
                 )
             else:
                 groups[owner].add_argument(f"--{flag}", metavar="X", help=text, **options)
+
+    def add_play_settings(self) -> None:
+        """What some algorithm lets a user change of how a trained agent plays."""
+        for algorithm in ALGORITHMS.values():
+            self.add_settings(algorithm.config_type, algorithm.config_type.play_settings)
 
 
 def train(argv: list[str]) -> int:
@@ -101,7 +107,7 @@ def resume(argv: list[str]) -> int:
     parser = _run_parser(
         "resume", "Go on with a run, replay included. Budgets are totals, from the run's start."
     )
-    parser.add_settings(RunConfig, RESUME_SETTINGS)
+    parser.add_settings(DatasetConfig, RESUME_SETTINGS)
     flags = parser.read(argv)
     from cluster import commands
 
@@ -114,11 +120,13 @@ def evaluate(argv: list[str]) -> int:
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="Picks the games [0]")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--video", type=Path, metavar="FILE.mp4", help="Film the first game.")
+    parser.add_play_settings()
     flags = parser.read(argv)
     from cluster import commands
 
     names = ("run", "checkpoint", "episodes", "seed", "json", "video")
-    return commands.evaluate(*(flags[name] for name in names))
+    run, checkpoint, episodes, seed, as_json, video = (flags.pop(name) for name in names)
+    return commands.evaluate(run, checkpoint, episodes, seed, as_json, video, flags)
 
 
 def record(argv: list[str]) -> int:
@@ -127,6 +135,7 @@ def record(argv: list[str]) -> int:
     parser.add_argument("--episodes", type=int, default=100, metavar="N", help="Games [100]")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="Picks the games [0]")
     parser.add_settings(RunConfig, ["inline", "address", "actors"])
+    parser.add_play_settings()
     flags = parser.read(argv)
     from cluster import recording
 

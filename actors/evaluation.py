@@ -11,7 +11,7 @@ import numpy as np
 from actors import seeds
 from actors.config import EnvConfig
 from actors.envs import make_envs
-from actors.interfaces import EnvSpec, Policy, Seat, Weights
+from actors.interfaces import EnvSpec, Memory, Policy, Seat, Sight, Weights
 from actors.recording import Recorder
 from actors.video import Film
 from replay.frames import FrameStack
@@ -58,11 +58,12 @@ class Game:
         self._stack = FrameStack(self.envs.spec.obs, 1)
         self._film = film
         self.length = 0
+        self.memory: Memory = {}
         self.play(np.zeros(1, np.int64))
 
     def play(self, action: np.ndarray) -> None:
         step = self.envs.step(action)
-        self.obs = self._stack.push(step.frame, step.first)
+        self.sight = Sight(self._stack.push(step.frame, step.first), step.reward, step.first)
         self.score = float(step.score[0])
         self.length = 0 if step.first[0] else self.length + 1  # a lost game starts over
         self.capped = bool(step.truncated[0])
@@ -72,6 +73,17 @@ class Game:
         if self._recorder:
             self._recorder.note(action, step)
             self._recorder.flush()
+
+
+def _play_once(policy: Policy, games: list[Game]) -> None:
+    sight = Sight(*map(np.concatenate, zip(*(game.sight for game in games), strict=True)))
+    memory = {
+        name: np.concatenate([game.memory[name] for game in games]) for name in games[0].memory
+    }
+    actions, _, memory = policy.act(sight, memory)
+    for row, game in enumerate(games):
+        game.memory = {name: column[row : row + 1] for name, column in memory.items()}
+        game.play(actions[row : row + 1])
 
 
 class Evaluator:
@@ -123,10 +135,10 @@ class Evaluator:
                         seat = Seat(seeds.derive(seed, "evaluation policy"), self._threads)
                         policy = self._make_policy(spec, seat)
                         policy.load(weights)
+                    live[begun].memory = policy.memory(1)
                     begun += 1
-                actions, _ = policy.act(np.concatenate([game.obs for game in live.values()]))
-                for (number, game), action in zip(list(live.items()), actions, strict=True):
-                    game.play(np.array([action]))
+                _play_once(policy, list(live.values()))
+                for number, game in list(live.items()):
                     if game.over:
                         scores[number], lengths[number] = game.score, game.length
                         capped += game.capped

@@ -8,6 +8,7 @@ import numpy as np
 from replay.spec import ObsSpec
 
 Weights = dict[str, np.ndarray]
+Memory = dict[str, np.ndarray]  # what a policy carries from step to step; each is (N, ...)
 
 
 class EpisodeLostError(Exception):
@@ -49,12 +50,29 @@ class Envs(Protocol):
     def close(self) -> None: ...
 
 
+class Sight(NamedTuple):
+    """What a policy gets of each env."""
+
+    obs: np.ndarray  # (N, stack, bytes)
+    reward: np.ndarray  # raw, paid on the way here
+    first: np.ndarray
+
+
+class Choice(NamedTuple):
+    actions: np.ndarray
+    extras: dict[str, np.ndarray]  # each (N,), stored with the actions
+    memory: Memory
+
+
 class Policy(Protocol):
     def load(self, weights: Weights) -> None:
         """Copy the weights. Until the first call the policy acts at random."""
 
-    def act(self, obs: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """From obs (N, stack, bytes): actions (N,), and extras (N,) to store with them."""
+    def memory(self, count: int) -> Memory:
+        """For envs that have not begun."""
+
+    def act(self, sight: Sight, memory: Memory) -> Choice:
+        """The policy itself forgets an env's past where `sight.first` is set."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from actors import seeds
 from actors.config import EnvConfig
 from actors.envs import make_envs
-from actors.interfaces import EnvSpec, Policy, Seat, Step, Weights
+from actors.interfaces import EnvSpec, Policy, Seat, Sight, Step, Weights
 from actors.recording import Recorder
 from replay.frames import FrameStack
 from replay.segment import Rollout
@@ -41,6 +41,7 @@ class Actor:
         env_seeds = [seeds.derive(seat.seed, "env", stream) for stream in seat.streams]
         self._envs = make_envs(config, env_seeds, max(seat.threads, config.emulator_threads))
         self._policy = make_policy(self._envs.spec, seat)
+        self._memory = self._policy.memory(len(env_seeds))
         self._stack = FrameStack(self._envs.spec.obs, len(env_seeds))
         self._recorder = Recorder(record) if record else None
         self._rows = self._version = 0
@@ -62,7 +63,8 @@ class Actor:
             self._version = version
         history, steps, choices = self._obs[:, :-1], [self._step], []
         for _ in range(length):
-            actions, extras = self._policy.act(self._obs)
+            sight = Sight(self._obs, self._step.reward, self._step.first)
+            actions, extras, self._memory = self._policy.act(sight, self._memory)
             self._play(actions)
             choices.append(extras | {"action": actions})
             steps.append(self._step)
@@ -76,11 +78,13 @@ class Actor:
             "reward": (reward.clip(-1, 1) if self._envs.spec.clip_rewards else reward).astype("f4"),
             "terminated": rows.terminated | (rows.life_lost & self._config.life_loss_ends_return),
         }
+        ended = rows.terminated | rows.truncated
         self._table.add(
             Rollout(
                 np.concatenate([history, rows.frame.swapaxes(0, 1)], axis=1),
                 outcomes,
                 {name: np.stack([choice[name] for choice in choices]) for name in choices[0]},
+                ended,
                 self._streams,
                 self._incarnation,
                 self._rows,
@@ -90,13 +94,12 @@ class Actor:
         )
         self._rows += length
         # The newest row also opens the next rollout, and is counted there.
-        ended = (rows.terminated | rows.truncated)[:-1]
         return Collected(
             steps=int((~rows.first[:-1]).sum()),
-            scores=rows.score[:-1][ended].tolist(),
+            scores=rows.score[:-1][ended[:-1]].tolist(),
             weights_version=self._version,
             busy_seconds=time.perf_counter() - started,
-            lost_episodes=int((rows.first[1:] & ~ended).sum()),
+            lost_episodes=int((rows.first[1:] & ~ended[:-1]).sum()),
         )
 
     def close(self) -> None:

@@ -119,8 +119,25 @@ def _a2c_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     }
 
 
+def _window_batch(settings: dict[str, int]) -> dict[str, Tensor]:
+    size = settings["batch_size"], settings["window_steps"]
+    frames = size[0], size[1] + ATARI.obs.stack - 1, ATARI.obs.frame_bytes
+    return {
+        "frames": torch.randint(256, frames, dtype=torch.uint8),
+        "action": torch.randint(6, size),
+        "returns": 10 * torch.randn(size),
+        "timestep": torch.randint(3000, size),
+        "real": torch.rand(size) < 0.95,
+    }
+
+
 # How to make a batch, and the settings that take randomness out of an update.
-LEARNERS = {"rainbow": (_rainbow_batch, {"noisy": False}), "a2c": (_a2c_batch, {})}
+LEARNERS: dict[str, tuple[Callable[[dict[str, int]], dict[str, Tensor]], dict[str, float]]] = {
+    "rainbow": (_rainbow_batch, {"noisy": False}),
+    "a2c": (_a2c_batch, {}),
+    "dt-rwkv": (_window_batch, {"dropout": 0}),
+}
+FROM_DATASET = {"dt-rwkv": {"longest_steps": 3000, "return_unit": 1}}
 
 
 def _updater(config: RunConfig, device: str, precision: str) -> Callable[[], Tensor]:
@@ -136,12 +153,11 @@ def _updater(config: RunConfig, device: str, precision: str) -> Callable[[], Ten
 
 def check_learner(device: str, algo: str, preset: str) -> bool:
     """Its first losses must follow those of the CPU in fp32."""
-    steady = build_config(
-        {"algo": algo, "preset": preset, "learning_rate": 1e-5} | LEARNERS[algo][1]
-    )
+    settings = {"algo": algo, "preset": preset, **FROM_DATASET.get(algo, {})}
+    steady = build_config(settings | {"learning_rate": 1e-5} | LEARNERS[algo][1])
     updaters = _updater(steady, device, "auto"), _updater(steady, "cpu", "fp32")
     actual, expected = (torch.stack([update() for _ in range(4)]) for update in updaters)
-    update = _updater(build_config({"algo": algo, "preset": preset}), device, "auto")
+    update = _updater(build_config(settings), device, "auto")
     ms = peers.time_in_turns({"update": update}, 0.3)["update"]
     print(f"{algo} {preset}: {ms:.2f} ms an update")
     error = 100 * peers.error((actual,), (expected,))

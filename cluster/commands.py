@@ -12,10 +12,12 @@ from actors.evaluation import Evaluator
 from actors.interfaces import EnvSpec
 from cluster.backend import Resources
 from cluster.monitor import Terminal
+from cluster.origins import check_dataset, resolve, source_of
 from cluster.placement import make_plan
 from cluster.run_folder import RunFolder
 from cluster.training import cluster_address, open_backend, run_training
 from learners.config import RunConfig
+from learners.offline import DatasetConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
 from replay.errors import InputError
@@ -36,7 +38,7 @@ def _check_fit(config: RunConfig, spec: EnvSpec, frame_bytes: float, machine: Re
 
 
 def train(settings: Mapping[str, Any], out: Path | None) -> int:
-    config = build_config(settings)
+    config = resolve(settings)
     run = RunFolder(out) if out else RunFolder.default(config)
     run.check_unused()
     if config.record:
@@ -44,13 +46,32 @@ def train(settings: Mapping[str, Any], out: Path | None) -> int:
         if folder.is_relative_to(run_folder) or run_folder.is_relative_to(folder):
             raise InputError(f"record = {config.record}: should be apart from the run folder")
         check_unused(Path(config.record), "choose another --record")
+    if not isinstance(config, DatasetConfig) or config.dataset:
+        return _start(settings, config, run)
+
+    source, settings = source_of(config, settings, run.path.resolve() / "dataset")
+    Terminal().print(
+        f"No --dataset was given, so {source['algo']} first plays {config.env}, and {config.algo} "
+        f"then learns from its games, in {source['record']}"
+    )
+    if code := train(source, run.path / "source"):
+        Terminal().print(f"To learn from the games so far, give --dataset {source['record']}")
+        return code
+    with run.lock():
+        return _start(settings, resolve(settings), run, locked=True)
+
+
+def _start(
+    settings: Mapping[str, Any], config: RunConfig, run: RunFolder, locked: bool = False
+) -> int:
     spec, frame_bytes = probe(config)
+    check_dataset(config, spec)
     terminal = Terminal()
     with open_backend(config, terminal, partial(_check_fit, config, spec, frame_bytes)) as backend:
         if cluster_address(config) and config.device != "cpu":
             has_gpu = any(node.gpus >= 1 for node in backend.nodes())
-            config = build_config(settings, default_preset="cluster" if has_gpu else "quick")
-        return run_training(config, spec, frame_bytes, backend, run, terminal)
+            config = resolve(settings, default_preset="cluster" if has_gpu else "quick")
+        return run_training(config, spec, frame_bytes, backend, run, terminal, locked)
 
 
 def resume(path: Path, name: str, changes: Mapping[str, Any]) -> int:
@@ -65,18 +86,19 @@ def resume(path: Path, name: str, changes: Mapping[str, Any]) -> int:
         for group in ({"steps": None, "minutes": None}, {"inline": False, "address": None}):
             if group.keys() & changes.keys():
                 settings |= group
-        config = build_config(settings | dict(changes))
+        config = changed(settings, changes)
         if checkpoint:
             checkpoint.verify()
             done = checkpoint.manifest.counters
             steps, minutes = config.steps or math.inf, config.minutes or math.inf
             # An unfinished run may still owe updates or its evaluation, whatever its budget.
-            if run.finished() and (done.env_steps >= steps or done.seconds >= 60 * minutes):
+            if run.finished() and (config.position(done) >= steps or done.seconds >= 60 * minutes):
                 raise InputError(
-                    f"{path} has used its budget ({done.env_steps:,} steps in "
+                    f"{path} has used its budget ({config.position(done):,} {config.unit} in "
                     f"{done.seconds / 60:.1f} minutes); give a larger total --steps or --minutes"
                 )
         spec, frame_bytes = probe(config)
+        check_dataset(config, spec)
         terminal = Terminal()
         with open_backend(
             config, terminal, partial(_check_fit, config, spec, frame_bytes)
@@ -84,21 +106,37 @@ def resume(path: Path, name: str, changes: Mapping[str, Any]) -> int:
             return run_training(config, spec, frame_bytes, backend, run, terminal, True, checkpoint)
 
 
+def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
+    """A run's settings with a command's flags, some of which only other algorithms have."""
+    fields = type(build_config({"algo": saved.get("algo")})).model_fields
+    for name in changes.keys() - fields.keys():
+        raise InputError(f"--{name.replace('_', '-')} is not a setting of {saved['algo']}")
+    return build_config({**saved, **changes})
+
+
 def evaluate(
-    path: Path, name: str, episodes: int, seed: int, as_json: bool, video: Path | None
+    path: Path,
+    name: str,
+    episodes: int,
+    seed: int,
+    as_json: bool,
+    video: Path | None,
+    changes: Mapping[str, Any],
 ) -> int:
     check_games(episodes, seed)
     check_output_file("video", video, ".mp4", "an .mp4")
     checkpoint = RunFolder(path).checkpoint(name)
-    config = build_config(checkpoint.manifest.config)
+    config = changed(checkpoint.manifest.config, changes)
+    play = config.model_dump(include=set(config.play_settings))
     evaluator = Evaluator(config, partial(ALGORITHMS[config.algo].policy, config), threads=1)
     evaluator.start(checkpoint.read("weights"), episodes, seed, film=video is not None)
     env_steps = checkpoint.manifest.counters.env_steps
     if not as_json:
-        print(f"Playing {episodes} games of {config.env} with {checkpoint.path}", flush=True)
+        asked = f", {config.play_summary()}" if play else ""
+        print(f"Playing {episodes} games of {config.env} with {checkpoint.path}{asked}", flush=True)
     result = evaluator.advance(math.inf)
     assert result is not None
-    origin = {"checkpoint": checkpoint.path.name, "env_steps": env_steps, "seed": seed}
+    origin = {"checkpoint": checkpoint.path.name, "env_steps": env_steps, "seed": seed} | play
     print(json.dumps(result.as_json() | origin) if as_json else result)
     if video:
         if result.video is None:

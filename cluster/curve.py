@@ -1,5 +1,7 @@
 """The learning curve of a run."""
 
+from typing import Any
+
 from cluster.run_folder import RunFolder
 from learners.config import RunConfig
 
@@ -9,21 +11,25 @@ def plot_curve(run: RunFolder, config: RunConfig) -> None:
     from matplotlib.ticker import EngFormatter
 
     rows = list(run.metrics()) if run.metrics_file.exists() else []
-    training = [(row["env_steps"], row["score"]) for row in rows if "score" in row]
-    evaluations = [
-        (row["eval_env_steps"], row["eval_score"]) for row in rows if "eval_score" in row
-    ]
+    x, x_label = ("updates", "updates") if config.offline else ("env_steps", "environment steps")
 
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for points, style, label in (
-        (training, ".-", "training, recent games"),
-        (evaluations, "o", "evaluation"),
-    ):
-        axes.plot([x for x, _ in points], [y for _, y in points], style, label=label)
-    axes.set_title(f"{config.algo} on {config.env}, seed {config.seed}", parse_math=False)
-    axes.set(xlabel="environment steps", ylabel="score")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.3)
-    axes.legend()
+    def draw(axes: Any, along: str, name: str, style: str, label: str) -> None:
+        own = [row for row in rows if name in row]
+        axes.plot([row[along] for row in own], [row[name] for row in own], style, label=label)
+
+    figure = Figure(figsize=(7, 6 if config.offline else 4), layout="constrained")
+    panels = figure.subplots(1 + config.offline, sharex=True, squeeze=False)[:, 0]
+    if config.offline:
+        draw(panels[1], x, "loss", "-", "training")
+        draw(panels[1], x, "held_out_loss", "o", "held out")
+    else:
+        draw(panels[0], x, "score", ".-", "training, recent games")
+    draw(panels[0], f"eval_{x}", "eval_score", "o", "evaluation")
+    panels[0].set_title(f"{config.algo} on {config.env}, seed {config.seed}", parse_math=False)
+    panels[-1].set_xlabel(x_label)
+    for axes, label in zip(panels, ("score", "loss"), strict=False):
+        axes.set_ylabel(label)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.3)
+        axes.legend()
     figure.savefig(run.path / "curve.png", dpi=120)

@@ -90,6 +90,7 @@ class Driver:
         while not (interrupted() or self._pace.finished(counters)):
             if time_to_save(counters.seconds):
                 checkpoint = self._save()
+                self._monitor.assessed(self._workers.assess())
                 if self._judge.checkpoint is None:
                     self._judge.start(checkpoint, film=False)
             self._hand_out()
@@ -100,7 +101,10 @@ class Driver:
             self._patience = min(self._patience, EXIT_PATIENCE_SECONDS)
             for lane in self._actors:
                 lane.patience = self._patience
-        return self._save()
+        final = self._save()
+        if not interrupted():
+            self._monitor.assessed(self._workers.assess())
+        return final
 
     def _hand_out(self) -> None:
         counters, workers, pace = self._counters, self._workers, self._pace
@@ -110,15 +114,16 @@ class Driver:
             for index in [each for each in self._turns if len(self._actors[each].calls) == depth]:
                 if (order := pace.order(counters)) is None:
                     break
-                arguments = (order.rows, counters.weights_version, self._weights, order.ticket)
-                self._actors[index].send(workers.actors[index].call("collect", *arguments), order)
+                request = (order.rows, counters.weights_version, self._weights, order.ticket)
+                self._actors[index].send(workers.actors[index].call("collect", *request), order)
                 self._turns.remove(index)
                 self._turns.append(index)
         lane = self._learner
         while len(lane.calls) < CALLS_IN_FLIGHT and (
             updates := pace.updates_to_run(counters, sum(lane.calls.values()))
         ):
-            lane.send(workers.learner.call("train", updates, pace.progress(counters)), updates)
+            arguments = (updates, pace.progress(counters), bool(self._actors))
+            lane.send(workers.learner.call("train", *arguments), updates)
 
     def _futures(self) -> list[Future]:
         return [*self._learner.calls, *(future for lane in self._actors for future in lane.calls)]
@@ -144,7 +149,8 @@ class Driver:
 
     def _on_trained(self, trained: "Trained") -> None:
         self._counters.updates += trained.updates
-        self.publish(trained.weights)
+        if trained.weights is not None:
+            self.publish(trained.weights)
         self._monitor.note("learner", trained.busy_seconds, trained.metrics)
 
     def _on_collected(self, collected: Collected) -> None:

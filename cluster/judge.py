@@ -67,7 +67,7 @@ class Judge:
     def _record(self, checkpoint: Checkpoint, result: Evaluation) -> None:
         self._run.offer_as_best(checkpoint, result.mean)
         self._run.prune(self._config.keep_checkpoints)
-        self._monitor.evaluated(checkpoint.manifest.counters.env_steps, result)
+        self._monitor.evaluated(checkpoint.manifest.counters, result)
         if result.video:
             write_atomically(self._run.path / "video.mp4", result.video)
         if result.video_problem:

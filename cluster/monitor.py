@@ -58,6 +58,8 @@ class Monitor:
         self._busy: dict[str, float] = defaultdict(float)
         self._values: dict[str, list[float]] = defaultdict(list)
         self._progress = 0.0
+        self._loss = math.nan
+        self.held_out: dict[str, float] = {}  # the latest figures
         self._bar = Progress(
             BarColumn(12),
             TaskProgressColumn(),
@@ -74,7 +76,8 @@ class Monitor:
         from tensorboardX import SummaryWriter
 
         # purge_step hides what an earlier attempt logged beyond the checkpoint.
-        events = SummaryWriter(str(self._run.path), purge_step=self._counters.env_steps + 1)
+        start = self._config.position(self._counters)
+        events = SummaryWriter(str(self._run.path), purge_step=start + 1)
         with closing(events) as self._events, self._bar:
             yield
 
@@ -83,6 +86,7 @@ class Monitor:
 
     def note(self, role: str, busy_seconds: float, values: dict[str, float]) -> None:
         self._busy[f"{role}_busy"] += busy_seconds
+        self._loss = values.get("loss", self._loss)
         for name, value in values.items():
             self._values[name].append(value)
 
@@ -123,9 +127,17 @@ class Monitor:
         if not self._terminal.is_terminal:
             self.say(f"{self._progress:4.0%} {self._status()}")
 
-    def evaluated(self, env_steps: int, result: Evaluation) -> None:
-        self._write({"eval_score": result.mean, "eval_env_steps": env_steps})
-        self.say(f"Evaluation at {env_steps:,} steps: {result}")
+    def evaluated(self, at: Counters, result: Evaluation) -> None:
+        position = {"eval_env_steps": at.env_steps, "eval_updates": at.updates}
+        self._write({"eval_score": result.mean} | position)
+        self.say(f"Evaluation at {self._config.position(at):,} {self._config.unit}: {result}")
+
+    def assessed(self, held_out: dict[str, float]) -> None:
+        if held_out:
+            self.held_out = held_out
+            self._write(held_out)
+            figures = (f"{name.replace('_', ' ')} {value:.3f}" for name, value in held_out.items())
+            self.say(f"After {self._counters.updates:,} updates: {', '.join(figures)}")
 
     def _write(self, row: dict[str, float]) -> None:
         counters = self._counters
@@ -133,7 +145,7 @@ class Monitor:
         with self._run.metrics_file.open("a") as file:
             file.write(json.dumps(position | row) + "\n")
         for name, value in row.items():
-            self._events.add_scalar(name, value, counters.env_steps, time.time())
+            self._events.add_scalar(name, value, self._config.position(counters), time.time())
 
     def _rates(self) -> tuple[float, float]:
         counters, (seconds, steps, updates) = self._counters, self._history[0]
@@ -142,13 +154,14 @@ class Monitor:
 
     def _status(self) -> str:
         config, counters = self._config, self._counters
-        speed, _ = self._rates()
+        done, speed = config.position(counters), self._rates()[config.offline]
         left = 60 * (config.minutes or math.inf) - counters.seconds
         if config.steps and speed:
-            left = min(left, (config.steps - counters.env_steps) / speed)
+            left = min(left, (config.steps - done) / speed)
         score = f"{fmean(counters.recent_scores):.1f}" if counters.recent_scores else "-"
+        quality = f"loss {self._loss:.3f}" if config.offline else f"score {score}"
         time_left = timedelta(seconds=round(max(left, 0))) if left < 1e9 else "-"
         return (
-            f"score {score} | {counters.env_steps:,} steps | {speed:,.0f} steps/s | "
+            f"{quality} | {done:,} {config.unit} | {speed:,.{int(speed < 100)}f} {config.unit}/s | "
             f"{time_left} left"
         )

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from learners.algorithm import Needs, QueueNeeds, ReplayNeeds
+from learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 
@@ -58,14 +58,14 @@ class Pace(ABC):
     def progress(self, done: Counters) -> float:
         """The fraction used of whichever budget is nearer its end."""
         steps, minutes = self._config.steps or math.inf, self._config.minutes or math.inf
-        return min(1.0, max(done.env_steps / steps, done.seconds / 60 / minutes))
+        return min(1.0, max(self._config.position(done) / steps, done.seconds / 60 / minutes))
 
     def finished(self, done: Counters) -> bool:
         out_of_time = done.seconds >= 60 * (self._config.minutes or math.inf)
         return out_of_time or (self._collected_all(done) and not self.updates_to_run(done, 0))
 
     def _collected_all(self, done: Counters) -> bool:
-        return done.env_steps >= (self._config.steps or math.inf) and not self._open
+        return self._config.position(done) >= (self._config.steps or math.inf) and not self._open
 
     def _steps_ordered(self, done: Counters) -> int:
         rows = sum(order.rows for order in self._open)
@@ -150,7 +150,29 @@ class LagPace(Pace):
         return super()._collected_all(done) and self._tickets % self._needs.rollouts_per_update == 0
 
 
-def make_pace(config: RunConfig, needs: Needs, actors: int, start: Counters) -> Pace:
+class OfflinePace(Pace):
+    """There are no actors, so the learner never waits."""
+
+    def __init__(self, config: RunConfig, most_updates: int | None) -> None:
+        super().__init__(config)
+        self._per_call = min(config.publish_every_updates, most_updates or math.inf)
+
+    def order(self, done: Counters) -> None:
+        return None
+
+    def lost(self, order: Order) -> None:
+        raise AssertionError("no order was given")
+
+    def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
+        left = (self._config.steps or math.inf) - done.updates - updates_in_flight
+        return int(max(0, min(left, self._per_call)))
+
+
+def make_pace(
+    config: RunConfig, needs: Needs, actors: int, start: Counters, most_updates: int | None = None
+) -> Pace:
+    if isinstance(needs, DatasetNeeds):
+        return OfflinePace(config, most_updates)
     if isinstance(needs, QueueNeeds):
         return LagPace(config, needs, actors, start)
     return RatioPace(config, needs, actors)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cluster.backend import Resources
-from learners.algorithm import Needs, QueueNeeds, ReplayNeeds
+from learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds
 from learners.config import RunConfig
 from replay.errors import InputError
 from replay.prioritized import ROW_BYTES
@@ -17,6 +17,7 @@ MAX_THREADS = 8  # more gain little on networks this small
 ACTORS_PER_SHARD = 8
 SHARES_OF_A_CORE = (1, 0.5, 0.25)  # that an actor may get
 MAX_SAMPLES_PER_CALL = 262_144
+MAX_CALL_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Plan:
     learner_claim: Resources
     actor_claim: Resources
     shard_claim: Resources
+    most_updates_per_call: int | None = None
 
 
 def make_plan(
@@ -48,6 +50,14 @@ def make_plan(
             f"learner_threads = {config.learner_threads}, but at most {home_cpus:g} CPUs are free "
             "on one machine"
         )
+    device, gpus = ("cuda", 1) if with_gpu else ("cpu", 0)
+    if isinstance(needs, DatasetNeeds):
+        threads = config.learner_threads or max(1, int(min(home_cpus, MAX_THREADS)))
+        claim, playing = Resources(min(threads, home_cpus), gpus), threads if config.inline else 1
+        # A run can only stop between calls, and a large network takes a CPU long.
+        fitting = MAX_CALL_SECONDS * needs.cpu_samples_per_second * threads / needs.batch_size
+        updates = None if with_gpu else max(1, int(fitting))
+        return Plan(0, 0, device, threads, playing, 0, claim, Resources(), Resources(), updates)
 
     def actors_kept_busy(threads: int) -> float:
         speed = GPU_SAMPLES_PER_SECOND if with_gpu else needs.cpu_samples_per_second * threads
@@ -95,11 +105,11 @@ def make_plan(
     return Plan(
         actors,
         shards,
-        device="cuda" if with_gpu else "cpu",
+        device=device,
         learner_threads=threads,
         actor_threads=threads if config.inline else 1,
         shard_capacity=capacity,
-        learner_claim=Resources(cpus=learner_cpus, gpus=1 if with_gpu else 0),
+        learner_claim=Resources(cpus=learner_cpus, gpus=gpus),
         actor_claim=Resources(cpus=share),
         shard_claim=Resources(memory=shard_bytes),
     )

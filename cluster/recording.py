@@ -12,7 +12,7 @@ from actors.envs import probe
 from actors.evaluation import Evaluator
 from actors.recording import header_of, recording
 from cluster.backend import Resources, WorkerLostError
-from cluster.commands import check_games
+from cluster.commands import changed, check_games
 from cluster.inspection import summary_line
 from cluster.monitor import Terminal
 from cluster.placement import share_of_a_core
@@ -21,7 +21,6 @@ from cluster.training import open_backend
 from cluster.workers import START_SECONDS, close_all
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
-from learners.settings import build_config
 from replay.errors import InputError, PlayfieldError
 from replay.files import check_unused
 
@@ -34,9 +33,9 @@ def record(
     checkpoint = RunFolder(path).checkpoint(name)
     # The run's own cluster and counts may be long gone.
     afresh = {"inline": False, "address": None, "actors": None, "device": "cpu"}
-    config = build_config(checkpoint.manifest.config | afresh | dict(changes))
+    config = changed(checkpoint.manifest.config | afresh, changes)
     weights, (spec, _) = checkpoint.read("weights"), probe(config)
-    source = f"{config.algo} after {checkpoint.manifest.counters.env_steps:,} steps"
+    source = f"{config.algo} after {config.position(checkpoint.manifest.counters):,} {config.unit}"
     folder, terminal = str(out.resolve()), Terminal()
     build = partial(Evaluator, config, partial(ALGORITHMS[config.algo].policy, config), 1, folder)
 

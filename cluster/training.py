@@ -20,8 +20,9 @@ from cluster.driver import Driver
 from cluster.embedded import embedded_ray
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal
+from cluster.origins import data_line, parent_of
 from cluster.pace import make_pace
-from cluster.placement import make_plan
+from cluster.placement import Plan, make_plan
 from cluster.run_folder import RunFolder
 from cluster.workers import Workers
 from learners.checkpoint import Checkpoint, Counters
@@ -94,9 +95,10 @@ def run_training(
     """Returns the exit code. To resume, the caller holds the run's lock."""
     needs = ALGORITHMS[config.algo].needs(config, spec)
     plan = make_plan(config, needs, frame_bytes, backend.nodes())
-    config = config.model_copy(update={"shards": plan.shards})  # a saved replay needs as many
+    # A saved replay needs as many shards.
+    config = config.model_copy(update={"shards": plan.shards or None})
     counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
-    pace = make_pace(config, needs, plan.actors, counters)
+    pace = make_pace(config, needs, plan.actors, counters, plan.most_updates_per_call)
     with ExitStack() as stack:
         if config.record:
             header = header_of(config, spec, f"{config.algo} training, seed {config.seed}")
@@ -105,6 +107,9 @@ def run_training(
         stack.callback(workers.close)
         learner = workers.wait_until_ready()
         weights = workers.restore(checkpoint) if checkpoint else None
+        if not checkpoint and (parent := parent_of(config)):
+            weights = workers.restore_learner(parent)
+            terminal.print(f"Fine-tuning {parent.path}")
         if not resuming:  # made this late, a start that fails leaves no folder behind
             run.check_unused()
             stack.enter_context(run.lock())
@@ -113,30 +118,21 @@ def run_training(
         if checkpoint:
             run.abandon_after(checkpoint)
 
-        budget = [f"{config.steps:,} steps"] if config.steps else []
-        budget += [f"{config.minutes:g} minutes"] if config.minutes else []
-        for line in (
-            f"Run folder: {run.path}",
-            f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
-            f"for {' or '.join(budget)}",
-            f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
-            f"learner on {learner}",
-            f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
-            "evaluation games; Ctrl-C saves and exits",
-        ):
-            terminal.print(line)
+        terminal.print(*_introduction(config, plan, run, learner), sep="\n")
         if config.record:
             state = "which has earlier ones" if dataset.parts() else "a new dataset"
             terminal.print(f"Recording finished games to {config.record}, {state}")
         if checkpoint:
-            terminal.print(f"Resuming from {checkpoint.path}, at {counters.env_steps:,} steps")
+            terminal.print(
+                f"Resuming from {checkpoint.path}, at {config.position(counters):,} {config.unit}"
+            )
         if config.steps and config.steps <= pace.warmup:
             terminal.print(f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up")
 
         monitor = Monitor(config, counters, run, terminal)
         judge = Judge(config, workers, run, monitor)
         driver = Driver(config, backend, workers, pace, counters, run, judge, monitor)
-        if weights is not None and counters.updates:
+        if weights is not None and plan.actors and (counters.updates or config.parent):
             driver.publish(weights)
         workforce = {"actors": plan.actors, "shards": plan.shards, "learner": learner}
         signals = stack.enter_context(_deferred_signals())
@@ -153,19 +149,40 @@ def run_training(
             raise _failure(run, error, _summary("failed", counters, None) | workforce) from error
 
         status = "interrupted" if signals else "finished"
-        run.write_summary(_summary(status, counters, judge.result) | workforce)
+        run.write_summary(_summary(status, counters, judge.result) | monitor.held_out | workforce)
         try:
             plot_curve(run, config)
         except ImportError as error:
             terminal.print(f"No learning curve: {error}")
+        played = "" if config.offline else f"{counters.env_steps:,} steps and "
         terminal.print(
-            f"{status.title()} at {counters.env_steps:,} steps and {counters.updates:,} updates, "
+            f"{status.title()} at {played}{counters.updates:,} updates, "
             f"after {counters.seconds:,.0f} s of training. Saved {final.path}"
         )
         if status == "interrupted":
             program = ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["playfield"]
             terminal.print(f"To go on: {shlex.join([*program, 'resume', str(run.path)])}")
         return 128 + signals[0] if signals else 0
+
+
+def _introduction(config: RunConfig, plan: Plan, run: RunFolder, learner: str) -> Iterator[str]:
+    budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
+    budget += [f"{config.minutes:g} minutes"] if config.minutes else []
+    yield f"Run folder: {run.path}"
+    yield (
+        f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
+        f"for {' or '.join(budget)}"
+    )
+    if line := data_line(config):
+        yield line
+    if config.play_settings:
+        yield f"Plays with {config.play_summary()}"
+    players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s)"
+    yield f"{players}, learner on {learner}" if plan.actors else f"Learner on {learner}"
+    yield (
+        f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
+        "evaluation games; Ctrl-C saves and exits"
+    )
 
 
 def _summary(status: str, counters: Counters, evaluation: Evaluation | None) -> dict[str, Any]:

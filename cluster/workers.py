@@ -95,6 +95,9 @@ class Workers:
                 raise PlayfieldError(f"{doing} stalled: no answer in {seconds:g} s")
         return future.result()
 
+    def assess(self) -> dict[str, float]:
+        return dict(self.result(self.learner.call("assess"), "scoring the held-out data"))
+
     def save(self) -> Iterator[tuple[str, Arrays]]:
         """The files of a checkpoint, one in memory at a time. No other call may be in flight."""
         weights, state = self.result(self.learner.call("save"), "saving the learner")
@@ -105,16 +108,19 @@ class Workers:
                 arrays = self.result(shard.call("save_piece", piece), "saving the replay")
                 yield f"replay-{i}-{piece}", arrays
 
-    def restore(self, checkpoint: Checkpoint) -> Weights:
+    def restore_learner(self, checkpoint: Checkpoint) -> Weights:
         weights = checkpoint.read("weights")
         restoring = self.learner.call("restore", weights, checkpoint.read("learner"))
         self.result(restoring, "restoring the learner")
+        return weights
+
+    def restore(self, checkpoint: Checkpoint) -> Weights:
         for i, shard in enumerate(self.shards):
             for name in checkpoint.manifest.files:
                 if name.startswith(f"replay-{i}-"):
                     self.result(shard.call("load_piece", checkpoint.read(name)), f"loading {name}")
             self.result(shard.call("finish_loading"), "restoring the replay")
-        return weights
+        return self.restore_learner(checkpoint)
 
     def close(self) -> None:
         close_all(self._backend, [self.evaluator, *self.actors])

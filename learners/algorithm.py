@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from actors.interfaces import EnvSpec, Policy, Seat, Weights
 from learners.config import RunConfig
@@ -44,7 +44,15 @@ class QueueNeeds:
         return self.rollouts_per_update * (self.max_lag_updates + 1)
 
 
-Needs = ReplayNeeds | QueueNeeds
+@dataclass(frozen=True)
+class DatasetNeeds:
+    """Learn from a dataset alone."""
+
+    batch_size: int  # in steps
+    cpu_samples_per_second: float
+
+
+Needs = ReplayNeeds | QueueNeeds | DatasetNeeds
 
 
 class Learner(Protocol):
@@ -61,6 +69,14 @@ class Learner(Protocol):
         """A copy of all else that `restore` needs."""
 
     def restore(self, weights: Weights, state: Weights) -> None: ...
+
+
+@runtime_checkable
+class Assessor(Protocol):
+    """A learner whose table holds data out."""
+
+    def assess(self, batch: "dict[str, Tensor]") -> "dict[str, Tensor]":
+        """Scalar metrics, each summed over the batch's real steps. Nothing is learned."""
 
 
 class Algorithm(Protocol[Config]):

@@ -1,18 +1,30 @@
 """Settings that every algorithm has."""
 
 import os
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from actors.config import Count, EnvConfig
 
 if TYPE_CHECKING:
+    from learners.checkpoint import Counters
     from replay.spec import ObsSpec
+
+
+def _anchor(folder: str | None) -> str | None:
+    if folder == "":
+        raise ValueError("should name a folder")
+    return folder and os.path.abspath(os.path.expanduser(folder))
+
+
+Place = Annotated[str | None, AfterValidator(_anchor)]  # workers may run in another folder
 
 
 class RunConfig(EnvConfig):
     """Run"""
+
+    play_settings: ClassVar[tuple[str, ...]] = ()  # those that `eval` and `record` may change
 
     algo: str
     """The algorithm to train."""
@@ -21,11 +33,11 @@ class RunConfig(EnvConfig):
     seed: Count = Field(0, ge=0, lt=2**63)
     """Every other seed is derived from this one."""
     steps: Count | None = Field(None, ge=1, le=10**12)
-    """Stop after this many environment steps."""
+    """Stop after this many environment steps, or updates if the run only reads a dataset."""
     minutes: float | None = Field(None, gt=0)
     """Stop after this much training time. Given alone, it replaces the preset's steps."""
 
-    record: str | None = None
+    record: Place = None
     """Write every finished training game to a new dataset in this folder."""
 
     inline: bool = False
@@ -66,12 +78,26 @@ class RunConfig(EnvConfig):
     stall_seconds: float = Field(300, gt=0)
     """A worker that is silent for this long counts as lost."""
 
-    @field_validator("record")
-    @classmethod
-    def _anchor_record(cls, folder: str | None) -> str | None:
-        if folder == "":
-            raise ValueError("should name a folder")
-        return folder and os.path.abspath(os.path.expanduser(folder))
+    @property
+    def offline(self) -> bool:
+        """Whether the run trains with no actors."""
+        return False
+
+    @property
+    def parent(self) -> str | None:
+        """The run whose learner this one starts from."""
+        return None
+
+    @property
+    def unit(self) -> str:
+        """What `steps` counts."""
+        return "updates" if self.offline else "steps"
+
+    def play_summary(self) -> str:
+        return ", ".join(f"{name} {getattr(self, name)}" for name in self.play_settings)
+
+    def position(self, done: "Counters") -> int:
+        return done.updates if self.offline else done.env_steps
 
     @model_validator(mode="after")
     def _check_run(self) -> Self:

@@ -1,5 +1,7 @@
 """The gradient step that the algorithms share."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -19,10 +21,12 @@ class Optimizer:
         )
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.precision == "fp16")
 
-    def step(self, loss: Tensor, rate: float) -> None:
+    def step(self, losses: Iterable[Tensor], rate: float) -> None:
+        """Descend their sum. Each is differentiated before the next is asked for."""
         self._adam.param_groups[0]["lr"] = rate
         self._adam.zero_grad()
-        self._scaler.scale(loss).backward()
+        for loss in losses:
+            self._scaler.scale(loss).backward()
         if (max_norm := self._config.max_grad_norm) is not None:
             self._scaler.unscale_(self._adam)
             nn.utils.clip_grad_norm_(self._parameters.values(), max_norm)

@@ -4,6 +4,11 @@ from typing import Any
 
 from learners.a2c import A2C
 from learners.algorithm import Algorithm
+from learners.dt_rwkv import DecisionRwkv
 from learners.rainbow import Rainbow
 
-ALGORITHMS: dict[str, Algorithm[Any]] = {"rainbow": Rainbow(), "a2c": A2C()}
+ALGORITHMS: dict[str, Algorithm[Any]] = {
+    "rainbow": Rainbow(),
+    "a2c": A2C(),
+    "dt-rwkv": DecisionRwkv(),
+}

@@ -12,7 +12,8 @@ from learners.registry import ALGORITHMS
 from replay.errors import InputError, unknown
 
 MAX_FILE_BYTES = 1_000_000
-_VERBATIM = ("env", "address", "record")  # every other value is read without regard to letter case
+# Every other value is read without regard to letter case.
+_VERBATIM = ("env", "address", "record", "dataset", "finetune")
 
 
 def read_file(path: Path) -> dict[str, Any]:

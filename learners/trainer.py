@@ -2,43 +2,30 @@
 
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from actors.interfaces import Weights
-from learners.algorithm import Learner
+from learners.algorithm import Assessor, Learner
 from learners.compute import Compute
 from replay.errors import PlayfieldError
+from replay.prefetch import prefetch
 from replay.spec import ObsSpec
-from replay.table import Packed, Reader
+from replay.table import HoldsOut, Packed, Reader
 
 Batch = dict[str, torch.Tensor]
-_PREFETCH_BATCHES = 4
 
 
 @dataclass(frozen=True)
 class Trained:
     updates: int
-    weights: Weights
+    weights: Weights | None
     metrics: dict[str, float]
     busy_seconds: float
-
-
-def prefetch(packed: Iterable[Packed], decode: Callable[[Packed], Batch]) -> Iterator[Batch]:
-    """Decode a few batches ahead, in threads."""
-    ahead: deque[Future[Batch]] = deque()
-    with ThreadPoolExecutor(2) as pool:
-        for batch in packed:
-            ahead.append(pool.submit(decode, batch))
-            if len(ahead) > _PREFETCH_BATCHES:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
 
 
 class Trainer:
@@ -53,33 +40,57 @@ class Trainer:
     def __str__(self) -> str:
         return str(self._compute)
 
-    def train(self, updates: int, progress: float) -> Trained:
-        """Run some updates. The device is only waited for after the last."""
-        started = time.perf_counter()
-        device = self._compute.device
-        packed, metrics, priorities = self._table.take(updates), [], []
+    def _batches(self, packed: Iterable[Packed]) -> Iterator[Batch]:
         # On a CPU a decoding thread would only take time from the update.
-        for batch in prefetch(packed, self._decode) if self._on_gpu else map(self._decode, packed):
-            batch = {name: each.to(device, non_blocking=True) for name, each in batch.items()}
+        decoded = (
+            prefetch(packed, self._decode, 4, 2) if self._on_gpu else map(self._decode, packed)
+        )
+        for batch in decoded:
+            yield {n: each.to(self._compute.device, non_blocking=True) for n, each in batch.items()}
+
+    def train(self, updates: int, progress: float, publish: bool = True) -> Trained:
+        """Run some updates. The device is only waited for after the last."""
+        started = asked = time.perf_counter()
+        packed, metrics, priorities, waited = self._table.take(updates), [], [], 0.0
+        for batch in self._batches(packed):
+            waited += time.perf_counter() - asked
             scalars, priority = self._learner.update(batch, progress)
             metrics.append(scalars)
             if priority is not None:
                 priorities.append(priority)
+            asked = time.perf_counter()
 
         means = {name: torch.stack([m[name] for m in metrics]).mean().item() for name in metrics[0]}
-        weights = self._learner.weights()
         if not math.isfinite(means["loss"]):
             raise PlayfieldError(f"the loss became {means['loss']}; try a lower learning_rate")
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise PlayfieldError("the weights became NaN or infinite; try a lower learning_rate")
+        weights = self._weights() if publish else None
         if priorities:
             self._table.update(packed, torch.cat(priorities).cpu().numpy())
-        means |= self._table.metrics()
-        return Trained(updates, weights, means, time.perf_counter() - started)
+        busy = time.perf_counter() - started
+        means |= self._table.metrics() | {"data_wait": waited / busy}
+        return Trained(updates, weights, means, busy)
+
+    def _weights(self) -> Weights:
+        weights = self._learner.weights()
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise PlayfieldError("the weights became NaN or infinite; try a lower learning_rate")
+        return weights
+
+    def assess(self) -> dict[str, float]:
+        """Means over the held-out steps, if there are any."""
+        if not (isinstance(self._table, HoldsOut) and isinstance(self._learner, Assessor)):
+            return {}
+        sums: defaultdict[str, float] = defaultdict(float)
+        steps = 0
+        for batch in self._batches(self._table.held_out()):
+            steps += int(batch["real"].sum())
+            for name, value in self._learner.assess(batch).items():
+                sums[f"held_out_{name}"] += float(value)
+        return {name: value / steps for name, value in sums.items()}
 
     def save(self) -> tuple[Weights, Weights]:
         self._table.flush()
-        return self._learner.weights(), self._learner.state()
+        return self._weights(), self._learner.state()
 
     def restore(self, weights: Weights, state: Weights) -> None:
         self._learner.restore(weights, state)

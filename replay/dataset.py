@@ -98,6 +98,21 @@ class Dataset:
 
         return {path: read_index(path) for path in self.parts()}
 
+    def split(
+        self, first: int | None, hold_out_every: int
+    ) -> "tuple[list[tuple[Path, Entry]], list[tuple[Path, Entry]]]":
+        """Of the `first` episodes, those to train on and those held out. Each stays on its side
+        when the dataset grows."""
+        episodes = [(path, entry) for path, entries in self.index().items() for entry in entries]
+        if not episodes:
+            raise InputError(f"{self.path} has no episode")
+        if len(episodes) < (first or 0):
+            raise InputError(f"first_episodes = {first:,}, but {self.path} has {len(episodes):,}")
+        sides: tuple[list[tuple[Path, Entry]], ...] = [], []
+        for number, episode in enumerate(episodes[:first]):
+            sides[hold_out_every > 0 and number % hold_out_every == 1].append(episode)
+        return sides[0], sides[1]
+
     def episodes(self, index: "dict[Path, list[Entry]]") -> Iterator[Episode]:
         """Those of `index`, which does not change while writers go on."""
         from replay.parts import read_part

@@ -40,19 +40,22 @@ class Tape:
         self._size = len(opening)
         self._blocks: list[bytes] = []
         self._loose = [opening.copy()]
-        self._actions: list[int] = []
-        self._rewards: list[float] = []
+        self.actions: list[int] = []
+        self.rewards: list[float] = []
 
     def add(self, action: int, reward: float, frame: np.ndarray) -> None:
         if len(self._loose) == BLOCK_FRAMES:
             self._blocks += compress(np.stack(self._loose))
             self._loose = []
         self._loose.append(frame.copy())
-        self._actions.append(action)
-        self._rewards.append(reward)
+        self.actions.append(action)
+        self.rewards.append(reward)
+
+    def blocks(self) -> list[bytes]:
+        return self._blocks + compress(np.stack(self._loose))
 
     def finish(self, terminated: bool, score: float) -> Episode:
-        actions, rewards = np.array(self._actions), np.array(self._rewards)
+        actions, rewards = np.array(self.actions), np.array(self.rewards)
         return Episode(actions, rewards, terminated, self._frames, score)
 
     def _frames(self) -> Iterator[np.ndarray]:

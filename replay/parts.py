@@ -120,3 +120,44 @@ def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterato
             table = file.read_row_groups(groups, ["action", "reward"], use_threads=False)
             actions, rewards = (each.to_numpy() for each in table.slice(0, entry.steps).columns)
             yield Episode(actions, rewards, entry.terminated, partial(frames, groups), entry.score)
+
+
+class Part:
+    """Reads any steps of a file, by the row groups that hold them."""
+
+    def __init__(self, path: Path, frame_bytes: int, num_actions: int) -> None:
+        self.path, self._frame_bytes, self._num_actions = path, frame_bytes, num_actions
+        with _reading(path):
+            self._file = pq.ParquetFile(path, page_checksum_verification=True)
+
+    def _starts(self, entry: Entry) -> np.ndarray:
+        """The number of the first step in each of the episode's groups."""
+        groups = range(entry.first_group, entry.first_group + entry.groups - 1)
+        return np.cumsum([0, *(self._file.metadata.row_group(each).num_rows for each in groups)])
+
+    def groups_with(self, entry: Entry, start: int, stop: int) -> tuple[range, int]:
+        """The groups that hold these steps, and the number of the first step in them."""
+        starts = self._starts(entry)
+        low, high = starts.searchsorted([max(start, 0), stop - 1], "right").tolist()
+        return range(entry.first_group + low - 1, entry.first_group + high), int(starts[low - 1])
+
+    def steps(self, groups: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The frames, actions and rewards in groups of one episode, without its last frame."""
+        with _reading(self.path):
+            columns = ["frame", "action", "reward"]
+            table = self._file.read_row_groups(groups, columns, use_threads=False)
+            table = table.slice(0, len(table) - table["action"].null_count).combine_chunks()
+            actions, rewards = table["action"].to_numpy(), table["reward"].to_numpy()
+            if not 0 <= actions.min() <= actions.max() < self._num_actions:
+                raise ValueError(f"it has an action beyond the header's {self._num_actions}")
+            _, offsets, data = table["frame"].chunk(0).buffers()
+            size = np.frombuffer(offsets, np.int32)[len(table)]
+            frames = np.frombuffer(data, np.uint8, size).reshape(len(table), self._frame_bytes)
+        return frames, actions, rewards
+
+    def group_rewards(self, entry: Entry) -> np.ndarray:
+        """The sum in each of the episode's groups."""
+        groups = range(entry.first_group, entry.first_group + entry.groups)
+        with _reading(self.path):
+            rewards = self._file.read_row_groups(groups, ["reward"], use_threads=False)["reward"]
+            return np.add.reduceat(rewards.fill_null(0).to_numpy(), self._starts(entry))

@@ -52,6 +52,7 @@ class Rollout:
     frames: np.ndarray  # (N, stack + T, bytes): the first row's whole stack, then a frame a row
     outcomes: dict[str, np.ndarray]  # each (T + 1, N): `first`, `reward` and `terminated`
     choices: dict[str, np.ndarray]  # each (T, N): `action`, and the policy's extras
+    ended: np.ndarray  # (T + 1, N): the game is over. One that was lost never is
     streams: np.ndarray
     incarnation: int
     start: int

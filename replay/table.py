@@ -1,7 +1,7 @@
-"""What the runtime needs of a table, whether it is a prioritized replay or a queue."""
+"""What the runtime needs of a table, be it a prioritized replay, a queue or windows."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,22 +16,28 @@ class Writer(Protocol):
 
 
 class Packed(Protocol):
-    """A batch whose frames are still compressed."""
+    """A batch as it travels, before it is laid out for a network."""
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]: ...
 
 
 class Reader(Protocol):
-    def take(self, count: int) -> Sequence[Packed]:
+    def take(self, count: int) -> Iterable[Packed]:
         """The next `count` batches."""
 
-    def update(self, batches: Sequence[Any], priorities: np.ndarray) -> None:
-        """Hand back the learner's priorities for these batches, without waiting."""
+    def update(self, batches: Any, priorities: np.ndarray) -> None:
+        """Hand back the learner's priorities for what `take` returned, without waiting."""
 
     def flush(self) -> None:
         """Wait until the shards have all that was sent."""
 
     def metrics(self) -> dict[str, float]: ...
+
+
+@runtime_checkable
+class HoldsOut(Protocol):
+    def held_out(self) -> Iterable[Packed]:
+        """Batches that are never trained on, each with a `real` that marks its steps."""
 
 
 class Table(Protocol):

@@ -9,7 +9,9 @@ import gymnasium as gym
 import numpy as np
 
 from actors.config import EnvConfig
-from actors.interfaces import EpisodeLostError, Seat
+from actors.envs import make_envs, probe
+from actors.interfaces import EpisodeLostError, Seat, Sight
+from actors.recording import Recorder, header_of
 from actors.rollout import Actor
 from cluster.backend import InlineHandle
 from replay.client import PackedBatch, TableWriter
@@ -122,6 +124,30 @@ class Scattered(Cue):
         return {"picture": shown[0], "more": tuple(shown[1:])}
 
 
+class Recall(gym.Env):
+    """Shows a cue, then nothing. The third action pays 1 if it repeats the cue, and else -1."""
+
+    observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, int(self.np_random.integers(2))
+        return self.cue, {}
+
+    def step(self, action):
+        self.t += 1
+        over = self.t == 3
+        return 2, over * (2.0 * (action == self.cue) - 1), over, False, {}
+
+
+class Tally(Scripted):
+    """Twelve steps, each of which pays its action."""
+
+    def step(self, action):
+        self.rewards = [float(action)] * 12
+        return super().step(action)
+
+
 class Flaky(Scripted):
     """Loses its simulator at the third step of the episodes with these numbers."""
 
@@ -160,12 +186,20 @@ for name, (kind, options) in {
     "Cue": (Cue, {}),
     "CueImage": (Cue, {"image": True}),
     "Scattered": (Scattered, {}),
+    "Recall": (Recall, {}),
+    "Tally": (Tally, {}),
     "Flaky": (Flaky, {}),
     "FlakyAtOnce": (Flaky, {"lost": (0,)}),
     "Hopeless": (Flaky, {"lost": range(99)}),
     "Faulty": (Faulty, {}),
 }.items():
     gym.register(f"{name}-v0", kind, kwargs=options)
+
+
+def act(policy, obs):
+    """The actions and extras at the start of an episode."""
+    sight = Sight(obs, np.zeros(len(obs)), np.ones(len(obs), bool))
+    return policy.act(sight, policy.memory(len(obs)))[:2]
 
 
 def one_view(shape, stack):
@@ -186,12 +220,15 @@ class Watcher:
     def load(self, weights):
         self.loaded.append(weights)
 
-    def act(self, obs):
-        obs = first_view(self.spec, obs)
+    def memory(self, count):
+        return {}
+
+    def act(self, sight, memory):
+        obs = first_view(self.spec, sight.obs)
         self.seen.append(obs.copy())
         newest = obs[:, -1].reshape(len(obs), -1)[:, 0].astype(np.float32)
         extras = {"q_taken": newest, "q_best": 10 * newest}
-        return self.rng.integers(self.num_actions, size=len(obs)), extras
+        return self.rng.integers(self.num_actions, size=len(obs)), extras, memory
 
 
 def make_actor(env, shards, streams=range(1), num_streams=None, incarnation=0, **settings):
@@ -201,7 +238,10 @@ def make_actor(env, shards, streams=range(1), num_streams=None, incarnation=0, *
 
 
 def make_queue_actor(env, table, shard, streams=range(1), **settings):
-    seat, writer = Seat(streams.start, 1, streams, streams.stop), table.writer([shard], 0)
+    seat, writer = (
+        Seat(streams.start, 1, streams, streams.stop),
+        table.writer([shard], streams.stop),
+    )
     return Actor(EnvConfig(env=env, **settings), Watcher, writer, seat, 0)
 
 
@@ -243,6 +283,21 @@ def random_dataset(path, obs, lengths, seed=0, **header):
     return expected
 
 
+def played_dataset(path, env, episodes, **settings):
+    """The games of a random player, recorded as a run would."""
+    config = EnvConfig(env=env, **settings)
+    Dataset.create(Path(path), header_of(config, probe(config)[0], "random play"))
+    envs, recorder = make_envs(config, [0]), Recorder(str(path))
+    rng = np.random.default_rng(0)
+    while episodes:
+        action = rng.integers(envs.spec.num_actions, size=1)
+        recorder.note(action, step := envs.step(action))
+        episodes -= int(step.terminated[0] or step.truncated[0])
+    recorder.flush()
+    envs.close()
+    return Path(path)
+
+
 # Flags that make a run on the Cue envs take about a second.
 TINY = [
     *("--algo=rainbow", "--env=fixtures:Cue-v0", "--warmup-steps=300", "--capacity=4000"),
@@ -259,4 +314,9 @@ TINY_A2C = [
         "--envs-per-actor=8",
     ),
     *("--rollout-steps=4", "--learning-rate=5e-3", "--learner-threads=1", "--device=cpu"),
+]
+TINY_DT = [
+    *("--algo=dt-rwkv", "--hidden-units=16", "--width=16", "--window-steps=4", "--batch-size=16"),
+    *("--steps-per-timestep=1", "--warmup-updates=5", "--learning-rate=1e-2", "--dropout=0"),
+    *("--learner-threads=1", "--device=cpu"),
 ]

@@ -106,7 +106,7 @@ class A2CLearner:
         terms = torch.stack([policy, (values - targets.returns).square(), loss.entropy(log_probs)])
         policy, value, entropy = _average(terms, targets.real)
         total = policy + config.value_weight * value - config.entropy_weight * entropy
-        self._optimizer.step(total, rate)
+        self._optimizer.step([total], rate)
         metrics = {"loss": total, "policy_loss": policy, "value_loss": value, "entropy": entropy}
         return {name: each.detach() for name, each in metrics.items()}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from actors.interfaces import EnvSpec, Seat, Weights
+from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from learners.a2c.config import A2CConfig
 from learners.a2c.network import ActorCritic
 from learners.compute import load_arrays, seeded, set_up_for_play
@@ -20,11 +20,14 @@ class A2CPolicy:
     def load(self, weights: Weights) -> None:
         load_arrays(self._network, weights)
 
+    def memory(self, count: int) -> Memory:
+        return {}
+
     @torch.inference_mode()
-    def act(self, obs: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        inputs = self._network.encoder.prepare(torch.from_numpy(obs), self._dtype)
+    def act(self, sight: Sight, memory: Memory) -> Choice:
+        inputs = self._network.encoder.prepare(torch.from_numpy(sight.obs), self._dtype)
         log_probs = self._network(inputs)[0].numpy()
         # The largest log-probability, after Gumbel noise, is a draw from the policy.
         noise = 0 if self._greedy else self._rng.gumbel(size=log_probs.shape)
         actions = (log_probs + noise).argmax(1)
-        return actions, {"log_prob": log_probs[np.arange(len(obs)), actions]}
+        return Choice(actions, {"log_prob": log_probs[np.arange(len(actions)), actions]}, memory)

@@ -41,7 +41,7 @@ class RainbowLearner:
         if config.prioritized:
             losses = losses * loss.importance_weights(batch["probability"], beta)
         mean_loss = losses.mean()
-        self._optimizer.step(mean_loss, rate)
+        self._optimizer.step([mean_loss], rate)
         metrics = {
             "loss": mean_loss.detach(),
             "kl" if config.distributional else "td_error": priorities.mean(),

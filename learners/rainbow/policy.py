@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from actors.interfaces import EnvSpec, Seat, Weights
+from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from learners.compute import load_arrays, seeded, set_up_for_play
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.network import QNetwork, make_support, q_values
@@ -36,15 +36,17 @@ class RainbowPolicy:
         load_arrays(self._network, weights)
         self._loaded = True
 
+    def memory(self, count: int) -> Memory:
+        return {}
+
     @torch.inference_mode()
-    def act(self, obs: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        count = len(obs)
+    def act(self, sight: Sight, memory: Memory) -> Choice:
+        count = len(sight.obs)
         actions = self._rng.integers(self._num_actions, size=count)
         q = np.zeros((count, self._num_actions), np.float32)
         if self._loaded:
-            inputs = self._network.encoder.prepare(torch.from_numpy(obs), self._dtype)
+            inputs = self._network.encoder.prepare(torch.from_numpy(sight.obs), self._dtype)
             q = q_values(self._network(inputs, self._noise), self._support).numpy()
             actions = np.where(self._rng.random(count) < self._epsilons, actions, q.argmax(1))
-        if not self._gives_values:
-            return actions, {}
-        return actions, {"q_taken": q[np.arange(count), actions], "q_best": q.max(1)}
+        values = {"q_taken": q[np.arange(count), actions], "q_best": q.max(1)}
+        return Choice(actions, values if self._gives_values else {}, memory)

@@ -11,8 +11,8 @@ from fixtures import Counting, Watcher
 
 
 class Idle(Watcher):
-    def act(self, obs):
-        return np.zeros(len(obs), np.int64), {}
+    def act(self, sight, memory):
+        return np.zeros(len(sight.obs), np.int64), {}, memory
 
 
 def evaluate(env, episodes, film=False, **settings):

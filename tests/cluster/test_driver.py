@@ -90,6 +90,9 @@ class World:
     def replace_actor(self, index):
         self.actors[index] = Worker(self, 1, self.replacements_fail_at)
 
+    def assess(self):
+        return {}
+
     def save(self):
         self.saves.append(self.now)
         return []

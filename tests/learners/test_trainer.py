@@ -5,9 +5,10 @@ import torch
 from cluster.backend import InlineHandle
 from fixtures import make_actor, one_view
 from learners.compute import set_up
-from learners.trainer import Trainer, prefetch
+from learners.trainer import Trainer
 from replay.client import TableReader
 from replay.errors import PlayfieldError
+from replay.prefetch import prefetch
 from replay.prioritized import PrioritizedShard, ReplaySettings
 
 
@@ -55,7 +56,7 @@ def test_nan_stops_training_before_it_reaches_the_replay(what):
 
 def test_prefetch_keeps_the_order_and_stays_a_bounded_way_ahead():
     source = iter(range(100))
-    batches = prefetch(source, lambda number: -number)
+    batches = prefetch(source, lambda number: -number, 4, 2)
     assert [next(batches) for _ in range(20)] == [-number for number in range(20)]
     assert 20 < next(source) <= 25
-    assert list(prefetch(range(7), abs)) == list(range(7))
+    assert list(prefetch(range(7), abs, 4, 2)) == list(range(7))

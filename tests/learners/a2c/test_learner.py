@@ -4,7 +4,7 @@ import torch
 
 from actors.interfaces import EnvSpec, Seat
 from cluster.backend import InlineHandle
-from fixtures import make_queue_actor, one_view
+from fixtures import act, make_queue_actor, one_view
 from learners.a2c.learner import A2CLearner
 from learners.a2c.policy import A2CPolicy
 from learners.compute import set_up
@@ -161,9 +161,9 @@ def test_actions_are_drawn_with_the_probabilities_that_are_stored():
     )
     weights, skewed = make_learner().weights(), np.array([0.1, 0.2, 0.6, 0.1], np.float32)
     for expected in (np.full(4, 0.25), skewed):  # before any weights, then with these
-        actions, extras = actor.act(obs)
+        actions, extras = act(actor, obs)
         assert np.bincount(actions) / 4000 == pytest.approx(expected, abs=0.025)
         np.testing.assert_allclose(np.exp(extras["log_prob"]), expected[actions], rtol=1e-5)
         for policy in (actor, judge):
             policy.load(weights | {"policy.bias": np.log(skewed)})
-    assert set(judge.act(obs[:50])[0]) == {2}
+    assert set(act(judge, obs[:50])[0]) == {2}

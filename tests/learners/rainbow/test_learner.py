@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from actors.interfaces import EnvSpec, Seat
-from fixtures import one_view
+from fixtures import act, one_view
 from learners.compute import set_up
 from learners.rainbow import loss
 from learners.rainbow.learner import RainbowLearner
@@ -178,9 +178,9 @@ def test_warm_up_is_random_actors_noise_differs_and_evaluation_has_none():
     obs = make_batch()["obs_t"][:1].numpy().repeat(400, 0)
     seats = [Seat(0, 1, range(400), 800), Seat(1, 1, range(400, 800), 800), Seat(2, 1)]
     policies = [RainbowPolicy(config, SPEC, seat) for seat in seats]
-    assert np.bincount(policies[0].act(obs)[0]).min() > 70
+    assert np.bincount(act(policies[0], obs)[0]).min() > 70
     for policy in policies:
         policy.load(weights)
-    first, second, greedy = (policy.act(obs)[0] for policy in policies)
+    first, second, greedy = (act(policy, obs)[0] for policy in policies)
     assert len(set(first)) > 1 and (first != second).mean() > 0.3
     assert len(set(greedy)) == 1

@@ -1,0 +1,98 @@
+"""The peak memory of reading an Atari dataset and ten times as much, and of importing DQN Replay.
+
+The larger dataset is ten links to each file. The import's source is a buffer of DQN Replay's full
+size, filled with the dataset's games over and over. About five minutes.
+"""
+
+import argparse
+import gzip
+import multiprocessing
+import resource
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import machine, verdict
+from cluster.conversions import import_data
+from replay.dataset import HEADER, Dataset
+from replay.window_table import WindowTable
+
+BUFFER_ROWS = 1_000_000
+
+
+def read_an_epoch(path: Path) -> None:
+    dataset = Dataset(path)
+    steps = sum(entry.steps for _, entry in dataset.split(None, 0)[0])
+    table = WindowTable(str(path), None, 0, dataset.header.obs, 20, 32, 1)
+    started = time.perf_counter()
+    for batch in table.reader([], 0).take(steps // (20 * 32)):
+        batch.decode(table.obs)
+    print(f"Read {steps:,} steps, {steps / (time.perf_counter() - started):,.0f} a second")
+
+
+def _measured(job: Callable[..., object], *args: Any) -> float:
+    job(*args)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def peak_megabytes(job: Callable[..., object], *args: Any) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, job, *args).result()
+
+
+def write_buffer(dataset: Dataset, folder: Path) -> None:
+    def create(name: str) -> Any:
+        return gzip.open(folder / f"{name}_ckpt.0.gz", "wb", compresslevel=1)
+
+    folder.mkdir(parents=True)
+    action, reward, terminal = (np.zeros(BUFFER_ROWS, kind) for kind in ("i4", "f4", "u1"))
+    row, index = 0, dataset.index()
+    with create("$store$_observation") as file:
+        layout = {"descr": "|u1", "fortran_order": False, "shape": (BUFFER_ROWS, 84, 84)}
+        np.lib.format.write_array_header_1_0(file, layout)
+        for episode in chain.from_iterable(dataset.episodes(index) for _ in range(BUFFER_ROWS)):
+            own = slice(row + 3, row + 3 + len(episode.actions))  # after three blank rows
+            if own.stop > BUFFER_ROWS:
+                break
+            file.write(bytes(3 * 84 * 84))
+            file.write(np.concatenate(list(episode.all_frames()))[:-1])
+            action[own], reward[own], terminal[own.stop - 1] = episode.actions, episode.rewards, 1
+            row = own.stop
+        file.write(bytes((BUFFER_ROWS - row) * 84 * 84))
+    columns = {"action": action, "reward": reward, "terminal": terminal}
+    arrays = {f"$store$_{name}": each for name, each in columns.items()}
+    for name, array in (arrays | {"add_count": np.array(row)}).items():
+        with create(name) as file:
+            np.save(file, array)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", type=Path, help="of Pong, as benchmarks.dt_scores records")
+    dataset = Dataset(parser.parse_args().dataset.resolve())
+    print(machine(), flush=True)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "large" / "episodes").mkdir(parents=True)
+        shutil.copy(dataset.path / HEADER, folder / "large")
+        for part in dataset.parts():
+            for copy in range(10):
+                (folder / "large" / "episodes" / f"{copy}-{part.name}").symlink_to(part)
+        small, large = (peak_megabytes(read_an_epoch, p) for p in (dataset.path, folder / "large"))
+        growth = f"The reader takes {small:,.0f} and {large:,.0f} MB; growth (%)"
+        level = verdict(growth, 100 * (large / small - 1), 10, at_most=True)
+        write_buffer(dataset, folder / "Pong" / "1" / "replay_logs")
+        peak = peak_megabytes(import_data, "dqn-replay", folder / "Pong", folder / "imported", None)
+        return not (verdict("The import takes (MB)", peak, 1000, at_most=True) and level)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,114 @@
+"""DT-RWKV's `quick` preset on all the games of one default Rainbow run on Pong.
+
+About an hour on two cores. Runs that are already in FOLDER are not trained again.
+"""
+
+import argparse
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import launch, machine, new_folder, verdict
+from cluster.run_folder import RunFolder
+
+EPISODES, TARGETS = 30, (-20, -10, 0, 10, 20)
+PARTS = ("score", "targets", "hidden", "finetune")
+
+
+class Runs:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.dataset = folder, folder / "dataset"
+        if not self.dataset.exists():
+            launch("--algo=rainbow", "--out", folder / "rainbow", "--record", self.dataset)
+        self.facts = json.loads(launch("inspect", self.dataset, "--json"))
+
+    def train(self, name: str, *flags: object) -> RunFolder:
+        run = RunFolder(self.folder / name)
+        if not run.finished():
+            launch("--algo=dt-rwkv", "--out", run.path, *flags)
+        return run
+
+    def score(self, name: str, target: int = 20) -> float:
+        kept = self.folder / f"{name}-at-{target}.json"
+        if not kept.exists():
+            flags = f"--episodes={EPISODES}", f"--target-return={target}", "--json"
+            kept.write_text(launch("eval", self.folder / name, *flags))
+        scores = json.loads(kept.read_text())["scores"]
+        error = stdev(scores) / len(scores) ** 0.5
+        print(f"{name} at target {target}: {fmean(scores):.1f} +- {error:.1f}", flush=True)
+        return fmean(scores)
+
+
+def summary(run: RunFolder) -> Any:
+    return json.loads((run.path / "summary.json").read_text())
+
+
+def rank_correlation(xs: list[float], ys: list[float]) -> float:
+    """Spearman's. Equal values share the mean of their ranks."""
+    ranks = [[sum(y < x for y in own) + own.count(x) / 2 for x in own] for own in (xs, ys)]
+    return float(np.corrcoef(ranks)[0, 1])
+
+
+def plot(achieved: list[float], mean: float, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(4.5, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([-21, 21], [-21, 21], ":", color="grey", label="as asked")
+    axes.axhline(mean, linestyle="--", color="grey", label="the dataset's mean")
+    axes.plot(TARGETS, achieved, "o-", label=f"mean of {EPISODES} games")
+    axes.set(xlabel="target return", ylabel="score", title="DT-RWKV on Pong")
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=new_folder("dt"), metavar="FOLDER")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    args = parser.parse_args()
+    print(machine(), flush=True)
+    runs, met = Runs(args.folder), []
+    facts, data = runs.facts, ("--dataset", runs.dataset)
+    mean = fmean(facts["returns"])
+    print(f"Dataset: {facts['episodes']} games, {facts['steps']:,} steps, mean {mean:.1f}")
+    met.append(verdict("Bytes a step", facts["bytes"] / facts["steps"], 300, at_most=True))
+
+    if "score" in args.parts:
+        run = runs.train("all", *data)
+        waits = [1 - r["learner_busy"] * (1 - r["data_wait"]) for r in run.metrics() if "loss" in r]
+        print(f"Held-out loss {summary(run)['held_out_loss']:.3f}")
+        print(f"Outside updates, saves included: {100 * fmean(waits):.1f}% of the time")
+        waiting = fmean(row["data_wait"] for row in run.metrics() if "loss" in row)
+        met.append(verdict("Waiting for data (%)", 100 * waiting, 10, at_most=True))
+        met.append(verdict("Minutes of training", summary(run)["seconds"] / 60, 20, at_most=True))
+        met.append(verdict("Score at target 20", runs.score("all"), 15))
+    if "targets" in args.parts:
+        runs.train("all", *data)
+        with ThreadPoolExecutor(2) as pool:
+            achieved = list(pool.map(lambda target: runs.score("all", target), TARGETS))
+        plot(achieved, mean, runs.folder / "targets.png")
+        met.append(verdict("Rank correlation", rank_correlation(list(TARGETS), achieved), 0.8))
+    if "hidden" in args.parts:
+        runs.train("hidden", *data, "--no-use-return")
+        runs.score("hidden")
+    if "finetune" in args.parts:
+        half = sum(steps <= facts["steps"] / 2 for steps in accumulate(facts["lengths"]))
+        returns = facts["returns"][:half]
+        print(f"First half: {half} games, mean {fmean(returns):.1f}, highest {max(returns):g}")
+        before = runs.train("half", *data, f"--first-episodes={half}")
+        runs.train("tuned", "--finetune", before.path, "--target-return=20")
+        with ThreadPoolExecutor(2) as pool:
+            scores = list(pool.map(runs.score, ("half", "tuned")))
+        met.append(verdict("Gain from fine-tuning", scores[1] - scores[0], 1))
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,57 @@
+"""A Decision Transformer (Chen et al. 2021) on RWKV-4 blocks (Peng et al. 2023).
+
+Read config, rwkv, network, learner and policy, in that order.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+from learners.algorithm import DatasetNeeds, Learner, ReplayNeeds
+from learners.dt_rwkv.config import PRESETS, DecisionConfig
+
+if TYPE_CHECKING:
+    from actors.interfaces import EnvSpec, Policy, Seat
+    from learners.compute import Compute
+    from replay.table import Table
+
+
+class DecisionRwkv:
+    """Imports wait until they are needed: the driver and the shards never load torch."""
+
+    config_type = DecisionConfig
+    presets = PRESETS
+
+    def needs(self, config: DecisionConfig, spec: "EnvSpec") -> DatasetNeeds | ReplayNeeds:
+        steps, speed = config.batch_size * config.window_steps, config.cpu_speed(spec.obs)
+        if config.offline:
+            return DatasetNeeds(steps, speed)
+        # The dataset fills the batches until the first games end, so there is no warm-up.
+        return ReplayNeeds(0, steps, config.replay_ratio, config.capacity, 1, speed)
+
+    def table(self, config: DecisionConfig, spec: "EnvSpec", capacity: int) -> "Table":
+        from replay.window_table import WindowTable
+
+        assert config.dataset is not None
+        return WindowTable(
+            config.dataset,
+            config.first_episodes,
+            config.hold_out_every,
+            spec.obs,
+            config.window_steps,
+            config.batch_size,
+            config.publish_every_updates,
+            capacity,
+            online_windows=math.ceil(config.online_share * config.batch_size),
+        )
+
+    def policy(self, config: DecisionConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
+        from learners.dt_rwkv.policy import DecisionPolicy
+
+        return DecisionPolicy(config, spec, seat)
+
+    def learner(
+        self, config: DecisionConfig, spec: "EnvSpec", compute: "Compute", seed: int
+    ) -> Learner:
+        from learners.dt_rwkv.learner import DecisionLearner
+
+        return DecisionLearner(config, spec, compute, seed)

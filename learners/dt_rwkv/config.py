@@ -1,0 +1,133 @@
+"""DT-RWKV's settings."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from actors.config import Count
+from learners.offline import FinetuneConfig
+
+if TYPE_CHECKING:
+    from replay.parts import Entry
+    from replay.spec import ObsSpec
+
+MAX_BATCH_STEPS = 65_536
+LARGEST_RETURN = 21  # after scaling, as on Pong, which the network's initial weights suit
+
+
+class DecisionConfig(FinetuneConfig):
+    """DT-RWKV"""
+
+    source: ClassVar = {"algo": "rainbow", "preset": "quick"}
+    play_settings: ClassVar = ("target_return", "temperature")
+    inherited: ClassVar = (
+        *("tower", "center_inputs", "hidden_units", "layer_norm", "frame_stack", "blocks"),
+        *("width", "window_steps", "longest_steps", "steps_per_timestep", "return_unit"),
+        "use_return",
+    )
+
+    target_return: float | None = Field(None, ge=-1e12, le=1e12)
+    """The return that the agent is asked for; auto is the dataset's highest."""
+    temperature: float = Field(1, ge=0, le=100)
+    """Logits are divided by this before an action is drawn; 0 takes the likeliest."""
+
+    blocks: Count = Field(2, ge=1, le=64)
+    """RWKV blocks."""
+    width: Count = Field(64, ge=2, le=4096)
+    """Channels of a token."""
+    window_steps: Count = Field(20, ge=1, le=1024)
+    """Steps in one training sequence, and the most that the agent remembers."""
+    longest_steps: Count | None = Field(None, ge=1, le=10**7)
+    """Later steps of a game get the timestep of this one; auto is the dataset's longest episode."""
+    steps_per_timestep: Count = Field(1, ge=1, le=10**7)
+    """Steps of a game that share one embedding of the timestep."""
+    return_unit: float | None = Field(None, gt=0)
+    """The network sees returns in these units; auto makes the dataset's largest 21."""
+    use_return: bool = True
+    """Show the network the return-to-go. Without it, this is behaviour cloning."""
+
+    batch_size: Count = Field(32, ge=1, le=MAX_BATCH_STEPS)
+    """Windows in one update."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """The share of the tokens' channels that training drops."""
+    logit_penalty: float = Field(0, ge=0)
+    """Weight of the largest logit's square in the loss; RWKV's is 5e-5."""
+    warmup_updates: Count = Field(0, ge=0)
+    """The rate rises from zero over this many."""
+    final_rate_fraction: float = Field(0.1, ge=0, le=1)
+    """Over the budget the rate falls to this share of itself, along half a cosine."""
+    adam_epsilon: float = Field(1e-8, gt=0)
+    """Adam's epsilon."""
+    max_grad_norm: float | None = Field(1, gt=0)
+    """Clip the gradient to this norm; none does not clip."""
+
+    def fitted_to(self, episodes: "Sequence[Entry]") -> dict[str, Any]:
+        returns = [episode.total_reward for episode in episodes]
+        return {
+            "target_return": max(returns),
+            "return_unit": max(map(abs, returns)) / LARGEST_RETURN or 1,
+            "longest_steps": max(episode.steps for episode in episodes),
+        }
+
+    def rate_at(self, progress: float) -> float:
+        left = (1 + math.cos(math.pi * min(progress, 1))) / 2
+        return self.learning_rate * (left + (1 - left) * self.final_rate_fraction)
+
+    def cpu_speed(self, obs: "ObsSpec") -> float:
+        """Roughly, the steps a second that one thread trains on."""
+        multiplications = 3 * 13 * self.blocks * self.width**2
+        return 1 / (0.5 / super().cpu_speed(obs) + multiplications / 8e9)
+
+    @model_validator(mode="after")
+    def _check_decision(self) -> Self:
+        if self.batch_size * self.window_steps > MAX_BATCH_STEPS:
+            raise ValueError(f"batch_size x window_steps is above {MAX_BATCH_STEPS:,}")
+        return self
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {
+        "steps": 6_000,
+        "learning_rate": 2e-3,
+        "warmup_updates": 100,
+        "steps_per_timestep": 50,
+        "publish_every_updates": 16,
+        "save_every_minutes": 3,
+        "eval_episodes": 5,
+    },
+    "cluster": {
+        "steps": 50_000,
+        "tower": "nature",
+        "hidden_units": 512,
+        "blocks": 6,
+        "width": 256,
+        "window_steps": 30,
+        "steps_per_timestep": 50,
+        "batch_size": 128,
+        "learning_rate": 6e-4,
+        "warmup_updates": 500,
+        "save_every_minutes": 5,
+    },
+    "reference": {
+        "steps": 20_000,
+        "tower": "nature",
+        "center_inputs": False,
+        "hidden_units": 0,
+        "blocks": 12,
+        "width": 512,
+        "window_steps": 50,
+        "batch_size": 128,
+        "learning_rate": 6e-4,
+        "logit_penalty": 5e-5,
+        "target_return": 20,
+    },
+    "finetune": {
+        "steps": 300_000,
+        "learning_rate": 5e-4,
+        "publish_every_updates": 16,
+        "save_every_minutes": 3,
+        "eval_episodes": 5,
+    },
+}

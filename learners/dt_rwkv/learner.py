@@ -1,0 +1,85 @@
+"""One DT-RWKV update: the cross-entropy of each window's actions."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from actors.interfaces import EnvSpec, Weights
+from kernels.native import kernel_for
+from learners.compute import Compute, seeded, to_arrays, to_tensors
+from learners.dt_rwkv.config import DecisionConfig
+from learners.dt_rwkv.network import DecisionNetwork
+from learners.optimizer import Optimizer
+
+_CPU_STEPS = 1024  # a CPU takes a batch in pieces of this many: the reference's would need 13 GB
+
+
+class DecisionLearner:
+    def __init__(self, config: DecisionConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
+        self._config, self._compute, self._stack = config, compute, spec.obs.stack
+        with seeded(seed):
+            self.network = DecisionNetwork(config, spec).to(compute.device)
+        self._optimizer = Optimizer(self.network, config, compute)
+        self._dropout = torch.Generator(compute.device).manual_seed(seed + 1)
+        self._updates = 0
+        kernel_for(self.network.position.device)  # built now, and not on the run's clock
+
+    def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], None]:
+        config = self._config
+        if self._updates == 0:
+            self.network.encoder.calibrate(self._obs(batch))
+        self._updates += 1
+        steps, totals = batch["real"].sum(), []
+
+        def loss_of(piece: dict[str, Tensor]) -> Tensor:
+            terms = self._terms(piece, self._dropout) / steps
+            totals.append(terms.detach())
+            return terms[0] + config.logit_penalty * terms[2]
+
+        rate = config.rate_at(progress) * min(1, self._updates / max(config.warmup_updates, 1))
+        self._optimizer.step(map(loss_of, self._pieces(batch)), rate)
+        loss, accuracy, _ = torch.stack(totals).sum(0)
+        return {"loss": loss, "accuracy": accuracy, "learning_rate": torch.tensor(rate)}, None
+
+    @torch.no_grad()
+    def assess(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        terms = torch.stack([self._terms(piece, None) for piece in self._pieces(batch)]).sum(0)
+        return {"loss": terms[0], "accuracy": terms[1]}
+
+    def _pieces(self, batch: dict[str, Tensor]) -> list[dict[str, Tensor]]:
+        on_cpu = self._compute.device.type == "cpu"
+        count = min(-(-batch["real"].numel() // _CPU_STEPS), len(batch["real"])) if on_cpu else 1
+        columns = [column.tensor_split(count) for column in batch.values()]
+        return [dict(zip(batch, piece, strict=True)) for piece in zip(*columns, strict=True)]
+
+    def _obs(self, batch: dict[str, Tensor]) -> Tensor:
+        """(B * T, stack, bytes). Frames are stacked on the device, so each is sent there once."""
+        return batch["frames"].unfold(1, self._stack, 1).transpose(2, 3).flatten(0, 1)
+
+    def logits(self, batch: dict[str, Tensor], dropout: torch.Generator | None = None) -> Tensor:
+        inputs = self.network.encoder.prepare(self._obs(batch), self._compute.dtype)
+        with self._compute.autocast():
+            seen = self.network.see(inputs).unflatten(0, batch["real"].shape)
+            logits: Tensor = self.network(
+                batch["returns"], seen, batch["action"], batch["timestep"], dropout
+            )
+        return logits
+
+    def _terms(self, batch: dict[str, Tensor], dropout: torch.Generator | None) -> Tensor:
+        """Summed over the real steps: the cross-entropy, the hits, the top logit's square."""
+        logits, action = self.logits(batch, dropout).flatten(0, 1), batch["action"].flatten()
+        top, guess = logits.max(1)
+        terms = F.cross_entropy(logits, action, reduction="none"), guess == action, top.square()
+        return (torch.stack(terms) * batch["real"].flatten()).sum(1)
+
+    def weights(self) -> Weights:
+        return to_arrays(self.network.state_dict())
+
+    def state(self) -> Weights:
+        return self._optimizer.state() | {"updates": np.array(self._updates)}
+
+    def restore(self, weights: Weights, state: Weights) -> None:
+        self.network.load_state_dict(to_tensors(weights))
+        self._optimizer.restore(state)
+        self._updates = int(state["updates"])

@@ -1,0 +1,95 @@
+"""Three tokens a step (return-to-go, state, action), and the action predicted from the second."""
+
+import torch
+from torch import Tensor, nn
+
+from actors.interfaces import EnvSpec
+from learners.dt_rwkv.config import DecisionConfig
+from learners.dt_rwkv.rwkv import Block
+from learners.encoder import Encoder
+
+_STD = 0.02
+
+
+class DecisionNetwork(nn.Module):
+    def __init__(self, config: DecisionConfig, spec: EnvSpec) -> None:
+        super().__init__()
+        assert config.longest_steps and config.return_unit, "not fitted to a dataset"
+        self._config, width = config, config.width
+        self._return_factor = config.use_return / config.return_unit
+        self.encoder = Encoder(spec.obs, config)
+        self.state = nn.Linear(self.encoder.features, width)
+        # Not a Linear, which mixed precision would round the return for.
+        self.return_weight = nn.Parameter(_STD * torch.randn(width))
+        self.return_bias = nn.Parameter(torch.zeros(width))
+        self.action = nn.Parameter(_STD * torch.randn(spec.num_actions, width))
+        self.position = nn.Parameter(torch.zeros(config.window_steps, 3, width))
+        rows = -(-config.longest_steps // config.steps_per_timestep)
+        self.timestep = nn.Parameter(torch.zeros(rows, width))
+        self.blocks = nn.ModuleList(Block(width, n, config.blocks) for n in range(config.blocks))
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, spec.num_actions)
+        nn.init.normal_(self.head.weight, std=_STD)
+        nn.init.zeros_(self.head.bias)
+
+    def see(self, inputs: list[Tensor]) -> Tensor:
+        """From `encoder.prepare(obs)` to the state tokens (N, C), without their places."""
+        tokens: Tensor = self.state(self.encoder(inputs))
+        return tokens.float().tanh()
+
+    def forward(
+        self,
+        returns: Tensor,
+        seen: Tensor,
+        action: Tensor,
+        timestep: Tensor,
+        dropout: torch.Generator | None = None,
+    ) -> Tensor:
+        """Whole windows: `seen` is (B, T, C) and the rest (B, T). Returns logits (B, T, A)."""
+        x = torch.stack([self._returns(returns), seen, self._actions(action)], 2)
+        x = x + self.position[: x.shape[1]] + self._timesteps(timestep)[:, :, None]
+        x = x.flatten(1, 2)[:, :-1]  # no prediction sees the last action
+        if dropout is not None and (share := self._config.dropout):
+            kept = torch.rand(x.shape, generator=dropout, device=x.device).ge_(share)
+            x = x * kept.div_(1 - share)
+        return self._logits(x, slice(1, None, 3), None, None)[0]
+
+    def step(
+        self,
+        returns: Tensor,
+        seen: Tensor,
+        last_action: Tensor,
+        timestep: Tensor,
+        position: Tensor,
+        state: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """One more step of B windows, which start anew where `position` is 0. Returns the logits
+        (B, A) that `forward` would, and the next state (B, blocks, 4, C)."""
+        now = self.position[position] + self._timesteps(timestep)[:, None]
+        before = self.position[position - 1, 2] + self._timesteps(timestep - 1)
+        tokens = self._actions(last_action) + before, self._returns(returns) + now[:, 0]
+        x = torch.stack([*tokens, seen + now[:, 1]], 1)
+        reset = (position == 0)[:, None] & torch.tensor([True, True, False])
+        logits, states = self._logits(x, slice(2, None), state, reset)
+        return logits[:, 0], torch.stack(states, 1)
+
+    def _returns(self, returns: Tensor) -> Tensor:
+        scaled = returns[..., None] * self._return_factor
+        return torch.addcmul(self.return_bias, scaled, self.return_weight).tanh()
+
+    def _actions(self, action: Tensor) -> Tensor:
+        return nn.functional.embedding(action, self.action.tanh())
+
+    def _timesteps(self, timestep: Tensor) -> Tensor:
+        rows = (timestep // self._config.steps_per_timestep).clamp(0, len(self.timestep) - 1)
+        return nn.functional.embedding(rows, self.timestep)
+
+    def _logits(
+        self, x: Tensor, wanted: slice, state: Tensor | None, reset: Tensor | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        states = []
+        for n, block in enumerate(self.blocks):
+            needed = wanted if n == len(self.blocks) - 1 else slice(None)
+            x, after = block(x, None if state is None else state[:, n], reset, needed)
+            states.append(after)
+        return self.head(self.norm(x)).float(), states

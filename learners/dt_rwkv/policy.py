@@ -1,0 +1,83 @@
+"""How DT-RWKV acts: one recurrent step for each action, however long the game.
+
+Training only has windows, so a state that ran on for a whole game would be a context that the
+network has never seen. Each env therefore keeps two states, which start over every `window_steps`,
+half a window apart. The one with the longer past chooses the action.
+"""
+
+import numpy as np
+import torch
+from torch import nn
+
+from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from kernels.native import kernel_for
+from learners.compute import load_arrays, seeded, set_up_for_play
+from learners.dt_rwkv.config import DecisionConfig
+from learners.dt_rwkv.network import DecisionNetwork
+from learners.dt_rwkv.rwkv import STATE_ROWS
+
+
+class DecisionPolicy:
+    def __init__(self, config: DecisionConfig, spec: EnvSpec, seat: Seat) -> None:
+        self._config, self._clips = config, spec.clip_rewards
+        self._dtype = set_up_for_play(config.precision, seat.threads)
+        with seeded(seat.seed):
+            self.network = DecisionNetwork(config, spec)
+        for module in self.network.modules():  # autocast would round them again at every step
+            if isinstance(module, nn.Linear | nn.Conv2d):
+                module.to(self._dtype)
+        self._rng = np.random.default_rng(seat.seed)
+        kernel_for(torch.device("cpu"))
+
+    def load(self, weights: Weights) -> None:
+        load_arrays(self.network, weights)
+
+    def memory(self, count: int) -> Memory:
+        config = self._config
+        return {
+            "state": np.zeros((count, 2, config.blocks, STATE_ROWS, config.width), np.float32),
+            "returns": np.zeros(count),
+            "timestep": np.zeros(count, np.int64),
+            "action": np.zeros(count, np.int64),
+        }
+
+    def act(self, sight: Sight, memory: Memory) -> Choice:
+        logits, memory = self.logits(sight, memory)
+        # The largest logit, after Gumbel noise, is a draw from the softmax.
+        actions = (logits + self._config.temperature * self._rng.gumbel(size=logits.shape)).argmax(
+            1
+        )
+        return Choice(actions, {}, memory | {"action": actions})
+
+    @torch.inference_mode()
+    def logits(self, sight: Sight, memory: Memory) -> tuple[np.ndarray, Memory]:
+        """(N, A), and the memory but for the action that is then chosen."""
+        config, count = self._config, len(sight.obs)
+        reward = sight.reward.clip(-1, 1) if self._clips else sight.reward
+        returns = np.where(sight.first, config.target_return or 0, memory["returns"] - reward)
+        timestep = np.where(sight.first, 0, memory["timestep"] + 1)
+        position = positions(timestep, config.window_steps)
+
+        inputs = self.network.encoder.prepare(torch.from_numpy(sight.obs), self._dtype)
+        twice = [
+            torch.from_numpy(each.repeat(2))
+            for each in (returns.astype(np.float32), memory["action"], timestep)
+        ]
+        with torch.autocast("cpu", self._dtype, enabled=self._dtype != torch.float32):
+            seen = self.network.see(inputs).repeat_interleave(2, 0)
+            logits, state = self.network.step(
+                twice[0],
+                seen,
+                *twice[1:],
+                torch.from_numpy(position).flatten(),
+                torch.from_numpy(memory["state"]).flatten(0, 1),
+            )
+        chosen = logits.unflatten(0, (count, 2)).numpy()[np.arange(count), position.argmax(1)]
+        after = {"state": state.unflatten(0, (count, 2)).numpy()}
+        return chosen, after | {"returns": returns, "timestep": timestep}
+
+
+def positions(timestep: np.ndarray, window_steps: int) -> np.ndarray:
+    """(N, 2): where each step lies in the windows of its two states. The second waits at its start
+    for half a window."""
+    return (timestep[:, None] - [0, window_steps // 2]).clip(min=0) % window_steps

@@ -1,0 +1,82 @@
+"""A table of windows: from a dataset, and from the episodes that actors add, if there are any."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replay.dataset import Dataset
+from replay.episode_replay import EpisodeSampler, EpisodeShard, EpisodeWriter, Played
+from replay.handle import Handle
+from replay.spec import ObsSpec
+from replay.windows import Windows
+
+HELD_OUT_STEPS = 20_000  # at most about this many are scored
+
+
+@dataclass(frozen=True)
+class WindowTable:
+    dataset: str
+    first_episodes: int | None
+    hold_out_every: int
+    obs: ObsSpec
+    window_steps: int
+    batch_size: int
+    batches_per_call: int
+    capacity: int = 0  # steps in each shard
+    online_windows: int = 0  # of each batch, once the shards have an episode
+
+    def shard(self, seed: int, incarnation: int) -> EpisodeShard:
+        return EpisodeShard(self.capacity, self.obs.stack, self.window_steps, seed)
+
+    def writer(self, shards: Sequence[Handle], num_streams: int) -> EpisodeWriter:
+        return EpisodeWriter(shards, num_streams)
+
+    def reader(self, shards: Sequence[Handle], seed: int) -> "WindowReader":
+        return WindowReader(self, shards, seed)
+
+
+class WindowReader:
+    def __init__(self, table: WindowTable, shards: Sequence[Handle], seed: int) -> None:
+        from replay.shuffle import Shuffler  # only the learner needs pyarrow
+
+        self._table, dataset = table, Dataset(Path(table.dataset))
+        training, self._held_out = (
+            Shuffler(dataset.header, table.obs, episodes, table.window_steps)
+            for episodes in dataset.split(table.first_episodes, table.hold_out_every)
+        )
+        self._offline = training.endless(seed, table.batch_size)
+        per_call = table.online_windows * table.batches_per_call
+        self._sampler = EpisodeSampler(shards, seed, per_call) if shards else None
+        self._online: Iterator[Played] = iter(())
+
+    def take(self, count: int) -> Iterator[Windows]:
+        """Each batch is made when it is asked for, since its frames are not compressed."""
+        table, asked = self._table, False
+        for _ in range(count):
+            played = list(islice(self._online, table.online_windows))
+            if self._sampler and len(played) < table.online_windows and not asked:
+                self._online, asked = self._sampler.draw(), True
+                played += islice(self._online, table.online_windows - len(played))
+            windows = [each.window(table.obs) for each in played]
+            yield Windows([*windows, *islice(self._offline, table.batch_size - len(windows))])
+
+    def held_out(self) -> Iterator[Windows]:
+        """The same batches at each call."""
+        size = self._table.batch_size
+        windows, steps = self._held_out.once(0, size), 0
+        while steps < HELD_OUT_STEPS and (batch := list(islice(windows, size))):
+            steps += sum(len(window.action) for window in batch)
+            yield Windows(batch)
+
+    def update(self, batches: Any, priorities: np.ndarray) -> None:
+        """Windows have no priorities."""
+
+    def flush(self) -> None:
+        """Nothing is sent to the shards."""
+
+    def metrics(self) -> dict[str, float]:
+        return {"replay_items": int(self._sampler.steps.sum())} if self._sampler else {}

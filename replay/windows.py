@@ -1,0 +1,50 @@
+"""Windows of consecutive steps from whole episodes, and the batches that they make."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from replay.spec import ObsSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    start: int  # the first step's number in its episode
+    frames: np.ndarray  # (stack - 1 + T, bytes), in the order of `frames_of`
+    action: np.ndarray  # (T,)
+    returns: np.ndarray  # (T,) from each step to the episode's end
+
+
+@dataclass(frozen=True)
+class Windows:
+    windows: list[Window]
+
+    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+        """`frames` (B, stack - 1 + T, bytes), where step t sees frames[t : t + stack]; and
+        `action`, `returns`, `timestep` and `real` (B, T). Short windows are padded at their end."""
+        lengths = np.array([len(window.action) for window in self.windows])
+        size, steps = len(lengths), lengths.max()
+        frames = np.empty((size, spec.stack - 1 + steps, spec.frame_bytes), np.uint8)
+        action, returns = np.zeros((size, steps), np.int64), np.zeros((size, steps), np.float32)
+        for row, (window, length) in enumerate(zip(self.windows, lengths, strict=True)):
+            frames[row, : len(window.frames)] = window.frames
+            frames[row, len(window.frames) :] = window.frames[-1]
+            action[row, :length], returns[row, :length] = window.action, window.returns
+        starts = np.array([window.start for window in self.windows])
+        return {
+            "frames": frames,
+            "action": action,
+            "returns": returns,
+            "timestep": starts[:, None] + np.arange(steps),
+            "real": np.arange(steps) < lengths[:, None],
+        }
+
+
+def frames_of(start: int, stop: int, stack: int) -> np.ndarray:
+    """The numbers of the frames that these steps see. An episode starts with its first repeated."""
+    return np.arange(start - stack + 1, stop).clip(min=0)
+
+
+def returns_to_go(rewards: np.ndarray) -> np.ndarray:
+    """For each step, its reward and all later ones."""
+    return rewards[::-1].cumsum(dtype=np.float64)[::-1]

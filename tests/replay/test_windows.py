@@ -1,0 +1,172 @@
+"""Windows from datasets and from the episode replay, against the naive list of whole episodes."""
+
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from cluster.backend import InlineHandle
+from fixtures import Counting, first_view, make_queue_actor, one_view, random_dataset
+from replay import episode_replay, parts, shuffle
+from replay.dataset import Dataset
+from replay.episode_replay import EpisodeShard, Played
+from replay.errors import InputError
+from replay.window_table import WindowTable
+from replay.windows import Windows, returns_to_go
+
+OBS, LENGTHS = one_view((1, 4, 4), 3), [1, 2, 15, 16, 17, 31, 32, 33, 150, 5, 5, 64]
+
+
+@pytest.fixture(autouse=True)
+def small_row_groups(monkeypatch):
+    monkeypatch.setattr(parts, "_MOST_ROWS", 16)
+
+
+def shuffler(path, window_steps, **options):
+    expected = random_dataset(path, OBS, LENGTHS, **options)
+    dataset = Dataset(path)
+    return shuffle.Shuffler(dataset.header, OBS, dataset.split(None, 0)[0], window_steps), expected
+
+
+def steps_in(windows, expected):
+    """Checks each step of the windows, and returns them as (episode, step)."""
+    places = {
+        frame.tobytes(): (number, t)
+        for number, (frames, *_) in enumerate(expected)
+        for t, frame in enumerate(frames)
+    }
+    batch, found = Windows(list(windows)).decode(OBS), []
+    for row, t in np.argwhere(batch["real"]):
+        stack = batch["frames"][row, t : t + OBS.stack]
+        number, step = places[stack[-1].tobytes()]
+        frames, actions, rewards, _ = expected[number]
+        assert np.array_equal(stack, frames[[max(step - back, 0) for back in (2, 1, 0)]])
+        assert (batch["timestep"][row, t], batch["action"][row, t]) == (step, actions[step])
+        assert batch["returns"][row, t] == pytest.approx(sum(rewards[step:]), abs=1e-5)
+        assert t == 0 or found[-1] == (number, step - 1)
+        found.append((number, step))
+    return found
+
+
+EVERY_STEP = [(number, step) for number, steps in enumerate(LENGTHS) for step in range(steps)]
+
+
+def test_returns_to_go():
+    assert returns_to_go(np.arange(1, 6)).tolist() == [15, 14, 12, 9, 5]
+
+
+@pytest.mark.parametrize("last_frames", [True, False])
+@pytest.mark.parametrize("window_steps", [1, 4, 16, 200])
+def test_an_epoch_has_each_step_once(tmp_path, window_steps, last_frames):
+    source, expected = shuffler(tmp_path, window_steps, last_frames=last_frames)
+    for seed in range(3):
+        assert sorted(steps_in(source.once(seed, 4), expected)) == EVERY_STEP
+
+
+def test_learners_share_out_the_epochs(tmp_path, monkeypatch):
+    monkeypatch.setattr(shuffle, "_STRETCH_WINDOWS", 1)
+    monkeypatch.setattr(shuffle, "_POOL_BATCHES", 1)
+    source, expected = shuffler(tmp_path, 1)
+    shares = [
+        steps_in(islice(source.endless(7, 1, rank, 2), len(range(rank, sum(LENGTHS), 2))), expected)
+        for rank in range(2)
+    ]
+    assert sorted(shares[0] + shares[1]) == EVERY_STEP
+
+
+def test_batches_are_mixed_and_cut_anywhere(tmp_path):
+    source, expected = shuffler(tmp_path, 4)
+    windows = list(islice(source.endless(0, 4), 4000))
+    counts = Counter(steps_in(windows, expected))
+    assert len(counts) == len(EVERY_STEP) and max(counts.values()) < 1.4 * min(counts.values())
+    assert {window.start for window in windows} == set(range(150))
+    assert np.mean(np.diff([window.start for window in windows]) == 4) < 0.1
+    again, other = (list(islice(source.endless(seed, 4), 50)) for seed in (0, 1))
+    assert (
+        steps_in(windows[:50], expected) == steps_in(again, expected) != steps_in(other, expected)
+    )
+
+
+def test_held_out_episodes_are_never_trained_on(tmp_path):
+    expected = random_dataset(tmp_path, OBS, LENGTHS)
+    reader = WindowTable(str(tmp_path), 10, 4, OBS, 5, 8, 2).reader([], 0)
+
+    def steps(batches):
+        return steps_in((window for batch in batches for window in batch.windows), expected)
+
+    assert {number for number, _ in steps(reader.take(100))} == {0, 2, 3, 4, 6, 7, 8}
+    assert sorted(steps(reader.held_out())) == [each for each in EVERY_STEP if each[0] in (1, 5, 9)]
+    assert steps(reader.held_out()) == steps(reader.held_out())
+
+
+def test_a_damaged_part_is_named(tmp_path):
+    source, _ = shuffler(tmp_path, 4)
+    (part,) = Dataset(tmp_path).parts()
+    data = bytearray(part.read_bytes())
+    data[60:90] = bytes(30)
+    part.write_bytes(data)
+    with pytest.raises(InputError, match=part.name):
+        list(source.once(0, 4))
+
+
+def online(tmp_path, obs, capacity=10**6):
+    """Its one offline episode has no rewards that are whole numbers."""
+    random_dataset(tmp_path, obs, [9])
+    table = WindowTable(str(tmp_path), None, 0, obs, 5, 8, 4, capacity, online_windows=6)
+    return table, InlineHandle(table.shard(0, 0))
+
+
+@pytest.mark.parametrize("rows", [1, 7, 32])
+def test_played_episodes_get_the_returns_that_they_achieved(tmp_path, rows):
+    obs = one_view((1, 36, 36), 4)
+    table, shard = online(tmp_path, obs)
+    actor = make_queue_actor("Counting-v0", table, shard, range(3), frame_size=36)
+    for _ in range(96 // rows):
+        actor.collect(rows, 0, None)
+    played, stored = shard.worker.sample(9000)
+    batch, counts = Windows([each.window(obs) for each in played]).decode(obs), Counter()
+    for row, t in np.argwhere(batch["real"]):
+        stack = [Counting.read(f) for f in first_view(obs, batch["frames"][row, t : t + 4])]
+        env, episode, step = stack[-1]
+        log = Counting.LOG[env, episode]
+        assert stack == [(env, episode, max(step - back, 0)) for back in (3, 2, 1, 0)]
+        assert (batch["timestep"][row, t], batch["action"][row, t]) == (step, log[step][0])
+        assert batch["returns"][row, t] == sum(reward for _, reward, _ in log[step:])
+        counts[stack[-1]] += 1
+    assert len(counts) == stored > 150 and max(counts.values()) < 2 * min(counts.values())
+
+
+def test_only_finished_episodes_join_the_batches(tmp_path):
+    obs = one_view((1,), 1)
+    table, shard = online(tmp_path, obs)
+    actor, reader = make_queue_actor("FlakyAtOnce-v0", table, shard), table.reader([shard], 0)
+
+    def played(count):
+        batches = [batch.windows for batch in reader.take(count)]
+        assert {len(windows) for windows in batches} == {8}
+        return [[w for w in windows if w.returns[0] % 1 == 0] for windows in batches]
+
+    actor.collect(6, 0, None)  # a lost episode, and all but the last step of the next
+    assert played(4) == [[]] * 4
+    actor.collect(1, 0, None)
+    played(4)  # which were asked for earlier
+    batches = played(4)
+    assert [len(windows) for windows in batches] == [6] * 4
+    found = {(w.start, w.returns[0]) for windows in batches for w in windows}
+    assert found == {(0, 15), (1, 14), (2, 12), (3, 8)}
+    assert reader.metrics() == {"replay_items": 4}
+
+
+def test_a_full_shard_keeps_the_best_and_is_saved_whole(monkeypatch):
+    monkeypatch.setattr(episode_replay, "_PIECE_STEPS", 3)
+    shard, loaded = (EpisodeShard(6, 1, 2, seed=0) for _ in range(2))
+    for number, score in enumerate([5, 1, 9, 5, 5, 2]):
+        shard.add([Played(0, [bytes([number]) * 3], np.full(2, number), np.full(2, score))])
+    assert shard.num_pieces() == 2
+    for piece in range(2):
+        loaded.load_piece(shard.save_piece(piece))
+    for each in (shard, loaded):
+        windows, steps = each.sample(100)
+        kept = {(w.action[0], w.returns[0], *w.blocks) for w in windows}
+        assert (steps, kept) == (6, {(2, 9, b"\2\2\2"), (3, 5, b"\3\3\3"), (4, 5, b"\4\4\4")})
