@@ -2,21 +2,32 @@ PYTHON ?= $(firstword $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; assert (3, 11) <= sys.version_info[:2] <= (3, 12)' 2>/dev/null && echo $$p; done))
 BIN := .venv/bin
 
-.PHONY: setup train test lint
+.PHONY: setup setup-node train test test-cluster lint
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
+# Without the tools for development.
+setup-node: .venv/.installed-node
+
+.venv/.installed: EXTRAS := [dev]
+.venv/.installed .venv/.installed-node: pyproject.toml constraints.txt
 	@test -n "$(PYTHON)" || { echo "Playfield needs Python 3.11 or 3.12; name one with PYTHON=" >&2; exit 2; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.$(EXTRAS)'
 	touch $@
 
 train: setup
 	exec $(BIN)/python launch.py --algo rainbow $(ARGS)
 
+# Two files at a time, so threads must not spin while they wait.
 test: setup
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# Needs root, sshd, rsync, iproute2 and Prometheus. The test hosts install from the wheels fetched here.
+test-cluster: setup
+	export HOSTS_FOLDER=$$(mktemp -d -p /var/tmp) && trap 'rm -rf $$HOSTS_FOLDER' EXIT && \
+	$(BIN)/python -m pip download --quiet --constraint constraints.txt --dest $$HOSTS_FOLDER/wheels . setuptools && \
+	unshare --net --pid --mount-proc --kill-child $(BIN)/python -m pytest -x tests/hosts/check_cluster.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,9 +1,9 @@
 # Your own machines, over SSH. Fill in the addresses and the user, then, from this folder:
 #
 #   ray up cluster.yaml
-#   ray exec cluster.yaml 'cd ~/playfield && python launch.py --algo rainbow --address auto'
+#   ray exec cluster.yaml 'ray job submit -- sh -c "cd ~/playfield && python launch.py --algo rainbow"'
 #
-# Each machine needs make, rsync and Python 3.11 or 3.12 with venv. See docs/cluster.md.
+# Each machine needs rsync, and Python 3.11 or 3.12 (the same on all). See docs/cluster.md.
 cluster_name: playfield
 
 provider:
@@ -13,28 +13,28 @@ provider:
 
 auth:
   ssh_user: ubuntu
+  # The head starts the workers. Unless it can already log in to them, name a key for Ray to copy to it.
+  # ssh_private_key: ~/.ssh/playfield
 
 auth_mode: token
 
 file_mounts:
   ~/playfield: .
-rsync_exclude: [.git, .venv, runs, __pycache__]
+rsync_exclude: [.git, .venv, runs, data, __pycache__]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - make -C ~/playfield setup
-  # Ray's own commands on a node run in a login shell, and must find `ray`.
-  - >-
-    grep -qs playfield/.venv ~/.profile ||
-    echo 'export PATH="$HOME/playfield/.venv/bin:$PATH"' >> ~/.profile
+  - sh ~/playfield/cluster/deploy/set-up-node.sh
 
 head_start_ray_commands:
-  - ~/playfield/.venv/bin/ray stop
+  - ray stop
   # With the local provider, Ray 2.61's default autoscaler never starts the workers.
+  # A job that is stopped gets time to save.
   - >-
-    RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL= ~/playfield/.venv/bin/ray start --head
+    ulimit -n "$(ulimit -Hn)"; RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL=
+    RAY_JOB_STOP_WAIT_TIME_S=600 ray start --head
     --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
-  - ~/playfield/.venv/bin/ray stop
-  - ~/playfield/.venv/bin/ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - ray stop
+  - ulimit -n "$(ulimit -Hn)"; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

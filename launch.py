@@ -18,7 +18,7 @@ from learners.settings import build_config, read_file
 from replay.errors import InputError, PlayfieldError, describe, unknown
 
 RESUME_SETTINGS = ["steps", "minutes", "inline", "address", "actors", "learner_threads"]
-RESUME_SETTINGS += ["device", "precision", "record", "dataset"]
+RESUME_SETTINGS += ["device", "precision", "record", "dataset", "learners", "nodes", "wait_minutes"]
 
 
 class Parser(argparse.ArgumentParser):
@@ -80,7 +80,7 @@ def train(argv: list[str]) -> int:
         "--config", type=Path, metavar="FILE.yaml", help="Settings under the flags."
     )
     parser.add_argument(
-        "--out", type=Path, metavar="RUN", help="The run folder [a new one in runs/]"
+        "--out", metavar="RUN", help="The run folder, or a URI [a new one in runs/]"
     )
 
     # The algorithm decides which flags exist, and the config file may be what names it.
@@ -131,10 +131,10 @@ def evaluate(argv: list[str]) -> int:
 
 def record(argv: list[str]) -> int:
     parser = _run_parser("record", "Write a dataset of a run's agent, playing as it does in eval.")
-    parser.add_argument("--out", type=Path, required=True, metavar="DATASET", help="A new folder.")
+    parser.add_argument("--out", required=True, metavar="DATASET", help="A new folder or URI.")
     parser.add_argument("--episodes", type=int, default=100, metavar="N", help="Games [100]")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="Picks the games [0]")
-    parser.add_settings(RunConfig, ["inline", "address", "actors"])
+    parser.add_settings(RunConfig, ["inline", "address", "nodes", "actors"])
     parser.add_play_settings()
     flags = parser.read(argv)
     from cluster import recording
@@ -146,7 +146,7 @@ def record(argv: list[str]) -> int:
 
 def inspect(argv: list[str]) -> int:
     parser = Parser("inspect", "Describe a dataset, with a histogram of its returns.")
-    parser.add_argument("dataset", type=Path, metavar="DATASET")
+    parser.add_argument("dataset", metavar="DATASET")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="Plot the returns in order.")
     flags = parser.read(argv)
@@ -159,7 +159,7 @@ def import_data(argv: list[str]) -> int:
     parser = Parser("import", "Make a dataset from data in another format.")
     parser.add_argument("format", type=str.lower, metavar="FORMAT", help="dqn-replay or minari")
     parser.add_argument("source", type=Path, metavar="SOURCE")
-    parser.add_argument("--out", type=Path, required=True, metavar="DATASET", help="A new folder.")
+    parser.add_argument("--out", required=True, metavar="DATASET", help="A new folder or URI.")
     parser.add_argument("--env", metavar="ID", help="Where it was played [as the source says]")
     flags = parser.read(argv)
     from cluster import conversions
@@ -170,13 +170,22 @@ def import_data(argv: list[str]) -> int:
 def export_data(argv: list[str]) -> int:
     parser = Parser("export", "Write a dataset in another format.")
     parser.add_argument("format", type=str.lower, metavar="FORMAT", help="minari or rllib")
-    parser.add_argument("dataset", type=Path, metavar="DATASET")
-    parser.add_argument("--out", type=Path, required=True, metavar="TARGET", help="A new folder.")
+    parser.add_argument("dataset", metavar="DATASET")
+    parser.add_argument("--out", required=True, metavar="TARGET", help="A new folder.")
     parser.add_argument("--view", metavar="NAME", help="For rllib, one of several views.")
     flags = parser.read(argv)
     from cluster import conversions
 
     return conversions.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
+
+
+def doctor(argv: list[str]) -> int:
+    parser = Parser("doctor", "Check this machine, or every node of the cluster that it is in.")
+    parser.add_settings(RunConfig, ["address"])
+    flags = parser.read(argv)
+    from cluster import doctor
+
+    return doctor.doctor(flags)
 
 
 COMMANDS = {
@@ -186,12 +195,13 @@ COMMANDS = {
     "inspect": inspect,
     "import": import_data,
     "export": export_data,
+    "doctor": doctor,
 }
 
 
 def _run_parser(command: str, description: str) -> Parser:
     parser = Parser(command, description)
-    parser.add_argument("run", type=Path, metavar="RUN", help="The run folder.")
+    parser.add_argument("run", metavar="RUN", help="The run folder, or its URI.")
     parser.add_argument(
         "--checkpoint",
         default="latest",

@@ -15,6 +15,7 @@ from actors.interfaces import EnvSpec, Memory, Policy, Seat, Sight, Weights
 from actors.recording import Recorder
 from actors.video import Film
 from replay.frames import FrameStack
+from replay.stores import Store
 
 GAMES_AT_ONCE = 32
 
@@ -52,7 +53,9 @@ class Game:
     """One episode in an env of its own: a finished game then costs nothing, and short games
     cannot crowd out long ones."""
 
-    def __init__(self, config: EnvConfig, seed: int, film: Film | None, record: str | None) -> None:
+    def __init__(
+        self, config: EnvConfig, seed: int, film: Film | None, record: Store | None
+    ) -> None:
         self._recorder = Recorder(record) if record else None
         self.envs = make_envs(config, [seed], film=film is not None)
         self._stack = FrameStack(self.envs.spec.obs, 1)
@@ -94,7 +97,7 @@ class Evaluator:
         config: EnvConfig,
         make_policy: Callable[[EnvSpec, Seat], Policy],
         threads: int,
-        record: str | None = None,
+        record: Store | None = None,
     ) -> None:
         self._config, self._record = config, record
         self._make_policy = make_policy

@@ -1,30 +1,41 @@
 """From the steps of running envs to the episodes of a dataset."""
 
+import io
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from actors.config import EnvConfig
 from actors.interfaces import EnvSpec, Step
-from replay.dataset import HEADER, Dataset, Header
+from replay.dataset import HEADER, Dataset, Header, new_part_name
 from replay.episode import Episode, Tape
 from replay.errors import InputError
-from replay.files import check_unused
+from replay.stores import (
+    PIECE_BYTES,
+    LocalStore,
+    Store,
+    UriStore,
+    check_place,
+    copy,
+    is_uri,
+    scratch_folder,
+    store_at,
+)
 
 
 class Recorder:
-    def __init__(self, folder: str) -> None:
-        if not Path(folder, HEADER).exists():
-            raise InputError(f"an actor's machine has no {folder}; record to a shared folder")
-        self._dataset = Dataset(Path(folder))
+    def __init__(self, dataset: Store) -> None:
+        self._dataset = dataset
         self._tapes: dict[int, Tape] = {}
         self._finished: list[Episode] = []
 
     def note(self, actions: np.ndarray, step: Step) -> None:
         """`step` is where `actions` led. An episode that was lost is recorded over."""
+        self._frame_bytes = step.frame.shape[1]
         for env, frame in enumerate(step.frame):
             if step.first[env]:
                 self._tapes[env] = Tape(frame)
@@ -36,7 +47,12 @@ class Recorder:
 
     def flush(self) -> None:
         if self._finished:
-            self._dataset.add(self._finished)
+            from replay.parts import write_part  # only recording needs pyarrow
+
+            # Smaller than the tapes that it is made from.
+            write_part(part := io.BytesIO(), self._finished, self._frame_bytes)
+            part.seek(0)
+            self._dataset.write(new_part_name(), iter(partial(part.read, PIECE_BYTES), b""))
             self._finished = []
 
 
@@ -51,26 +67,30 @@ def header_of(config: EnvConfig, spec: EnvSpec, source: str) -> Header:
 
 
 @contextmanager
-def recording(folder: str, header: Header, resuming: bool = False) -> Iterator[Dataset]:
-    """The dataset that recorders add to: a new one, or the one that a resumed run began."""
-    path = Path(folder)
-    if resuming and (path / HEADER).exists():
-        dataset = Dataset(path)
-        old = dataset.header
-        if (old.source, old.protocol.get("env"), old.obs) != (
-            header.source,
-            header.protocol["env"],
-            header.obs,
-        ):
-            raise InputError(f"{path} now holds another dataset; choose another --record, or none")
-        yield dataset
+def recording(place: str, header: Header, resuming: bool = False) -> Iterator[None]:
+    """Make the dataset that recorders add to, or find the one that a resumed run began."""
+    store = store_at(place)
+    if resuming and HEADER in store.sizes():
+        copy(store, LocalStore(folder := scratch_folder()), [HEADER])
+        old, new = (
+            (h.source, h.protocol.get("env"), h.obs) for h in (Dataset(folder).header, header)
+        )
+        if old != new:
+            raise InputError(f"{place} now holds another dataset; choose another --record, or none")
+        yield
         return
-    check_unused(path)
-    dataset = Dataset.create(path, header)
+    check_place(place, "choose another folder")
+    if is_uri(place):
+        store.write(HEADER, [header.model_dump_json(indent=1).encode()])
+    else:
+        Dataset.create(Path(place), header)
     try:
-        yield dataset
+        yield
     except BaseException:
-        if not dataset.parts():  # so that the same command can be tried again
-            (path / HEADER).unlink(missing_ok=True)
-            shutil.rmtree(path / "episodes", ignore_errors=True)
+        if list(store.sizes()) == [HEADER]:  # so that the same command can be tried again
+            if isinstance(store, UriStore):
+                store.delete(HEADER)
+            else:
+                Path(place, HEADER).unlink()
+                shutil.rmtree(Path(place, "episodes"), ignore_errors=True)
         raise

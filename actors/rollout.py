@@ -1,7 +1,8 @@
 """The actor: plays a batch of envs and sends what happened to a table."""
 
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,9 @@ from actors.envs import make_envs
 from actors.interfaces import EnvSpec, Policy, Seat, Sight, Step, Weights
 from actors.recording import Recorder
 from replay.frames import FrameStack
+from replay.handle import Handle
 from replay.segment import Rollout
+from replay.stores import Store
 from replay.table import Writer
 
 
@@ -33,7 +36,7 @@ class Actor:
         table: Writer,
         seat: Seat,
         incarnation: int,
-        record: str | None = None,
+        record: Store | None = None,
     ) -> None:
         assert seat.streams is not None
         self._config, self._table, self._incarnation = config, table, incarnation
@@ -45,6 +48,7 @@ class Actor:
         self._stack = FrameStack(self._envs.spec.obs, len(env_seeds))
         self._recorder = Recorder(record) if record else None
         self._rows = self._version = 0
+        self._scores = deque[float](maxlen=5)
         self._play(np.zeros(len(env_seeds), np.int64))
 
     def _play(self, actions: np.ndarray) -> None:
@@ -94,13 +98,21 @@ class Actor:
         )
         self._rows += length
         # The newest row also opens the next rollout, and is counted there.
+        self._scores += (scores := rows.score[:-1][ended[:-1]].tolist())
         return Collected(
             steps=int((~rows.first[:-1]).sum()),
-            scores=rows.score[:-1][ended[:-1]].tolist(),
+            scores=scores,
             weights_version=self._version,
             busy_seconds=time.perf_counter() - started,
             lost_episodes=int((rows.first[1:] & ~ended[:-1]).sum()),
         )
+
+    def use_shards(self, shards: Sequence[Handle]) -> None:
+        self._table.shards = shards
+
+    def news(self) -> str:
+        scores = ", ".join(f"{score:g}" for score in self._scores) or "none yet"
+        return f"weights version {self._version}, last scores {scores}"
 
     def close(self) -> None:
         self._envs.close()

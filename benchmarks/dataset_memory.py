@@ -90,7 +90,7 @@ def main() -> int:
         growth = f"The reader takes {small:,.0f} and {large:,.0f} MB; growth (%)"
         level = verdict(growth, 100 * (large / small - 1), 10, at_most=True)
         write_buffer(dataset, folder / "Pong" / "1" / "replay_logs")
-        peak = peak_megabytes(import_data, "dqn-replay", folder / "Pong", folder / "imported", None)
+        peak = peak_megabytes(import_data, "dqn-replay", folder / "Pong", f"{folder}/out", None)
         return not (verdict("The import takes (MB)", peak, 1000, at_most=True) and level)
 
 

@@ -9,15 +9,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import correlation, fmean, stdev
 from typing import Any
-
-import numpy as np
 
 from benchmarks.common import launch, machine, new_folder, verdict
 from cluster.run_folder import RunFolder
+from learners.registry import ALGORITHMS
 
-EPISODES, TARGETS = 30, (-20, -10, 0, 10, 20)
+EPISODES, MINUTES, TARGETS = 30, 20, (-20, -10, 0, 10, 20)
 PARTS = ("score", "targets", "hidden", "finetune")
 
 
@@ -52,7 +51,7 @@ def summary(run: RunFolder) -> Any:
 def rank_correlation(xs: list[float], ys: list[float]) -> float:
     """Spearman's. Equal values share the mean of their ranks."""
     ranks = [[sum(y < x for y in own) + own.count(x) / 2 for x in own] for own in (xs, ys)]
-    return float(np.corrcoef(ranks)[0, 1])
+    return correlation(ranks[0], ranks[1])
 
 
 def plot(achieved: list[float], mean: float, path: Path) -> None:
@@ -80,29 +79,33 @@ def main() -> int:
     print(f"Dataset: {facts['episodes']} games, {facts['steps']:,} steps, mean {mean:.1f}")
     met.append(verdict("Bytes a step", facts["bytes"] / facts["steps"], 300, at_most=True))
 
+    # The preset's updates, unless the limit comes first. Six seconds are left for the last calls.
+    updates = ALGORITHMS["dt-rwkv"].presets["quick"]["steps"]
+    run = runs.train("all", *data, f"--steps={updates}", f"--minutes={MINUTES - 0.1}")
+    updates = summary(run)["updates"]
     if "score" in args.parts:
-        run = runs.train("all", *data)
         waits = [1 - r["learner_busy"] * (1 - r["data_wait"]) for r in run.metrics() if "loss" in r]
-        print(f"Held-out loss {summary(run)['held_out_loss']:.3f}")
+        print(f"{updates:,} updates; held-out loss {summary(run)['held_out_loss']:.3f}")
         print(f"Outside updates, saves included: {100 * fmean(waits):.1f}% of the time")
         waiting = fmean(row["data_wait"] for row in run.metrics() if "loss" in row)
         met.append(verdict("Waiting for data (%)", 100 * waiting, 10, at_most=True))
-        met.append(verdict("Minutes of training", summary(run)["seconds"] / 60, 20, at_most=True))
+        met.append(
+            verdict("Minutes of training", summary(run)["seconds"] / 60, MINUTES, at_most=True)
+        )
         met.append(verdict("Score at target 20", runs.score("all"), 15))
     if "targets" in args.parts:
-        runs.train("all", *data)
         with ThreadPoolExecutor(2) as pool:
             achieved = list(pool.map(lambda target: runs.score("all", target), TARGETS))
         plot(achieved, mean, runs.folder / "targets.png")
         met.append(verdict("Rank correlation", rank_correlation(list(TARGETS), achieved), 0.8))
     if "hidden" in args.parts:
-        runs.train("hidden", *data, "--no-use-return")
+        runs.train("hidden", *data, "--no-use-return", f"--steps={updates}")
         runs.score("hidden")
     if "finetune" in args.parts:
         half = sum(steps <= facts["steps"] / 2 for steps in accumulate(facts["lengths"]))
         returns = facts["returns"][:half]
         print(f"First half: {half} games, mean {fmean(returns):.1f}, highest {max(returns):g}")
-        before = runs.train("half", *data, f"--first-episodes={half}")
+        before = runs.train("half", *data, f"--first-episodes={half}", f"--steps={updates // 2}")
         runs.train("tuned", "--finetune", before.path, "--target-return=20")
         with ThreadPoolExecutor(2) as pool:
             scores = list(pool.map(runs.score, ("half", "tuned")))

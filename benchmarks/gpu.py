@@ -137,7 +137,7 @@ LEARNERS: dict[str, tuple[Callable[[dict[str, int]], dict[str, Tensor]], dict[st
     "a2c": (_a2c_batch, {}),
     "dt-rwkv": (_window_batch, {"dropout": 0}),
 }
-FROM_DATASET = {"dt-rwkv": {"longest_steps": 3000, "return_unit": 1}}
+FROM_DATASET = {"dt-rwkv": {"longest_steps": 3000, "return_unit": 1, "target_return": 20}}
 
 
 def _updater(config: RunConfig, device: str, precision: str) -> Callable[[], Tensor]:

@@ -69,7 +69,7 @@ def measure(game: str, capacity: int, run: Path | None) -> list[float]:
         for _ in range(LAPS):
             for _ in range(-(-capacity // (envs * config.segment_steps))):
                 actor.collect(config.segment_steps, 1, weights)
-                used = reader.take(config.publish_every_updates)
+                used = list(reader.take(config.publish_every_updates))
                 reader.update(used, rng.random(len(used) * config.batch_size))
             items = shard.call("status").result().items
             laps.append((shard.call("rss").result() - empty) / items)

@@ -1,31 +1,33 @@
 """What the driver needs of the place where workers run, and that place without Ray."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import psutil
 
-from replay.errors import PlayfieldError
 from replay.handle import Future, Handle
-
-
-class WorkerLostError(PlayfieldError):
-    """A worker's process is gone or silent, as opposed to its code raising."""
 
 
 @dataclass(frozen=True)
 class Resources:
+    """What a machine has free, or what a worker claims and where it would rather run."""
+
     cpus: float = 0
     gpus: float = 0
     memory: float = 0
+    node: str | None = None
+    pinned: bool = False  # there or nowhere
+    address: str = ""
 
 
 class Backend(Protocol):
+    is_cluster: bool  # machines may come and go, and have disks of their own
+
     def nodes(self) -> list[Resources]:
-        """What is free on each machine."""
+        """What is free on each machine, the driver's first."""
 
     def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
         """Start the worker that `build` makes."""
@@ -37,6 +39,9 @@ class Backend(Protocol):
         """A stand-in for `value` as an argument of many calls."""
 
     def kill(self, handle: Handle) -> None: ...
+
+    def report(self, run: str, metrics: Mapping[str, float]) -> None:
+        """Offer the latest figures to whatever monitors the machines."""
 
 
 def this_machine(gpus: int = 0) -> Resources:
@@ -76,6 +81,8 @@ class InlineBackend:
     """Each call runs at once, in this thread. The order of events then depends on nothing but the
     driver's counters, which makes a run repeatable."""
 
+    is_cluster = False
+
     def nodes(self) -> list[Resources]:
         import torch
 
@@ -92,3 +99,6 @@ class InlineBackend:
 
     def kill(self, handle: Handle) -> None:
         """There is no process to end."""
+
+    def report(self, run: str, metrics: Mapping[str, float]) -> None:
+        """Nothing monitors this process."""

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -11,17 +12,20 @@ from actors.envs import probe
 from actors.evaluation import Evaluator
 from actors.interfaces import EnvSpec
 from cluster.backend import Resources
+from cluster.connection import open_backend
 from cluster.monitor import Terminal
 from cluster.origins import check_dataset, resolve, source_of
 from cluster.placement import make_plan
 from cluster.run_folder import RunFolder
-from cluster.training import cluster_address, open_backend, run_training
+from cluster.training import Training
 from learners.config import RunConfig
 from learners.offline import DatasetConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
+from replay.dataset import Dataset
 from replay.errors import InputError
-from replay.files import check_output_file, check_unused, write_atomically
+from replay.files import check_output_file, write_atomically
+from replay.stores import check_place
 
 MAX_EPISODES = 100_000
 
@@ -37,15 +41,15 @@ def _check_fit(config: RunConfig, spec: EnvSpec, frame_bytes: float, machine: Re
     make_plan(config, ALGORITHMS[config.algo].needs(config, spec), frame_bytes, [machine])
 
 
-def train(settings: Mapping[str, Any], out: Path | None) -> int:
+def train(settings: Mapping[str, Any], out: str | None) -> int:
     config = resolve(settings)
-    run = RunFolder(out) if out else RunFolder.default(config)
+    run = RunFolder.new(config, out)
     run.check_unused()
     if config.record:
-        folder, run_folder = Path(config.record).resolve(), run.path.resolve()
+        folder, run_folder = Path(config.record).resolve(), Path(run.place).resolve()
         if folder.is_relative_to(run_folder) or run_folder.is_relative_to(folder):
             raise InputError(f"record = {config.record}: should be apart from the run folder")
-        check_unused(Path(config.record), "choose another --record")
+        check_place(config.record, "choose another --record")
     if not isinstance(config, DatasetConfig) or config.dataset:
         return _start(settings, config, run)
 
@@ -54,9 +58,15 @@ def train(settings: Mapping[str, Any], out: Path | None) -> int:
         f"No --dataset was given, so {source['algo']} first plays {config.env}, and {config.algo} "
         f"then learns from its games, in {source['record']}"
     )
-    if code := train(source, run.path / "source"):
-        Terminal().print(f"To learn from the games so far, give --dataset {source['record']}")
+    if code := train(source, str(run.path / "source")):
+        again = f"--dataset {shlex.quote(source['record'])} and another --out"
+        Terminal().print(f"Then, or now, {config.algo} can learn from its games with {again}")
         return code
+    if not Dataset(Path(source["record"])).parts():
+        raise InputError(
+            f"{source['algo']} finished no game; give more --source-steps or --minutes, and "
+            "another --out"
+        )
     with run.lock():
         return _start(settings, resolve(settings), run, locked=True)
 
@@ -68,24 +78,29 @@ def _start(
     check_dataset(config, spec)
     terminal = Terminal()
     with open_backend(config, terminal, partial(_check_fit, config, spec, frame_bytes)) as backend:
-        if cluster_address(config) and config.device != "cpu":
+        if backend.is_cluster and config.device != "cpu":
             has_gpu = any(node.gpus >= 1 for node in backend.nodes())
             config = resolve(settings, default_preset="cluster" if has_gpu else "quick")
-        return run_training(config, spec, frame_bytes, backend, run, terminal, locked)
+        return Training(config, spec, frame_bytes, backend, run, terminal).run(locked)
 
 
-def resume(path: Path, name: str, changes: Mapping[str, Any]) -> int:
+def resume(path: str, name: str, changes: Mapping[str, Any]) -> int:
     """A budget in `changes` replaces the run's, and counts from the run's very start."""
-    run = RunFolder(path)
+    run = RunFolder.to_resume(path)
     if not run.config_file.exists():
         raise InputError(f"{path} is not a run folder: it has no config.yaml")
     with run.lock():
         # A run that was killed before its first save starts over.
         checkpoint = run.checkpoint(name) if run.checkpoint_names() or name != "latest" else None
         settings = dict(checkpoint.manifest.config if checkpoint else read_file(run.config_file))
-        for group in ({"steps": None, "minutes": None}, {"inline": False, "address": None}):
+        for group in (
+            {"steps": None, "minutes": None},
+            {"inline": False, "address": None, "nodes": None},
+        ):
             if group.keys() & changes.keys():
                 settings |= group
+        if "learners" in changes or changes.get("inline"):
+            settings["learners"] = 1
         config = changed(settings, changes)
         if checkpoint:
             checkpoint.verify()
@@ -103,7 +118,7 @@ def resume(path: Path, name: str, changes: Mapping[str, Any]) -> int:
         with open_backend(
             config, terminal, partial(_check_fit, config, spec, frame_bytes)
         ) as backend:
-            return run_training(config, spec, frame_bytes, backend, run, terminal, True, checkpoint)
+            return Training(config, spec, frame_bytes, backend, run, terminal).run(True, checkpoint)
 
 
 def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
@@ -111,11 +126,14 @@ def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
     fields = type(build_config({"algo": saved.get("algo")})).model_fields
     for name in changes.keys() - fields.keys():
         raise InputError(f"--{name.replace('_', '-')} is not a setting of {saved['algo']}")
-    return build_config({**saved, **changes})
+    config = build_config({**saved, **changes})
+    # What `auto` means for these was settled when the run began.
+    unset = [name for name in config.play_settings if getattr(config, name) is None]
+    return config.model_copy(update={name: saved[name] for name in unset})
 
 
 def evaluate(
-    path: Path,
+    path: str,
     name: str,
     episodes: int,
     seed: int,
@@ -125,7 +143,7 @@ def evaluate(
 ) -> int:
     check_games(episodes, seed)
     check_output_file("video", video, ".mp4", "an .mp4")
-    checkpoint = RunFolder(path).checkpoint(name)
+    checkpoint = RunFolder.to_read(path).checkpoint(name)
     config = changed(checkpoint.manifest.config, changes)
     play = config.model_dump(include=set(config.play_settings))
     evaluator = Evaluator(config, partial(ALGORITHMS[config.algo].policy, config), threads=1)

@@ -12,7 +12,7 @@ from actors.config import MAX_ACTIONS, EnvConfig
 from actors.envs import probe
 from actors.recording import header_of
 from actors.views import Observer
-from cluster.inspection import summary_line
+from cluster.inspection import describe, summary_line
 from cluster.monitor import Terminal
 from replay.dataset import Dataset, Header
 from replay.episode import Episode
@@ -20,19 +20,21 @@ from replay.errors import InputError, unknown
 from replay.files import check_unused, whole_folder
 from replay.formats import dqn_replay
 from replay.spec import ObsSpec
+from replay.stores import check_place, is_uri, local_path, new_folder
 
 
-def import_data(name: str, source: Path, out: Path, env: str | None) -> int:
+def import_data(name: str, source: Path, out: str, env: str | None) -> int:
     importers = {"dqn-replay": _import_dqn_replay, "minari": _import_minari}
     if name not in importers:
         raise unknown("format", name, importers)
-    check_unused(out, "choose another --out")
+    check_place(out, "choose another --out")
     terminal = Terminal()
-    with whole_folder(out) as folder:
+    with new_folder(out) as folder:
         importers[name](source, folder, env, terminal)
         if not Dataset(folder).parts():
             raise InputError(f"{source} has no whole episode")
-    terminal.print(summary_line(out))
+        facts = describe(folder)
+    terminal.print(summary_line(out, facts))
     return 0
 
 
@@ -148,15 +150,17 @@ def _same_env(played: gym.envs.registration.EnvSpec | None) -> dict[str, Any] | 
     return None
 
 
-def export_data(name: str, path: Path, out: Path, view_name: str | None) -> int:
+def export_data(name: str, place: str, target: str, view_name: str | None) -> int:
     if name not in ("minari", "rllib"):
         raise unknown("format", name, ("minari", "rllib"))
-    check_unused(out, "choose another --out")
-    dataset, terminal = Dataset(path), Terminal()
+    if is_uri(target):
+        raise InputError(f"out = {target}: an export is written to a local folder")
+    check_unused(out := Path(target), "choose another --out")
+    dataset, terminal = Dataset(local_path(place)), Terminal()
     header, index = dataset.header, dataset.index()
     steps = sum(entry.steps for entries in index.values() for entry in entries)
     if not steps:
-        raise InputError(f"{path} has no episode")
+        raise InputError(f"{place} has no episode")
     write, advice = (_to_minari if name == "minari" else _to_rllib)(header, out, view_name)
     with whole_folder(out) as folder, terminal.bar("steps", steps) as advance:
         write(folder, _counted(dataset.episodes(index), advance))

@@ -1,63 +1,36 @@
 """The training loop: hand out work at the right pace, take in results, save at intervals."""
 
 import time
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from actors.interfaces import Weights
 from actors.rollout import Collected
-from cluster.backend import Backend, WorkerLostError
+from cluster.backend import Backend
+from cluster.crew import Crew
 from cluster.judge import Judge
+from cluster.lane import Lane, StalledError
 from cluster.monitor import Monitor
-from cluster.pace import CALLS_IN_FLIGHT, Every, Order, Pace
+from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
 from cluster.run_folder import RunFolder
-from cluster.workers import START_SECONDS, Workers
+from cluster.workers import MAX_LOSSES_IN_A_ROW, ShardLostError, Workers
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
-from replay.errors import PlayfieldError
+from replay.errors import PlayfieldError, WorkerLostError
 from replay.handle import Future
 
 if TYPE_CHECKING:
     from learners.trainer import Trained
 
 EXIT_PATIENCE_SECONDS = 10
-MAX_LOSSES_IN_A_ROW = 3  # of one actor, with no segment between them
-Work = TypeVar("Work")
-
-
-class Lane(Generic[Work]):
-    """The calls in flight to one worker, which answers them in order."""
-
-    def __init__(self, patience: float) -> None:
-        self.calls: dict[Future, Work] = {}
-        self.patience = patience  # seconds of silence to accept
-        self._heard = 0.0
-
-    def send(self, future: Future, work: Work) -> None:
-        if not self.calls:
-            self._heard = time.monotonic()
-        self.calls[future] = work
-
-    def take(self, done: list[Future], name: str) -> list[tuple[Work, Any]]:
-        """The results that have arrived. Raises WorkerLostError if the worker is dead or silent."""
-        results = []
-        for future in list(takewhile(done.__contains__, self.calls)):
-            try:
-                results.append((self.calls[future], future.result()))
-            except WorkerLostError:
-                if not results:
-                    raise
-                break  # count what it finished; the next call raises again
-            del self.calls[future]
-            self._heard = time.monotonic()
-        if self.calls and time.monotonic() - self._heard > self.patience:
-            raise WorkerLostError(f"{name} stalled: no answer in {self.patience:g} s")
-        return results
+PING_SECONDS = 1  # between calls that only ask whether a shard is there
+SETTLED_SECONDS = 60  # a shard that lasts this long has not been lost "in a row"
 
 
 class Driver:
+    """Replaces lost actors and shards. A lost learner is raised, as a WorkerLostError."""
+
     def __init__(
         self,
         config: RunConfig,
@@ -71,11 +44,14 @@ class Driver:
     ) -> None:
         self._config, self._backend, self._workers, self._pace = config, backend, workers, pace
         self._counters, self._run, self._judge, self._monitor = counters, run, judge, monitor
-        self._learner = Lane[int](config.stall_seconds)
-        self._patience = config.stall_seconds  # with actors
-        self._actors = [Lane[Order](self._patience) for _ in workers.actors]
-        self._turns = list(range(len(workers.actors)))  # who has waited longest comes first
-        self._losses: dict[int, int] = defaultdict(int)
+        patience = config.stall_seconds
+        self._crew = Crew(workers, pace, counters, monitor, patience)
+        self._learners = [Lane[int](f"learner-{i}", patience) for i in range(config.learners)]
+        # A silent shard holds up all who call it, so it must be found out before they are.
+        self._shards = [Lane[None](f"shard-{i}", patience / 2) for i in range(len(workers.shards))]
+        self._time_to_ping = Every(PING_SECONDS * (1 + len(self._shards) // 32), counters.seconds)
+        self._losses = Counter[int]()
+        self._born = dict.fromkeys(range(len(workers.shards)), counters.seconds)
         self._weights: Any = None  # actors play at random until there are some
 
     def publish(self, weights: Weights) -> None:
@@ -98,9 +74,7 @@ class Driver:
         if interrupted():
             self._monitor.say("Saving")
             # Whoever sent the signal will not wait long for a stuck env.
-            self._patience = min(self._patience, EXIT_PATIENCE_SECONDS)
-            for lane in self._actors:
-                lane.patience = self._patience
+            self._crew.hurry(EXIT_PATIENCE_SECONDS)
         final = self._save()
         if not interrupted():
             self._monitor.assessed(self._workers.assess())
@@ -108,50 +82,52 @@ class Driver:
 
     def _hand_out(self) -> None:
         counters, workers, pace = self._counters, self._workers, self._pace
-        # Idle actors come first, and take turns. Otherwise a slow learner would leave all the work
-        # to the first few, with their exploration rates and their shard.
-        for depth in range(CALLS_IN_FLIGHT):
-            for index in [each for each in self._turns if len(self._actors[each].calls) == depth]:
-                if (order := pace.order(counters)) is None:
-                    break
-                request = (order.rows, counters.weights_version, self._weights, order.ticket)
-                self._actors[index].send(workers.actors[index].call("collect", *request), order)
-                self._turns.remove(index)
-                self._turns.append(index)
-        lane = self._learner
-        while len(lane.calls) < CALLS_IN_FLIGHT and (
-            updates := pace.updates_to_run(counters, sum(lane.calls.values()))
+        self._crew.hand_out(self._weights)
+        # Every rank gets the same calls, and the first reports for all.
+        first = self._learners[0]
+        while len(first.calls) < CALLS_IN_FLIGHT and (
+            updates := pace.updates_to_run(counters, sum(first.calls.values()))
         ):
-            arguments = (updates, pace.progress(counters), bool(self._actors))
-            lane.send(workers.learner.call("train", *arguments), updates)
+            for lane, learner in zip(self._learners, workers.learners, strict=True):
+                publish = lane is first and bool(workers.actors)
+                lane.send(learner.call("train", updates, pace.progress(counters), publish), updates)
 
-    def _futures(self) -> list[Future]:
-        return [*self._learner.calls, *(future for lane in self._actors for future in lane.calls)]
+    def _work(self) -> list[Future]:
+        return [*(future for lane in self._learners for future in lane.calls), *self._crew.orders()]
 
     def _take_in(self) -> None:
-        done = self._backend.wait(self._futures() + self._judge.futures(), timeout=0.5)
-        for _, trained in self._learner.take(done, "the learner"):
-            self._on_trained(trained)
-        for index, lane in enumerate(self._actors):
-            try:
-                for order, collected in lane.take(done, f"actor-{index}"):
-                    self._pace.delivered(order)
-                    self._on_collected(collected)
-                    self._losses[index], lane.patience = 0, self._patience
-            except WorkerLostError as error:
-                self._replace_actor(index, error)
-        self._judge.take_in(done)
-        self._tick()
-
-    def _tick(self) -> None:
+        if self._time_to_ping(self._counters.seconds):
+            for shard, handle in zip(self._shards, self._workers.shards, strict=True):
+                if not shard.calls:
+                    shard.send(handle.call("__str__"), None)
+        pings = [future for lane in self._shards for future in lane.calls]
+        futures = self._work() + pings + self._crew.greetings() + self._judge.futures()
+        done = set(self._backend.wait(futures, timeout=0.5))
         self._counters.seconds = time.monotonic() - self._origin
+        for index, shard in enumerate(self._shards):
+            try:
+                shard.take(done)
+            except WorkerLostError as error:
+                self._replace_shard(index, error)
+                return  # that took a while, so what is done has changed
+        for lane in self._learners:
+            try:
+                results = lane.take(done)
+            except StalledError as error:  # its own code is stuck, and would be again
+                raise PlayfieldError(str(error)) from error
+            for _, trained in results if lane is self._learners[0] else ():
+                self._on_trained(trained)
+        for collected in self._crew.take_in(done):
+            self._on_collected(collected)
+        self._judge.take_in(done)
         self._monitor.tick(self._pace.progress(self._counters))
 
     def _on_trained(self, trained: "Trained") -> None:
         self._counters.updates += trained.updates
         if trained.weights is not None:
             self.publish(trained.weights)
-        self._monitor.note("learner", trained.busy_seconds, trained.metrics)
+        metrics = trained.metrics | self._pace.metrics(self._counters, trained.metrics)
+        self._monitor.note("learner", trained.busy_seconds, metrics)
 
     def _on_collected(self, collected: Collected) -> None:
         counters = self._counters
@@ -163,26 +139,39 @@ class Driver:
         if lost := collected.lost_episodes:
             counters.lost_episodes += lost
             self._monitor.say(f"{lost} simulator(s) restarted; their games are not scored")
-        lag = counters.weights_version - collected.weights_version
-        busy = collected.busy_seconds / len(self._actors)
-        self._monitor.note("actor", busy, {"weight_lag_versions": lag})
+        lag, actors = counters.weights_version - collected.weights_version, max(len(self._crew), 1)
+        metrics: dict[str, float] = {"weight_lag_versions": lag, "actors": actors}
+        self._monitor.note("actor", collected.busy_seconds / actors, metrics)
 
-    def _replace_actor(self, index: int, error: WorkerLostError) -> None:
-        self._losses[index] += 1
+    def _replace_shard(self, index: int, error: WorkerLostError) -> None:
+        counters = self._counters
+        settled = counters.seconds - self._born[index] > SETTLED_SECONDS
+        self._losses[index] = 1 if settled else self._losses[index] + 1
         if self._losses[index] >= MAX_LOSSES_IN_A_ROW:
             raise PlayfieldError(f"{error} ({MAX_LOSSES_IN_A_ROW} times in a row)") from error
-        for order in self._actors[index].calls.values():
-            self._pace.lost(order)
-        self._workers.replace_actor(index)
-        self._actors[index] = Lane(START_SECONDS)
-        self._counters.actor_restarts += 1
         self._monitor.say(f"{error}; starting another")
+        counters.shard_restarts += 1
+        self._born[index] = counters.seconds
+        self._shards[index].calls.clear()
+        try:
+            self._workers.replace_shard(index, saved := self._run.latest())
+        except WorkerLostError as again:
+            return self._replace_shard(index, again)
+        self._pace.shard_replaced(counters, saved.manifest.counters if saved else None)
 
     def _save(self) -> Checkpoint:
         # With nothing in flight, the counters, the learner and the replay describe one moment.
-        while self._futures():
+        while self._work():
             self._take_in()
         self._monitor.log()
-        checkpoint = self._run.save(self._config, self._counters, self._workers.save())
+        try:
+            checkpoint = self._run.save(self._config, self._counters, self._workers.save())
+        except ShardLostError as error:
+            self._replace_shard(error.index, error)
+            return self._save()
         self._run.prune(self._config.keep_checkpoints, spare=self._judge.checkpoint)
+        try:
+            self._run.sync()
+        except PlayfieldError as error:  # the run's own folder is whole
+            self._monitor.say(f"{error}; the copy will be tried again")
         return checkpoint

@@ -11,6 +11,7 @@ import numpy as np
 from cluster.monitor import Terminal
 from replay.dataset import Dataset
 from replay.files import check_output_file, write_atomically
+from replay.stores import local_path
 
 _BINS, _BAR_WIDTH = 12, 40
 
@@ -30,24 +31,24 @@ def describe(path: Path) -> dict[str, Any]:
     } | dataset.header.model_dump(mode="json")
 
 
-def summary_line(path: Path, facts: dict[str, Any] | None = None) -> str:
-    facts = facts or describe(path)
-    line = f"{path}: {facts['episodes']:,} episodes, {facts['steps']:,} steps"
+def summary_line(place: str, facts: dict[str, Any] | None = None) -> str:
+    facts = facts or describe(local_path(place))
+    line = f"{place}: {facts['episodes']:,} episodes, {facts['steps']:,} steps"
     if returns := facts["returns"]:
         size = facts["bytes"] / facts["steps"]
         line += f", mean return {fmean(returns):.4g}, {size:,.0f} bytes a step"
     return line
 
 
-def inspect(path: Path, as_json: bool, plot: Path | None) -> int:
+def inspect(place: str, as_json: bool, plot: Path | None) -> int:
     check_output_file("plot", plot, ".png", "a .png")
-    facts = describe(path)
+    facts = describe(local_path(place))
     if plot:
-        write_atomically(plot, _plot(facts["returns"], path.resolve().name))
+        write_atomically(plot, _plot(facts["returns"], Path(place).resolve().name))
     if as_json:
         print(json.dumps(facts))
     else:
-        Terminal().print("\n".join([summary_line(path, facts), *_details(facts)]))
+        Terminal().print("\n".join([summary_line(place, facts), *_details(facts)]))
     return 0
 
 

@@ -1,16 +1,16 @@
 """Evaluates checkpoints beside the training, and keeps track of the best."""
 
 import time
+from collections.abc import Container
 
 from actors import seeds
 from actors.evaluation import Evaluation
-from cluster.backend import WorkerLostError
 from cluster.monitor import Monitor
 from cluster.run_folder import RunFolder
 from cluster.workers import Workers
 from learners.checkpoint import Checkpoint
 from learners.config import RunConfig
-from replay.errors import PlayfieldError
+from replay.errors import PlayfieldError, WorkerLostError
 from replay.files import write_atomically
 from replay.handle import Future
 
@@ -41,7 +41,7 @@ class Judge:
     def futures(self) -> list[Future]:
         return [] if self._future is None else [self._future]
 
-    def take_in(self, done: list[Future]) -> None:
+    def take_in(self, done: Container[Future]) -> None:
         if self._future is None or self.checkpoint is None:
             return
         try:

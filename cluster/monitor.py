@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from functools import partial
@@ -26,6 +26,7 @@ from cluster.run_folder import RunFolder
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 
+_RESTARTS = ("actor_restarts", "shard_restarts", "learner_restarts")
 _RATE_SECONDS = 30  # speeds are taken over this long
 
 
@@ -49,9 +50,15 @@ class Terminal(Console):
 
 class Monitor:
     def __init__(
-        self, config: RunConfig, counters: Counters, run: RunFolder, terminal: Terminal
+        self,
+        config: RunConfig,
+        counters: Counters,
+        run: RunFolder,
+        terminal: Terminal,
+        report: Callable[[str, Mapping[str, float]], None],
     ) -> None:
         self._config, self._counters, self._run, self._terminal = config, counters, run, terminal
+        self._report = partial(report, run.path.resolve().name)
         self._logged = counters.seconds
         self._time_to_log = Every(config.log_every_seconds, counters.seconds)
         self._history = deque([(counters.seconds, counters.env_steps, counters.updates)])
@@ -112,7 +119,7 @@ class Monitor:
             return
         steps_per_second, updates_per_second = self._rates()
         row = {"steps_per_second": steps_per_second, "updates_per_second": updates_per_second}
-        row |= counters.model_dump(include={"episodes", "actor_restarts", "lost_episodes"})
+        row |= counters.model_dump(include={"episodes", "lost_episodes", *_RESTARTS})
         if counters.recent_scores:
             row |= {
                 "score": fmean(counters.recent_scores),
@@ -144,6 +151,7 @@ class Monitor:
         position = counters.model_dump(include={"seconds", "env_steps", "updates"})
         with self._run.metrics_file.open("a") as file:
             file.write(json.dumps(position | row) + "\n")
+        self._report(position | row)
         for name, value in row.items():
             self._events.add_scalar(name, value, self._config.position(counters), time.time())
 

@@ -1,7 +1,7 @@
 """The settings that a run takes from its dataset, and from the run that it fine-tunes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,12 @@ from learners.offline import DatasetConfig, FinetuneConfig
 from learners.settings import build_config
 from replay.dataset import HEADER, Dataset
 from replay.errors import InputError
+from replay.stores import local_path
 
 _FREE = {"frame_stack", "emulator_threads", "life_loss_ends_return"}  # whatever the data's were
 _FOR_THE_SOURCE = {"seed", "minutes", "inline", "address", "actors", "learner_threads", "device"}
 _FOR_THE_SOURCE |= {"precision", "video", "eval_episodes", "log_every_seconds", "stall_seconds"}
+_FOR_THE_SOURCE |= {"nodes", "wait_minutes"}
 
 
 def resolve(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfig:
@@ -32,12 +34,17 @@ def resolve(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfi
             raise InputError(f"finetune = {config.finetune}: that is a run of {saved['algo']}")
         fixed = {name: saved[name] for name in config.inherited}
         _refuse_changes(config, settings, fixed, f"{config.finetune} was trained with")
-        kept = ["env", "hold_out_every", *config.play_settings]
-        kept += [] if config.dataset else ["dataset", "first_episodes"]
+        kept = ["dataset", "first_episodes", "hold_out_every"]
+        kept += [*EnvConfig.model_fields, *config.play_settings]
         settings = {name: saved[name] for name in kept} | settings | fixed
         config = build_config(settings, default_preset)
+    if bool(config.parent) != (config.preset == "finetune"):
+        raise InputError(
+            f"preset = {config.preset}: --finetune and the preset `finetune` go only together, "
+            "since its steps are an env's, and the others' are updates"
+        )
     if isinstance(config, DatasetConfig) and config.dataset:
-        dataset = Dataset(Path(config.dataset))
+        dataset = Dataset(local_path(config.dataset))
         training, _ = dataset.split(config.first_episodes, config.hold_out_every)
         fitted = config.fitted_to([entry for _, entry in training])
         fitted["frame_stack"] = dataset.header.obs.stack
@@ -49,7 +56,7 @@ def resolve(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfi
 
 def parent_of(config: RunConfig) -> Checkpoint | None:
     """What a run that fine-tunes starts from."""
-    return RunFolder(Path(config.parent)).checkpoint() if config.parent else None
+    return RunFolder.to_read(config.parent, True).checkpoint() if config.parent else None
 
 
 def _env_of(dataset: Dataset, config: RunConfig, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,28 +97,32 @@ def check_dataset(config: RunConfig, spec: EnvSpec) -> None:
     """Refuse an env that is not the game in the dataset, or has other rules."""
     if not (isinstance(config, DatasetConfig) and config.dataset):
         return
-    header = Dataset(Path(config.dataset)).header
+    header = Dataset(local_path(config.dataset)).header
     protocol = json.loads(json.dumps(spec.protocol))  # as a header holds it
     pairs = {
         "views": tuple([(v.shape, v.binary) for v in obs.views] for obs in (spec.obs, header.obs)),
         "actions": (spec.num_actions, header.num_actions),
+        "clipped rewards": (spec.clip_rewards, header.clipped_rewards),
     } | {name: (protocol.get(name), value) for name, value in header.protocol.items()}
     for name, (ours, theirs) in pairs.items():
-        if ours != theirs and name != "env":
+        moved = name == "env" and str(theirs).lower().endswith(".cfg")
+        if ours != theirs and not moved:
             raise InputError(
                 f"{config.env} has {name} {ours!r}, but {config.dataset} has {theirs!r}"
             )
 
 
-def data_line(config: RunConfig) -> str | None:
-    if not (isinstance(config, DatasetConfig) and config.dataset):
-        return None
-    dataset = Dataset(Path(config.dataset))
-    training, held_out = dataset.split(config.first_episodes, config.hold_out_every)
-    return (
-        f"Dataset: {len(training):,} episodes, {sum(entry.steps for _, entry in training):,} steps "
-        f"of {dataset.path}; {len(held_out):,} more are held out"
-    )
+def data_lines(config: RunConfig) -> Iterator[str]:
+    if isinstance(config, DatasetConfig) and config.dataset:
+        dataset = Dataset(local_path(config.dataset))
+        training, held_out = dataset.split(config.first_episodes, config.hold_out_every)
+        returns = [entry.total_reward for _, entry in training]
+        yield (
+            f"Dataset: {len(training):,} episodes, {sum(e.steps for _, e in training):,} steps of "
+            f"{config.dataset}, with {'clipped ' * dataset.header.clipped_rewards}returns from "
+            f"{min(returns):g} to {max(returns):g}; {len(held_out):,} more are held out"
+        )
+        yield from config.remarks_on(returns)
 
 
 def source_of(
@@ -121,7 +132,6 @@ def source_of(
     env = set(EnvConfig.model_fields)
     source = config.source | config.model_dump(include=(env | _FOR_THE_SOURCE) & {"env", *given})
     source["record"] = str(dataset)
-    if config.source_steps:
-        source["steps"] = config.source_steps
+    source["steps"] = config.source_steps or build_config(config.source).steps
     own = {name: value for name, value in given.items() if name not in env - _FREE}
     return source, own | {"env": config.env, "dataset": str(dataset)}

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds
@@ -35,8 +36,9 @@ class Pace(ABC):
 
     warmup = 0
 
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, config: RunConfig, most_updates: int | None = None) -> None:
         self._config = config
+        self._per_call = min(config.publish_every_updates, most_updates or 2**31)
         self._open: set[Order] = set()
         self._tickets = 0  # the next unused one
 
@@ -54,6 +56,12 @@ class Pace(ABC):
     @abstractmethod
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
         """The size of the learner's next call, or 0 if it must wait."""
+
+    def shard_replaced(self, done: Counters, saved: Counters | None) -> None:  # noqa: B027
+        """It holds what it did at `saved`, or nothing."""
+
+    def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
+        return {}
 
     def progress(self, done: Counters) -> float:
         """The fraction used of whichever budget is nearer its end."""
@@ -80,10 +88,13 @@ class Pace(ABC):
 class RatioPace(Pace):
     """Holds the replay ratio: the learner gets only updates that collected steps have paid for."""
 
-    def __init__(self, config: RunConfig, needs: ReplayNeeds, actors: int) -> None:
-        super().__init__(config)
+    def __init__(
+        self, config: RunConfig, needs: ReplayNeeds, actors: int, most_updates: int | None
+    ) -> None:
+        super().__init__(config, most_updates)
         # A step is an item only once its future has arrived.
         self.warmup = max(needs.warmup_steps, actors * config.envs_per_actor * needs.reach)
+        self._needs = needs
         self._steps_per_update = needs.batch_size / needs.replay_ratio
         # Actors may lead the learner by just enough for every worker to have a call queued.
         self.lead = CALLS_IN_FLIGHT * (
@@ -96,7 +107,7 @@ class RatioPace(Pace):
         rows = config.segment_steps
         if config.steps is not None:
             rows = min(rows, math.ceil((config.steps - steps) / config.envs_per_actor))
-        limit = self.warmup + done.updates * self._steps_per_update + self.lead
+        limit = self._spent(done) + self.lead
         fits = rows > 0 and steps + rows * config.envs_per_actor <= limit
         return self._issue(rows, tickets=1) if fits else None
 
@@ -104,11 +115,30 @@ class RatioPace(Pace):
         self._open.remove(order)
 
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
-        earned = int((done.env_steps - self.warmup) / self._steps_per_update)
-        owed, full = earned - done.updates - updates_in_flight, self._config.publish_every_updates
+        earned = int(self._paying(done) / self._steps_per_update)
+        owed, full = earned - done.updates - updates_in_flight, self._per_call
         if owed >= full:
             return full
         return max(owed, 0) if self._collected_all(done) else 0
+
+    def shard_replaced(self, done: Counters, saved: Counters | None) -> None:
+        if saved is None or saved.env_steps < self._spent(saved):  # too little to learn from
+            done.refill_steps += max(
+                0, round(self._steps_ordered(done) + self.warmup - self._spent(done))
+            )
+
+    def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
+        return {
+            "replay_ratio": done.updates * self._needs.batch_size / max(self._paying(done), 1),
+            "replay_fill": learner.get("replay_items", 0) / self._needs.capacity,
+        }
+
+    def _paying(self, done: Counters) -> int:
+        return done.env_steps - self.warmup - done.refill_steps
+
+    def _spent(self, done: Counters) -> float:
+        """The steps that warm-ups and the updates so far have used up."""
+        return self.warmup + done.refill_steps + done.updates * self._steps_per_update
 
 
 class LagPace(Pace):
@@ -153,10 +183,6 @@ class LagPace(Pace):
 class OfflinePace(Pace):
     """There are no actors, so the learner never waits."""
 
-    def __init__(self, config: RunConfig, most_updates: int | None) -> None:
-        super().__init__(config)
-        self._per_call = min(config.publish_every_updates, most_updates or math.inf)
-
     def order(self, done: Counters) -> None:
         return None
 
@@ -175,4 +201,4 @@ def make_pace(
         return OfflinePace(config, most_updates)
     if isinstance(needs, QueueNeeds):
         return LagPace(config, needs, actors, start)
-    return RatioPace(config, needs, actors)
+    return RatioPace(config, needs, actors, most_updates)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from cluster.backend import Resources
 from learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds
@@ -22,97 +22,143 @@ MAX_CALL_SECONDS = 4
 
 @dataclass(frozen=True)
 class Plan:
-    actors: int
-    shards: int
     device: str
+    homes: tuple[str | None, ...]  # the node of each learner
     learner_threads: int
-    actor_threads: int
-    shard_capacity: int
     learner_claim: Resources
-    actor_claim: Resources
-    shard_claim: Resources
+    actor_threads: int
+    actors: int = 0  # that there is room for now
+    seats: int = 0  # that the learners could use
+    actor_claim: Resources = field(default_factory=Resources)
+    shards: int = 0
+    shard_capacity: int = 0
+    shard_claim: Resources = field(default_factory=Resources)
     most_updates_per_call: int | None = None
+
+    def place_of(self, actor: int) -> int:
+        """Among the seats, which decide an actor's shard and how much it explores. Those that start
+        at once are spread evenly over them."""
+        spread = [index * self.seats // self.actors for index in range(self.actors)]
+        return [*spread, *sorted(set(range(self.seats)).difference(spread))][actor]
+
+
+def _homes(config: RunConfig, nodes: Sequence[Resources]) -> tuple[list[Resources], bool]:
+    """Each learner's node, and whether it has a GPU there. Of equal nodes the first is taken: that
+    is the driver's, which is no spot machine."""
+    gpus = [node for node in sorted(nodes, key=lambda n: -n.gpus) for _ in range(int(node.gpus))]
+    if config.device == "cuda" and not gpus:
+        raise InputError("device is cuda, but no GPU is free")
+    if gpus and config.device != "cpu":
+        if len(gpus) < config.learners:
+            raise InputError(f"learners = {config.learners}, but {len(gpus)} GPU(s) are free")
+        return gpus[: config.learners], True
+    homes: list[Resources] = []
+    for _ in range(config.learners):
+        homes.append(max(nodes, key=lambda n: min(n.cpus / (homes.count(n) + 1), MAX_THREADS)))
+    return homes, False
 
 
 def make_plan(
-    config: RunConfig, needs: Needs, frame_bytes: float, nodes: Sequence[Resources]
+    config: RunConfig,
+    needs: Needs,
+    frame_bytes: float,
+    nodes: Sequence[Resources],
+    may_grow: bool = False,
 ) -> Plan:
     """`frame_bytes` is the expected size of one compressed frame."""
-    cpus = sum(node.cpus for node in nodes)
+    cpus, learners = sum(node.cpus for node in nodes), config.learners
     if cpus < 1:
         raise InputError("the cluster has no free CPU")
-    with_gpu = [node for node in nodes if node.gpus >= 1 and config.device != "cpu"]
-    if config.device == "cuda" and not with_gpu:
-        raise InputError("device is cuda, but no GPU is free")
-    home_cpus = max(node.cpus for node in with_gpu or nodes)
+    homes, with_gpu = _homes(config, nodes)
+    home_cpus = min(node.cpus / homes.count(node) for node in homes)
     if (config.learner_threads or 0) > max(home_cpus, 1):
         raise InputError(
             f"learner_threads = {config.learner_threads}, but at most {home_cpus:g} CPUs are free "
-            "on one machine"
+            "for a learner on one machine"
         )
-    device, gpus = ("cuda", 1) if with_gpu else ("cpu", 0)
+    if not with_gpu and learners > 2 * cpus:
+        raise InputError(f"learners = {learners} needs more CPUs than the {cpus:g} that are free")
+
+    def learners_alone(threads: int, claimed: float) -> Plan:
+        claimed = min(claimed, home_cpus)
+        claim = Resources(int(claimed) or claimed, int(with_gpu))  # Ray splits only a single core
+        device, places = "cuda" if with_gpu else "cpu", tuple(node.node for node in homes)
+        plan = Plan(device, places, threads, claim, threads if config.inline else 1)
+        if with_gpu or isinstance(needs, QueueNeeds):
+            return plan
+        # A run can only stop between calls, and a large network takes a CPU long.
+        fitting = MAX_CALL_SECONDS * needs.cpu_samples_per_second * threads * learners
+        return replace(plan, most_updates_per_call=max(1, int(fitting / needs.batch_size)))
+
     if isinstance(needs, DatasetNeeds):
         threads = config.learner_threads or max(1, int(min(home_cpus, MAX_THREADS)))
-        claim, playing = Resources(min(threads, home_cpus), gpus), threads if config.inline else 1
-        # A run can only stop between calls, and a large network takes a CPU long.
-        fitting = MAX_CALL_SECONDS * needs.cpu_samples_per_second * threads / needs.batch_size
-        updates = None if with_gpu else max(1, int(fitting))
-        return Plan(0, 0, device, threads, playing, 0, claim, Resources(), Resources(), updates)
+        return learners_alone(threads, threads)
 
     def actors_kept_busy(threads: int) -> float:
         speed = GPU_SAMPLES_PER_SECOND if with_gpu else needs.cpu_samples_per_second * threads
-        return speed / needs.replay_ratio / ACTOR_STEPS_PER_SECOND
+        return learners * speed / needs.replay_ratio / ACTOR_STEPS_PER_SECOND
 
     threads = config.learner_threads or max(1, int(min(home_cpus, 2 if with_gpu else MAX_THREADS)))
     if not (config.learner_threads or config.inline):
         # A thread that often loses its core to an actor holds up the others.
-        while threads > 1 and threads + min(actors_kept_busy(threads), config.actors or cpus) > (
-            cpus + 0.25
-        ):
+        while threads > 1 and learners * threads + min(
+            actors_kept_busy(threads), config.actors or cpus
+        ) > (cpus + 0.25):
             threads -= 1
+    wanted = max(1, min(math.ceil(actors_kept_busy(threads)), _most_actors(config, needs)))
     # Actors may also use what a CPU learner leaves idle while it waits for them.
-    share_of_work = actors_kept_busy(1) / (actors_kept_busy(1) + 1)
-    cores = int(cpus - threads) if with_gpu else math.ceil(cpus * share_of_work)
-    useful = max(1, min(math.ceil(actors_kept_busy(threads)), cores))
-    if isinstance(needs, QueueNeeds):
-        useful = min(useful, needs.window)
-    actors = config.actors or (1 if config.inline else useful)
+    share_of_work = actors_kept_busy(1) / (actors_kept_busy(1) + learners)
+    cores = int(cpus - learners * threads) if with_gpu else math.ceil(cpus * share_of_work)
+    actors = config.actors or (1 if config.inline else max(1, min(wanted, cores)))
 
-    learner_cpus = min(threads, home_cpus, max(int(cpus - actors), 1) if cpus >= 2 else 0.5)
-    spare = cpus - learner_cpus
+    roomy = cpus >= learners + 1
+    claimed = max(int((cpus - actors) / learners), 1) if roomy else cpus / 2 / learners
+    plan = learners_alone(threads, min(threads, claimed))
+    spare = cpus - learners * plan.learner_claim.cpus
     share = share_of_a_core(actors, spare)
     if share is None:
         raise InputError(
             f"actors = {actors} needs more CPUs than the {cpus:g} that are free, which hold the "
             f"learner and {int(spare / SHARES_OF_A_CORE[-1])} actors"
         )
+    seats = max(actors, wanted) if may_grow and not config.actors else actors
+    plan = replace(plan, actors=actors, seats=seats, actor_claim=Resources(cpus=share))
+    return _with_shards(plan, config, needs, frame_bytes, nodes)
 
+
+def _most_actors(config: RunConfig, needs: ReplayNeeds | QueueNeeds) -> int:
+    """That the table has room for."""
     if isinstance(needs, QueueNeeds):
-        if (config.shards or 1) > 1:
-            raise InputError(f"shards = {config.shards}, but a queue keeps its order in one shard")
-        shards, size = 1, f"max_lag_updates = {needs.max_lag_updates:,}"
-        capacity = needs.window * needs.rollout_steps * config.envs_per_actor
+        return needs.window
+    return needs.capacity // (2 * config.envs_per_actor * (config.segment_steps + needs.reach))
+
+
+def _with_shards(
+    plan: Plan,
+    config: RunConfig,
+    needs: ReplayNeeds | QueueNeeds,
+    frame_bytes: float,
+    nodes: Sequence[Resources],
+) -> Plan:
+    if isinstance(needs, QueueNeeds):
+        if config.shards not in (None, 1, config.learners):
+            raise InputError(
+                f"shards = {config.shards}, but a queue has one shard for each learner"
+            )
+        shards, size = config.learners, f"max_lag_updates = {needs.max_lag_updates:,}"
+        capacity = needs.window * needs.rollout_steps * config.envs_per_actor // shards
     else:
-        shards = config.shards or math.ceil(actors / ACTORS_PER_SHARD)
+        shards = config.shards or min(math.ceil(plan.seats / ACTORS_PER_SHARD), plan.actors)
         capacity, size = needs.capacity // shards, f"capacity = {needs.capacity:,}"
-        _check_replay(config, needs, actors, shards, cpus)
+        _check_replay(config, needs, plan.seats, shards, sum(node.cpus for node in nodes))
     shard_bytes = capacity * (frame_bytes + ROW_BYTES)
     if sum(node.memory // shard_bytes for node in nodes) < shards:
         raise InputError(
             f"{size} needs about {shard_bytes * shards / 1e9:,.1f} GB of memory in {shards} "
             f"shard(s), and {sum(node.memory for node in nodes) / 1e9:,.1f} GB is free"
         )
-    return Plan(
-        actors,
-        shards,
-        device=device,
-        learner_threads=threads,
-        actor_threads=threads if config.inline else 1,
-        shard_capacity=capacity,
-        learner_claim=Resources(cpus=learner_cpus, gpus=gpus),
-        actor_claim=Resources(cpus=share),
-        shard_claim=Resources(memory=shard_bytes),
-    )
+    claim = Resources(memory=shard_bytes)
+    return replace(plan, shards=shards, shard_capacity=capacity, shard_claim=claim)
 
 
 def share_of_a_core(actors: int, cpus: float) -> float | None:

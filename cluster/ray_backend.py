@@ -3,9 +3,8 @@
 import logging
 import os
 import socket
-import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
@@ -15,37 +14,16 @@ import ray
 from ray._private.services import canonicalize_bootstrap_address
 from ray._private.state import available_resources_per_node
 from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.util.metrics import Gauge
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cluster.backend import Resources, WorkerLostError
+from cluster.backend import Resources
 from cluster.embedded import ROOT
-from replay.errors import InputError, PlayfieldError
+from cluster.host import Host
+from replay.errors import InputError, PlayfieldError, WorkerLostError
 from replay.handle import Future, Handle
 
 PACKAGES = ("actors", "cluster", "kernels", "learners", "replay")
-
-
-class Host:
-    """The Ray actor around a worker. It builds the worker itself, so the driver need not be able
-    to import what the worker does."""
-
-    def __init__(self, name: str, build: Callable[[], object], cwd: str, home: str | None) -> None:
-        self._name = name
-        if home is not None:  # only Ray's own processes keep the private one
-            os.environ["HOME"] = home
-        sys.path.append(cwd)  # for `module:Id` envs
-        self._error: Exception | None = None
-        try:
-            self._worker = build()
-        except Exception as error:  # raised from here, it would look like a lost process
-            self._error = error
-
-    def __repr__(self) -> str:
-        return self._name
-
-    def call(self, method: str, *args: Any) -> Any:
-        if self._error is not None:
-            raise self._error
-        return getattr(self._worker, method)(*args)
 
 
 @dataclass(eq=False)
@@ -58,8 +36,6 @@ class RayFuture:
             return ray.get(self.ref)
         except RayTaskError as error:
             cause = error.cause
-            if isinstance(cause, WorkerLostError):  # another worker, which this one called
-                raise PlayfieldError(str(cause)) from error
             if isinstance(cause, PlayfieldError):
                 raise cause from error
             raise PlayfieldError(f"{self.worker}: {type(cause).__name__}: {cause}") from error
@@ -79,26 +55,37 @@ class RayHandle:
 
 
 class RayBackend:
-    def __init__(self, dashboard: str | None, home: str | None) -> None:
-        self.dashboard = dashboard
-        self._home = home
+    def __init__(self, dashboard: str | None, embedded: bool) -> None:
+        self.dashboard, self.is_cluster = dashboard, not embedded
+        self._home = os.environ.get("HOME") if embedded else None
+        self._roles: dict[str, Any] = {}
+        self._gauges: dict[str, Gauge] = {}
 
     def nodes(self) -> list[Resources]:
-        return [
-            Resources(free.get("CPU", 0), free.get("GPU", 0), free.get("memory", 0))
-            for free in available_resources_per_node().values()
-        ]
+        free, here = available_resources_per_node(), ray.get_runtime_context().get_node_id()
+        alive = {n["NodeID"]: n["NodeManagerAddress"] for n in ray.nodes() if n["Alive"]}
+        nodes = []
+        for node in sorted(
+            alive.keys() & free.keys(), key=lambda each: (each != here, alive[each])
+        ):
+            cpus, gpus, memory = (free[node].get(name, 0) for name in ("CPU", "GPU", "memory"))
+            nodes.append(Resources(cpus, gpus, memory, node, address=alive[node]))
+        return nodes
 
     def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
         role = name.partition("-")[0].title()  # the dashboard groups actors by class
-        actor: Any = (
-            ray.remote(type(role, (Host,), {}))
+        if role not in self._roles:
+            self._roles[role] = ray.remote(type(role, (Host,), {}))
+        soft = not claim.pinned
+        near = claim.node and NodeAffinitySchedulingStrategy(claim.node, soft, soft)
+        actor = (
+            self._roles[role]
             .options(
                 name=name,
                 num_cpus=claim.cpus,
                 num_gpus=claim.gpus,
                 memory=int(claim.memory) or None,
-                scheduling_strategy="SPREAD",
+                scheduling_strategy=near or "SPREAD",
             )
             .remote(name, build, os.getcwd(), self._home)
         )
@@ -117,11 +104,18 @@ class RayBackend:
     def kill(self, handle: Handle) -> None:
         ray.kill(cast(RayHandle, handle).actor)
 
+    def report(self, run: str, metrics: Mapping[str, float]) -> None:
+        for name, value in metrics.items():
+            if name not in self._gauges:
+                self._gauges[name] = Gauge(f"playfield_{name}", name.replace("_", " "), ("run",))
+            self._gauges[name].set(value, {"run": run})
+
 
 @contextmanager
 def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
     """Join the Ray at `address`. Leaving ends the run's actors."""
     os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"  # the driver reports the first itself
+    os.environ["RAY_SCHEDULER_EVENTS"] = "0"  # actors that wait for a core do so on purpose
     # Other machines get the code from here, so they cannot run another version of it.
     runtime_env = None if embedded else {"py_modules": [str(ROOT / name) for name in PACKAGES]}
     os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")  # one attempt, and not twenty
@@ -134,9 +128,10 @@ def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
                 address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR
             )
     except (OSError, RuntimeError, ValueError, RayError) as error:
-        raise InputError(f"cannot join Ray at {address}: {_first_line(error)}") from error
+        advice = "" if embedded else "; --address local starts one on this machine"
+        raise InputError(f"cannot join Ray at {address}: {_first_line(error)}{advice}") from error
     try:
-        yield RayBackend(context.dashboard_url, os.environ.get("HOME") if embedded else None)
+        yield RayBackend(context.dashboard_url, embedded)
     finally:
         ray.shutdown()
 
@@ -147,7 +142,7 @@ def _check_reachable(address: str) -> None:
         address = str(canonicalize_bootstrap_address(address))
     url = urlsplit(f"//{address}")
     if "://" in address or url.port is None:
-        raise ValueError("an address is `auto` or HOST:PORT")
+        raise ValueError("an address is `auto`, `local` or HOST:PORT")
     socket.create_connection((url.hostname, url.port), timeout=5).close()
 
 

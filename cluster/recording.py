@@ -4,46 +4,47 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from actors import seeds
 from actors.envs import probe
 from actors.evaluation import Evaluator
 from actors.recording import header_of, recording
-from cluster.backend import Resources, WorkerLostError
+from cluster.backend import Resources
 from cluster.commands import changed, check_games
+from cluster.connection import open_backend
 from cluster.inspection import summary_line
 from cluster.monitor import Terminal
 from cluster.placement import share_of_a_core
 from cluster.run_folder import RunFolder
-from cluster.training import open_backend
+from cluster.sharing import share
 from cluster.workers import START_SECONDS, close_all
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
-from replay.errors import InputError, PlayfieldError
-from replay.files import check_unused
+from replay.errors import InputError, PlayfieldError, WorkerLostError
+from replay.stores import check_place, store_at
 
 
 def record(
-    path: Path, name: str, out: Path, episodes: int, seed: int, changes: Mapping[str, Any]
+    run: str, name: str, out: str, episodes: int, seed: int, changes: Mapping[str, Any]
 ) -> int:
     check_games(episodes, seed)
-    check_unused(out, "choose another --out")
-    checkpoint = RunFolder(path).checkpoint(name)
+    check_place(out, "choose another --out")
+    checkpoint = RunFolder.to_read(run).checkpoint(name)
     # The run's own cluster and counts may be long gone.
-    afresh = {"inline": False, "address": None, "actors": None, "device": "cpu"}
+    afresh: dict[str, Any] = {"inline": False, "address": None, "actors": None, "device": "cpu"}
+    afresh |= {"nodes": None, "learners": 1}
     config = changed(checkpoint.manifest.config | afresh, changes)
     weights, (spec, _) = checkpoint.read("weights"), probe(config)
     source = f"{config.algo} after {config.position(checkpoint.manifest.counters):,} {config.unit}"
-    folder, terminal = str(out.resolve()), Terminal()
-    build = partial(Evaluator, config, partial(ALGORITHMS[config.algo].policy, config), 1, folder)
+    terminal, policy = Terminal(), partial(ALGORITHMS[config.algo].policy, config)
 
     with ExitStack() as stack:
         backend = stack.enter_context(
             open_backend(config, terminal, lambda machine: _share(config, machine.cpus, episodes))
         )
-        dataset = stack.enter_context(recording(folder, header_of(config, spec, source)))
+        stack.enter_context(recording(out, header_of(config, spec, source)))
+        build = partial(Evaluator, config, policy, 1, share(backend, "record", out))
         count, claim = _share(config, sum(node.cpus for node in backend.nodes()), episodes)
         actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
         stack.callback(close_all, backend, actors)
@@ -65,8 +66,10 @@ def record(
                     raise WorkerLostError("an actor stalled")
             except WorkerLostError as error:
                 raise PlayfieldError(f"{error}; any finished games are in {out}") from error
-            advance((finished := len(dataset.parts())) - shown)  # each game is a part
-            shown = finished
+            if terminal.is_terminal:
+                finished = len(store_at(out).sizes()) - 1  # each game is a part
+                advance(finished - shown)
+                shown = finished
     terminal.print(summary_line(out))
     return 0
 
@@ -74,6 +77,6 @@ def record(
 def _share(config: RunConfig, cpus: float, episodes: int) -> tuple[int, Resources]:
     """How many actors to start, and what each claims."""
     count = min(config.actors or (1 if config.inline else max(1, int(cpus))), episodes)
-    if share := share_of_a_core(count, cpus):
-        return count, Resources(cpus=share)
+    if each := share_of_a_core(count, cpus):
+        return count, Resources(cpus=each)
     raise InputError(f"actors = {count} needs more CPUs than the {cpus:g} that are free")

@@ -14,10 +14,12 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from cluster.mirror import Mirror
 from learners.checkpoint import Arrays, Checkpoint, Counters
 from learners.config import RunConfig
 from replay.errors import InputError, PlayfieldError, unknown
-from replay.files import check_unused, write_atomically
+from replay.files import write_atomically
+from replay.stores import check_place, is_uri, scratch_folder
 
 
 class Best(BaseModel):
@@ -25,9 +27,16 @@ class Best(BaseModel):
     score: float
 
 
+def _in_runs(name: str) -> Path:
+    name = re.sub(r"[^\w-]+", "-", name)
+    return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
+
+
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, uri: str | None = None) -> None:
+        """With a `uri`, `sync` keeps a copy of the folder there."""
+        self.path, self.place = path, uri or str(path)
+        self.mirror = Mirror(path, uri) if uri else None
         self.config_file = path / "config.yaml"
         self.metrics_file = path / "metrics.jsonl"
         self.error_file = path / "error.log"
@@ -36,13 +45,36 @@ class RunFolder:
         self._best_file = self._checkpoints / "best.json"
 
     @classmethod
-    def default(cls, config: RunConfig) -> "RunFolder":
-        env = re.sub(r"[^\w-]+", "-", config.env)
-        stamp = f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
-        return cls(Path("runs", f"{config.algo}-{env}-seed{config.seed}-{stamp}"))
+    def new(cls, config: RunConfig, out: str | None) -> "RunFolder":
+        if out and not is_uri(out):
+            return cls(Path(out))
+        return cls(_in_runs(f"{config.algo}-{config.env}-seed{config.seed}"), out)
+
+    @classmethod
+    def to_read(cls, place: str, learner: bool = False) -> "RunFolder":
+        """Of a run at a URI, only the networks are fetched, and the `learner` if it is wanted."""
+        if not is_uri(place):
+            return cls(Path(place))
+        unwanted = ("replay-", "events.", "video.", *(() if learner else ("learner.",)))
+        Mirror(folder := scratch_folder(), place).fetch(unwanted)
+        return cls(folder)
+
+    @classmethod
+    def to_resume(cls, place: str) -> "RunFolder":
+        if not is_uri(place):
+            return cls(Path(place))
+        run = cls(_in_runs(place.partition("?")[0].rstrip("/").rpartition("/")[2]), place)
+        assert run.mirror is not None
+        run.mirror.fetch()
+        return run
+
+    def sync(self) -> None:
+        if self.mirror:
+            self.mirror.update()
 
     def check_unused(self) -> None:
-        check_unused(self.path, "choose another --out, or resume it")
+        for place in dict.fromkeys([self.place, str(self.path)]):
+            check_place(place, "choose another --out, or resume it")
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -94,6 +126,9 @@ class RunFolder:
         """Oldest first."""
         paths = self._checkpoints.glob("*")
         return sorted((path.name for path in paths if path.name.isdecimal()), key=int)
+
+    def latest(self) -> Checkpoint | None:
+        return self.checkpoint() if self.checkpoint_names() else None
 
     def checkpoint(self, name: str = "latest") -> Checkpoint:
         """`name` is `latest`, `best`, or a folder in checkpoints/."""

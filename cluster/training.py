@@ -1,66 +1,39 @@
 """One stretch of training, from starting the workers to the summary."""
 
-import os
 import shlex
 import signal
 import sys
+import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from statistics import fmean
 from typing import Any
 
 from actors.evaluation import Evaluation
-from actors.interfaces import EnvSpec
+from actors.interfaces import EnvSpec, Weights
 from actors.recording import header_of, recording
-from cluster.backend import Backend, InlineBackend, Resources, this_machine
+from cluster.backend import Backend
 from cluster.curve import plot_curve
 from cluster.driver import Driver
-from cluster.embedded import embedded_ray
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal
-from cluster.origins import data_line, parent_of
+from cluster.origins import data_lines, parent_of
 from cluster.pace import make_pace
-from cluster.placement import Plan, make_plan
+from cluster.placement import make_plan
 from cluster.run_folder import RunFolder
-from cluster.workers import Workers
+from cluster.sharing import offer, share
+from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, Workers
+from learners.algorithm import ReplayNeeds
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
+from learners.offline import DatasetConfig
 from learners.registry import ALGORITHMS
-from replay.errors import InputError, PlayfieldError, describe
+from replay.errors import InputError, PlayfieldError, WorkerLostError, describe
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-def cluster_address(config: RunConfig) -> str | None:
-    """The cluster to join, if any. Ray sets RAY_ADDRESS for a submitted job."""
-    return None if config.inline else config.address or os.environ.get("RAY_ADDRESS")
-
-
-@contextmanager
-def open_backend(
-    config: RunConfig, terminal: Terminal, check_fit: Callable[[Resources], object]
-) -> Iterator[Backend]:
-    """`check_fit` refuses what this machine cannot hold, before the wait for an embedded Ray."""
-    if config.inline:
-        yield InlineBackend()
-        return
-    with ExitStack() as stack:
-        address = joined = cluster_address(config)
-        if address is None:
-            check_fit(this_machine(int(config.device == "cuda")))  # only Ray knows about GPUs
-            terminal.print("Starting Ray")
-            address = stack.enter_context(embedded_ray())
-        from cluster.ray_backend import connect
-
-        backend = stack.enter_context(connect(address, embedded=not joined))
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has just set its own
-        if backend.dashboard:
-            command = shlex.join([str(Path(sys.executable).with_name("ray")), "get-auth-token"])
-            terminal.print(f"Dashboard: http://{backend.dashboard}")
-            terminal.print(f"  log in with the token that this prints: {command}")
-        yield backend
+# Going back to a checkpoint does not undo these.
+_TALLIES = {"incarnation", "actor_restarts", "shard_restarts", "learner_restarts", "lost_seconds"}
 
 
 @contextmanager
@@ -82,128 +55,207 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def run_training(
-    config: RunConfig,
-    spec: EnvSpec,
-    frame_bytes: float,
-    backend: Backend,
-    run: RunFolder,
-    terminal: Terminal,
-    resuming: bool = False,
-    checkpoint: Checkpoint | None = None,
-) -> int:
-    """Returns the exit code. To resume, the caller holds the run's lock."""
-    needs = ALGORITHMS[config.algo].needs(config, spec)
-    plan = make_plan(config, needs, frame_bytes, backend.nodes())
-    # A saved replay needs as many shards.
-    config = config.model_copy(update={"shards": plan.shards or None})
-    counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
-    pace = make_pace(config, needs, plan.actors, counters, plan.most_updates_per_call)
-    with ExitStack() as stack:
+class Training:
+    def __init__(
+        self,
+        config: RunConfig,
+        spec: EnvSpec,
+        frame_bytes: float,
+        backend: Backend,
+        run: RunFolder,
+        terminal: Terminal,
+    ) -> None:
+        self._needs = ALGORITHMS[config.algo].needs(config, spec)
+        self._plan = make_plan(
+            config, self._needs, frame_bytes, backend.nodes(), backend.is_cluster
+        )
+        kept = self._plan.shards if isinstance(self._needs, ReplayNeeds) else None
+        self._config = config.model_copy(update={"shards": kept})  # a saved replay needs as many
+        self._spec, self._backend, self._run, self._terminal = spec, backend, run, terminal
+        self._facts: dict[str, Any] = {}  # for the summary
+
+    def run(self, locked: bool = False, checkpoint: Checkpoint | None = None) -> int:
+        """Returns the exit code. `locked` says that the caller has the folder, and its lock."""
+        config, run = self._config, self._run
+        self._counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
+        with ExitStack() as stack:
+            self._data = self._open_data(stack, resuming=locked)
+            stack.callback(self._close_workers)
+            weights = self._start_workers(checkpoint)
+            self._workers.wait_for_actors()
+            if not locked:  # made this late, a start that fails leaves no folder behind
+                run.check_unused()
+                stack.enter_context(run.lock())
+            run.write_config(config)
+            if checkpoint:
+                run.abandon_after(checkpoint)
+            self._terminal.print(*self._introduction(checkpoint), sep="\n")
+            signals = stack.enter_context(_deferred_signals())
+            try:
+                final, evaluation = self._train_through_losses(weights, signals)
+            except Exception as error:
+                raise self._failure(error) from error
+            self._conclude("interrupted" if signals else "finished", final, evaluation)
+            return 128 + signals[0] if signals else 0
+
+    def _open_data(self, stack: ExitStack, resuming: bool) -> Data:
+        config, record, dataset = self._config, None, None
         if config.record:
-            header = header_of(config, spec, f"{config.algo} training, seed {config.seed}")
-            dataset = stack.enter_context(recording(config.record, header, resuming))
-        workers = Workers(backend, config, spec, plan, counters)
-        stack.callback(workers.close)
-        learner = workers.wait_until_ready()
-        weights = workers.restore(checkpoint) if checkpoint else None
-        if not checkpoint and (parent := parent_of(config)):
-            weights = workers.restore_learner(parent)
-            terminal.print(f"Fine-tuning {parent.path}")
-        if not resuming:  # made this late, a start that fails leaves no folder behind
-            run.check_unused()
-            stack.enter_context(run.lock())
-        run.write_config(config)
+            header = header_of(config, self._spec, f"{config.algo} training, seed {config.seed}")
+            stack.enter_context(recording(config.record, header, resuming))
+            record = share(self._backend, "record", config.record)
+        if isinstance(config, DatasetConfig) and config.dataset:
+            dataset = offer(self._backend, config.dataset)
+        return Data(record, dataset)
+
+    def _start_workers(self, checkpoint: Checkpoint | None, again: bool = False) -> Weights | None:
+        """Returns the weights that actors are to start with."""
+        plan, counters = self._plan, self._counters
+        self._workers = Workers(
+            self._backend, self._config, self._spec, plan, counters, self._data, again
+        )
+        learner = self._workers.wait_until_ready()
+        self._facts = {"actors": plan.actors, "shards": plan.shards, "learner": learner}
+        if checkpoint:
+            weights = self._workers.restore(checkpoint)
+            return weights if counters.updates or self._config.parent else None
+        parent = parent_of(self._config)
+        return self._workers.restore_learner(parent) if parent else None
+
+    def _close_workers(self) -> None:
+        if workers := vars(self).pop("_workers", None):
+            workers.close()
+
+    def _train_through_losses(
+        self, weights: Weights | None, signals: list[int]
+    ) -> tuple[Checkpoint, Evaluation | None]:
+        """A lost learner takes the whole run back to its last checkpoint, as `resume` would: the
+        replay, the counters and the schedules then still belong to the weights."""
+        losses, last, lost_at = 0, None, None
+        while True:
+            try:
+                if lost_at is not None:
+                    try:
+                        weights = self._start_workers(last, again=True)
+                    finally:
+                        self._counters.lost_seconds += time.monotonic() - lost_at
+                return self._train(weights, signals)
+            except WorkerLostError as error:
+                saved, lost_at = self._run.latest(), time.monotonic()
+                losses = 1 + losses * ((saved and saved.path) == (last and last.path))
+                if losses >= MAX_LOSSES_IN_A_ROW:
+                    raise PlayfieldError(f"{error} ({losses} times in a row)") from error
+                if signals:
+                    raise
+                self._terminal.print(
+                    f"{error}; going back to {saved.path if saved else 'the start'}"
+                )
+                self._close_workers()
+                self._go_back_to(last := saved)
+
+    def _go_back_to(self, checkpoint: Checkpoint | None) -> None:
+        now, then = self._counters, checkpoint.manifest.counters if checkpoint else Counters()
+        self._counters = then.model_copy(update=now.model_dump(include=_TALLIES))
+        self._counters.learner_restarts += 1
+        self._counters.lost_seconds += now.seconds - then.seconds
+
+    def _train(
+        self, weights: Weights | None, signals: list[int]
+    ) -> tuple[Checkpoint, Evaluation | None]:
+        config, plan, counters, run = self._config, self._plan, self._counters, self._run
         run.reset_reports(counters.seconds)
-        if checkpoint:
-            run.abandon_after(checkpoint)
-
-        terminal.print(*_introduction(config, plan, run, learner), sep="\n")
-        if config.record:
-            state = "which has earlier ones" if dataset.parts() else "a new dataset"
-            terminal.print(f"Recording finished games to {config.record}, {state}")
-        if checkpoint:
-            terminal.print(
-                f"Resuming from {checkpoint.path}, at {config.position(counters):,} {config.unit}"
-            )
+        pace = make_pace(config, self._needs, plan.seats, counters, plan.most_updates_per_call)
         if config.steps and config.steps <= pace.warmup:
-            terminal.print(f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up")
-
-        monitor = Monitor(config, counters, run, terminal)
-        judge = Judge(config, workers, run, monitor)
-        driver = Driver(config, backend, workers, pace, counters, run, judge, monitor)
-        if weights is not None and plan.actors and (counters.updates or config.parent):
+            self._terminal.print(
+                f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up"
+            )
+        monitor = Monitor(config, counters, run, self._terminal, self._backend.report)
+        judge = Judge(config, self._workers, run, monitor)
+        driver = Driver(config, self._backend, self._workers, pace, counters, run, judge, monitor)
+        if weights is not None and plan.actors:
             driver.publish(weights)
-        workforce = {"actors": plan.actors, "shards": plan.shards, "learner": learner}
-        signals = stack.enter_context(_deferred_signals())
-        try:
-            with monitor.running():
-                final = driver.train(interrupted=lambda: bool(signals))
-                judge.result = None
-                if not signals:
-                    monitor.show("evaluating")
-                    judge.start(final, film=config.video)
-                while judge.futures() and not signals:
-                    judge.take_in(backend.wait(judge.futures(), timeout=0.5))
-        except Exception as error:
-            raise _failure(run, error, _summary("failed", counters, None) | workforce) from error
+        with monitor.running():
+            final = driver.train(interrupted=lambda: bool(signals))
+            judge.result = None
+            if not signals:
+                monitor.show("evaluating")
+                judge.start(final, film=config.video)
+            while judge.futures() and not signals:
+                judge.take_in(self._backend.wait(judge.futures(), timeout=0.5))
+        self._facts |= monitor.held_out
+        return final, judge.result
 
-        status = "interrupted" if signals else "finished"
-        run.write_summary(_summary(status, counters, judge.result) | monitor.held_out | workforce)
+    def _introduction(self, checkpoint: Checkpoint | None) -> Iterator[str]:
+        config, plan, run = self._config, self._plan, self._run
+        budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
+        budget += [f"{config.minutes:g} minutes"] if config.minutes else []
+        yield f"Run folder: {run.path}" + (f", copied to {run.place}" if run.mirror else "")
+        yield (
+            f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
+            f"for {' or '.join(budget)}"
+        )
+        yield from data_lines(config)
+        if config.play_settings:
+            yield f"Plays with {config.play_summary()}"
+        players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
+        learners = f"{config.learners} learner(s) on {self._facts['learner']}"
+        yield players + learners if plan.actors else learners
+        if plan.seats > plan.actors:
+            yield f"{plan.seats - plan.actors} more actor(s) will start if cores become free"
+        yield (
+            f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
+            "evaluation games; Ctrl-C saves and exits"
+        )
+        if config.record:
+            yield f"Recording finished games to {config.record}"
+        if checkpoint:
+            done = config.position(self._counters)
+            yield f"Resuming from {checkpoint.path}, at {done:,} {config.unit}"
+        elif config.parent:
+            yield f"Fine-tuning the latest checkpoint of {config.parent}"
+
+    def _conclude(self, status: str, final: Checkpoint, evaluation: Evaluation | None) -> None:
+        counters, say = self._counters, self._terminal.print
+        self._run.write_summary(self._summary(status, evaluation))
         try:
-            plot_curve(run, config)
+            plot_curve(self._run, self._config)
         except ImportError as error:
-            terminal.print(f"No learning curve: {error}")
-        played = "" if config.offline else f"{counters.env_steps:,} steps and "
-        terminal.print(
+            say(f"No learning curve: {error}")
+        self._run.sync()
+        if self._config.parent and not counters.episodes:
+            say("No game ended, so the agent has learned nothing from its own play")
+        played = "" if self._config.offline else f"{counters.env_steps:,} steps and "
+        say(
             f"{status.title()} at {played}{counters.updates:,} updates, "
             f"after {counters.seconds:,.0f} s of training. Saved {final.path}"
         )
         if status == "interrupted":
             program = ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["playfield"]
-            terminal.print(f"To go on: {shlex.join([*program, 'resume', str(run.path)])}")
-        return 128 + signals[0] if signals else 0
+            say(f"To go on: {shlex.join([*program, 'resume', self._run.place])}")
 
+    def _summary(self, status: str, evaluation: Evaluation | None) -> dict[str, Any]:
+        scores = self._counters.recent_scores
+        training_score = fmean(scores) if scores else None
+        inner = {"recent_scores", "incarnation", "weights_version", "refill_steps"}
+        return {
+            "status": status,
+            **self._counters.model_dump(exclude=inner),
+            "score": evaluation.mean if evaluation else training_score,
+            "training_score": training_score,
+            "evaluation": evaluation and evaluation.as_json(),
+            **self._facts,
+        }
 
-def _introduction(config: RunConfig, plan: Plan, run: RunFolder, learner: str) -> Iterator[str]:
-    budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
-    budget += [f"{config.minutes:g} minutes"] if config.minutes else []
-    yield f"Run folder: {run.path}"
-    yield (
-        f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
-        f"for {' or '.join(budget)}"
-    )
-    if line := data_line(config):
-        yield line
-    if config.play_settings:
-        yield f"Plays with {config.play_summary()}"
-    players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s)"
-    yield f"{players}, learner on {learner}" if plan.actors else f"Learner on {learner}"
-    yield (
-        f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
-        "evaluation games; Ctrl-C saves and exits"
-    )
-
-
-def _summary(status: str, counters: Counters, evaluation: Evaluation | None) -> dict[str, Any]:
-    training_score = fmean(counters.recent_scores) if counters.recent_scores else None
-    return {
-        "status": status,
-        **counters.model_dump(exclude={"recent_scores", "incarnation", "weights_version"}),
-        "score": evaluation.mean if evaluation else training_score,
-        "training_score": training_score,
-        "evaluation": evaluation and evaluation.as_json(),
-    }
-
-
-def _failure(run: RunFolder, error: Exception, summary: dict[str, Any]) -> PlayfieldError:
-    """One line for the user; the traceback goes to the run folder."""
-    cause = describe(error)
-    try:
-        run.error_file.write_text("".join(traceback.format_exception(error)))
-        run.write_summary(summary | {"error": cause})
-    except OSError:  # a full disk must not hide the cause
-        return PlayfieldError(cause)
-    kept = "the last checkpoint is kept" if run.checkpoint_names() else "no checkpoint was saved"
-    kind = InputError if isinstance(error, InputError) else PlayfieldError
-    return kind(f"{cause} ({kept}; details in {run.error_file})")
+    def _failure(self, error: Exception) -> PlayfieldError:
+        """One line for the user; the traceback goes to the run folder."""
+        cause, run = describe(error), self._run
+        kept = (
+            "the last checkpoint is kept" if run.checkpoint_names() else "no checkpoint was saved"
+        )
+        with suppress(OSError, PlayfieldError):  # a full disk must not hide the cause
+            run.error_file.write_text("".join(traceback.format_exception(error)))
+            run.write_summary(self._summary("failed", None) | {"error": cause})
+            kept += f"; details in {run.error_file}"
+            run.sync()
+        kind = InputError if isinstance(error, InputError) else PlayfieldError
+        return kind(f"{cause} ({kept})")

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,70 +16,154 @@ from cluster.placement import Plan
 from learners.checkpoint import Arrays, Checkpoint, Counters
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
-from replay.errors import PlayfieldError
+from replay.errors import InputError, PlayfieldError, WorkerLostError
 from replay.handle import Future, Handle
-from replay.table import Table
+from replay.stores import Offer, Store, scratch_folder
 
 if TYPE_CHECKING:
+    from learners.team import Meeting
     from learners.trainer import Trainer
 
 START_SECONDS = 300
+_COPIED_BYTES_PER_SECOND = 5e6  # at the least
+MAX_LOSSES_IN_A_ROW = 3  # of one worker, with no progress between them
+
+
+class TimedOutError(PlayfieldError):
+    pass
+
+
+class ShardLostError(WorkerLostError):
+    def __init__(self, index: int, cause: Exception) -> None:
+        super().__init__(str(cause))
+        self.index = index
+
+
+@dataclass(frozen=True)
+class Data:
+    """The run's datasets, as a worker on any machine reaches them."""
+
+    record: Store | None = None
+    dataset: Offer | None = None
 
 
 class Workers:
     def __init__(
-        self, backend: Backend, config: RunConfig, spec: EnvSpec, plan: Plan, counters: Counters
+        self,
+        backend: Backend,
+        config: RunConfig,
+        spec: EnvSpec,
+        plan: Plan,
+        counters: Counters,
+        data: Data,
+        again: bool = False,
     ) -> None:
+        """When starting `again`, machines may be gone. The learners and one actor then claim no
+        cores, so that they fit on whatever is left; a GPU is waited for as a node is."""
         self._backend, self._config, self._plan, self._counters = backend, config, plan, counters
+        self._record = data.record
+        self._learner_seconds = max(START_SECONDS, again * 60 * config.wait_minutes)
+        if data.dataset:
+            self._learner_seconds += sum(data.dataset.sizes.values()) / _COPIED_BYTES_PER_SECOND
         algorithm = ALGORITHMS[config.algo]
         self._make_policy = partial(algorithm.policy, config)
-        incarnation = self._new_incarnation()
-        self._table = table = algorithm.table(config, spec, plan.shard_capacity)
-        self.shards = [
-            backend.spawn(
-                f"shard-{i}",
-                partial(table.shard, self._seed("shard", i, incarnation), incarnation),
-                plan.shard_claim,
-            )
-            for i in range(plan.shards)
-        ]
+        self._table = algorithm.table(config, spec, plan.shard_capacity)
+        self._first = incarnation = self._new_incarnation()
+        self.shards = [self._spawn_shard(i, incarnation) for i in range(plan.shards)]
         seed = self._seed("learner", incarnation)
-        build_trainer = partial(_build_trainer, config, spec, plan, table, self.shards, seed)
-        self.learner = backend.spawn("learner", build_trainer, plan.learner_claim)
-        self.actors = [self._spawn_actor(i, incarnation) for i in range(plan.actors)]
+        self.learners = [
+            backend.spawn(
+                f"learner-{rank}.{incarnation}",
+                partial(_trainer, config, spec, plan, data.dataset, list(self.shards), seed, rank),
+                replace(
+                    plan.learner_claim, node=node, cpus=0 if again else plan.learner_claim.cpus
+                ),
+            )
+            for rank, node in enumerate(plan.homes)
+        ]
+        self.actors = [
+            self._spawn_actor(i, incarnation, i > 0 or not again) for i in range(plan.actors)
+        ]
         self.evaluator = self._spawn_evaluator(incarnation)
 
     def wait_until_ready(self) -> str:
-        """Returns the learner's description of its device."""
-        for handle in (*self.shards, *self.actors, self.evaluator):
-            self.result(handle.call("__str__"), "starting a worker", START_SECONDS)
-        return str(self.result(self.learner.call("__str__"), "starting the learner", START_SECONDS))
+        """For all but the actors. Returns the learner's description of its device."""
+        for handle in self.shards:
+            self.result(handle.call("__str__"), "starting a shard", START_SECONDS)
+        device = self._ask_learners(
+            "starting the learner", "__str__", seconds=self._learner_seconds
+        )[0]
+        if len(precisions := set(self._ask_learners("starting the learner", "precision"))) > 1:
+            raise InputError(
+                f"the learners' devices would use {' and '.join(sorted(precisions))}, whose "
+                "gradients cannot be mixed; choose one with --precision"
+            )
+        if len(self.learners) > 1:
+            self._join_learners()
+        # Asked for only now, so that they cannot take what the others need.
+        waiting = range(len(self.actors), self._plan.seats)
+        self.actors += [self._spawn_actor(i, self._first) for i in waiting]
+        return str(device)
 
-    def replace_actor(self, index: int) -> None:
+    def _join_learners(self) -> None:
+        doing, patience = "joining the learners", 2 * self._config.stall_seconds
+        addresses = self._ask_learners(doing, "address")
+        meeting: Meeting
+        if self._backend.is_cluster:
+            meeting = addresses[0], self.result(self.learners[0].call("open", addresses[0]), doing)
+        else:  # a TCP store would ask a name server about the loopback address
+            meeting = str(scratch_folder() / "learners")
+        pairs = zip(self.learners, addresses, strict=True)
+        self.results([each.call("join", meeting, patience, own) for each, own in pairs], doing)
+
+    def wait_for_actors(self) -> None:
+        """Those that there was room for, so that a bad env is known before training starts."""
+        for handle in (*self.actors[: self._plan.actors], self.evaluator):
+            with suppress(WorkerLostError):  # the driver will replace it
+                self.result(handle.call("__str__"), "starting a worker", START_SECONDS)
+
+    def replace_actor(self, index: int, last: bool) -> None:
+        """The `last` one claims no core, since its machine may be gone and no other have any."""
         self._backend.kill(self.actors[index])
-        self.actors[index] = self._spawn_actor(index, self._new_incarnation())
+        self.actors[index] = self._spawn_actor(index, self._new_incarnation(), claims=not last)
 
     def replace_evaluator(self) -> None:
         self._backend.kill(self.evaluator)
         self.evaluator = self._spawn_evaluator(self._new_incarnation())
+
+    def replace_shard(self, index: int, checkpoint: Checkpoint | None) -> None:
+        self._backend.kill(self.shards[index])
+        self.shards[index] = self._spawn_shard(index, self._new_incarnation())
+        self.result(self.shards[index].call("__str__"), "starting a shard", START_SECONDS)
+        if checkpoint:
+            self._restore_shard(index, checkpoint)
+        for user in (*self.actors, *self.learners):
+            user.call("use_shards", list(self.shards))  # before any later call of ours
+
+    def _spawn_shard(self, index: int, incarnation: int) -> Handle:
+        build = partial(self._table.shard, self._seed("shard", index, incarnation), incarnation)
+        homes = self._plan.homes  # batches are far more bytes than segments
+        claim = replace(self._plan.shard_claim, node=homes[index % len(homes)])
+        return self._backend.spawn(f"shard-{index}.{incarnation}", build, claim)
 
     def _spawn_evaluator(self, incarnation: int) -> Handle:
         build = partial(Evaluator, self._config, self._make_policy, self._plan.actor_threads)
         # It works seldom, so it holds no core of its own.
         return self._backend.spawn(f"evaluator-0.{incarnation}", build, Resources())
 
-    def _spawn_actor(self, index: int, incarnation: int) -> Handle:
+    def _spawn_actor(self, index: int, incarnation: int, claims: bool = True) -> Handle:
         config, plan = self._config, self._plan
-        envs = config.envs_per_actor
+        envs, place = config.envs_per_actor, plan.place_of(index)
         seat = Seat(
             self._seed("actor", index, incarnation),
             plan.actor_threads,
-            streams=range(index * envs, (index + 1) * envs),
-            num_streams=plan.actors * envs,
+            streams=range(place * envs, (place + 1) * envs),
+            num_streams=plan.seats * envs,
         )
-        table = self._table.writer(self.shards, seat.num_streams)
-        build = partial(Actor, config, self._make_policy, table, seat, incarnation, config.record)
-        return self._backend.spawn(f"actor-{index}.{incarnation}", build, plan.actor_claim)
+        table = self._table.writer(list(self.shards), seat.num_streams)
+        build = partial(Actor, config, self._make_policy, table, seat, incarnation, self._record)
+        claim = plan.actor_claim if claims else Resources()
+        return self._backend.spawn(f"actor-{index}.{incarnation}", build, claim)
 
     def _new_incarnation(self) -> int:
         self._counters.incarnation += 1
@@ -87,59 +173,87 @@ class Workers:
         return seeds.derive(self._config.seed, purpose, *indices)
 
     def result(self, future: Future, doing: str, seconds: float | None = None) -> Any:
-        """Wait for one call, but not for ever."""
+        return self.results([future], doing, seconds)[0]
+
+    def results(self, futures: list[Future], doing: str, seconds: float | None = None) -> list[Any]:
+        """Wait, but not for ever, and not for the others once one has failed."""
         seconds = seconds or self._config.stall_seconds
-        deadline = time.monotonic() + seconds
-        while not self._backend.wait([future], timeout=0.25):
+        deadline, values = time.monotonic() + seconds, dict[Future, Any]()
+        while waiting := [future for future in futures if future not in values]:
             if time.monotonic() > deadline:
-                raise PlayfieldError(f"{doing} stalled: no answer in {seconds:g} s")
-        return future.result()
+                raise TimedOutError(f"{doing} stalled: no answer in {seconds:g} s")
+            values |= {each: each.result() for each in self._backend.wait(waiting, timeout=0.25)}
+        return [values[future] for future in futures]
+
+    def _ask_learners(self, doing: str, *call: Any, seconds: float | None = None) -> list[Any]:
+        return self.results([learner.call(*call) for learner in self.learners], doing, seconds)
 
     def assess(self) -> dict[str, float]:
-        return dict(self.result(self.learner.call("assess"), "scoring the held-out data"))
+        return dict(self.result(self.learners[0].call("assess"), "scoring the held-out data"))
 
     def save(self) -> Iterator[tuple[str, Arrays]]:
         """The files of a checkpoint, one in memory at a time. No other call may be in flight."""
-        weights, state = self.result(self.learner.call("save"), "saving the learner")
+        self._ask_learners("saving the learner", "flush")
+        weights, state = self.result(self.learners[0].call("save"), "saving the learner")
         yield "weights", weights
         yield "learner", state
         for i, shard in enumerate(self.shards):
-            for piece in range(self.result(shard.call("num_pieces"), "saving the replay")):
-                arrays = self.result(shard.call("save_piece", piece), "saving the replay")
-                yield f"replay-{i}-{piece}", arrays
+            try:
+                for piece in range(self.result(shard.call("num_pieces"), "saving the replay")):
+                    arrays = self.result(shard.call("save_piece", piece), "saving the replay")
+                    yield f"replay-{i}-{piece}", arrays
+            except (WorkerLostError, TimedOutError) as error:
+                raise ShardLostError(i, error) from error
 
     def restore_learner(self, checkpoint: Checkpoint) -> Weights:
         weights = checkpoint.read("weights")
-        restoring = self.learner.call("restore", weights, checkpoint.read("learner"))
-        self.result(restoring, "restoring the learner")
+        self._ask_learners("restoring the learner", "restore", weights, checkpoint.read("learner"))
         return weights
 
+    def _restore_shard(self, index: int, checkpoint: Checkpoint) -> None:
+        shard = self.shards[index]
+        for name in checkpoint.manifest.files:
+            if name.startswith(f"replay-{index}-"):
+                self.result(shard.call("load_piece", checkpoint.read(name)), f"loading {name}")
+        self.result(shard.call("finish_loading"), "restoring the replay")
+
     def restore(self, checkpoint: Checkpoint) -> Weights:
-        for i, shard in enumerate(self.shards):
-            for name in checkpoint.manifest.files:
-                if name.startswith(f"replay-{i}-"):
-                    self.result(shard.call("load_piece", checkpoint.read(name)), f"loading {name}")
-            self.result(shard.call("finish_loading"), "restoring the replay")
+        for index in range(len(self.shards)):
+            self._restore_shard(index, checkpoint)
         return self.restore_learner(checkpoint)
 
     def close(self) -> None:
+        for handle in (*self.learners, *self.shards):  # actors may be waiting for them
+            self._backend.kill(handle)
         close_all(self._backend, [self.evaluator, *self.actors])
 
 
 def close_all(backend: Backend, players: list[Handle]) -> None:
-    """Let envs release what they hold."""
+    """Let envs release what they hold, then end their workers."""
     deadline = time.monotonic() + 5
     for closing in [player.call("close") for player in players]:
         backend.wait([closing], timeout=max(0, deadline - time.monotonic()))
+    for player in players:
+        backend.kill(player)
 
 
-def _build_trainer(
-    config: RunConfig, spec: EnvSpec, plan: Plan, table: Table, shards: list[Handle], seed: int
+def _trainer(
+    config: RunConfig,
+    spec: EnvSpec,
+    plan: Plan,
+    dataset: Offer | None,
+    shards: list[Handle],
+    seed: int,
+    rank: int,
 ) -> "Trainer":
     from learners.compute import set_up
+    from learners.team import Team
     from learners.trainer import Trainer
 
     algorithm = ALGORITHMS[config.algo]
+    if dataset:
+        config = config.model_copy(update={"dataset": str(dataset.local_path())})
     compute = set_up(plan.device, config.precision, plan.learner_threads)
-    learner = algorithm.learner(config, spec, compute, seed)
-    return Trainer(learner, compute, table.reader(shards, seed), spec.obs)
+    compute = replace(compute, team=Team(rank, config.learners))
+    reader = algorithm.table(config, spec, plan.shard_capacity).reader(shards, seed, rank)
+    return Trainer(algorithm.learner(config, spec, compute, seed), compute, reader, spec.obs)

@@ -155,7 +155,7 @@ def load_cuda(capability: tuple[int, int], device_index: int) -> ctypes.CDLL:
     return library
 
 
-def _make_kernel(device: torch.device) -> Kernel:
+def make_kernel(device: torch.device) -> Kernel:
     if device.type == "cpu":
         return Kernel(load(cpu_compiler(), SOURCES / "cpu.cpp", TILE["cpu"]), TILE["cpu"])
     gpu = torch.cuda.get_device_properties(device)
@@ -173,7 +173,7 @@ def kernel_for(device: torch.device) -> Kernel | None:
     build, which is safe, while a lock would hang a child forked in the meantime."""
     if device not in _kernels:
         try:
-            _kernels[device] = _make_kernel(device) if device.type in TILE else None
+            _kernels[device] = make_kernel(device) if device.type in TILE else None
         except BuildError as error:
             _kernels[device] = None
             if device.type not in _said:

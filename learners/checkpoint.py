@@ -27,7 +27,11 @@ class Counters(BaseModel):
     seconds: float = 0
     weights_version: int = 0
     actor_restarts: int = 0
+    shard_restarts: int = 0
+    learner_restarts: int = 0
     lost_episodes: int = 0
+    lost_seconds: float = 0  # beyond `seconds`: training that was done over, and the restarts
+    refill_steps: int = 0  # that warmed up a lost replay again, and paid for no update
     incarnation: int = 0  # the next unused one
     recent_scores: list[float] = []
 

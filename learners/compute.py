@@ -5,11 +5,12 @@ import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
+from learners.team import Team
 from replay.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -19,6 +20,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 class Compute:
     device: torch.device
     precision: str
+    team: Team = field(default_factory=Team)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -26,6 +28,10 @@ class Compute:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+
+    def generator(self, seed: int) -> torch.Generator:
+        """For what should differ between learners, as their first weights must not."""
+        return torch.Generator(self.device).manual_seed(seed + 1 + self.team.rank)
 
     def __str__(self) -> str:
         if self.device.type == "cuda":

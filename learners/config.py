@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def _anchor(folder: str | None) -> str | None:
     if folder == "":
         raise ValueError("should name a folder")
-    return folder and os.path.abspath(os.path.expanduser(folder))
+    return folder if not folder or "://" in folder else os.path.abspath(os.path.expanduser(folder))
 
 
 Place = Annotated[str | None, AfterValidator(_anchor)]  # workers may run in another folder
@@ -25,6 +25,7 @@ class RunConfig(EnvConfig):
     """Run"""
 
     play_settings: ClassVar[tuple[str, ...]] = ()  # those that `eval` and `record` may change
+    shared_out: ClassVar[tuple[str, ...]] = ()  # the sizes of which each learner takes a part
 
     algo: str
     """The algorithm to train."""
@@ -38,20 +39,25 @@ class RunConfig(EnvConfig):
     """Stop after this much training time. Given alone, it replaces the preset's steps."""
 
     record: Place = None
-    """Write every finished training game to a new dataset in this folder."""
+    """Write every finished training game to a new dataset in this folder or URI."""
 
     inline: bool = False
     """Run in this process, without Ray."""
     address: str | None = None
-    """Join this Ray cluster (`auto`, or HOST:PORT) and do not start one."""
+    """Join the Ray cluster at HOST:PORT or `auto`, or start a `local` one; by default a cluster is
+    joined if this machine is one of its nodes."""
+    nodes: Count | None = Field(None, ge=1, le=10_000)
+    """Wait until the cluster has this many; auto is as many as `ray up` was told to start."""
+    wait_minutes: float = Field(15, ge=0)
+    """How long to wait for them."""
     actors: Count | None = Field(None, ge=1, le=4096)
     """Number of actors; auto starts as many as the learner can use."""
     envs_per_actor: Count = Field(16, ge=1, le=1024)
     """Envs that one actor steps as a batch."""
     shards: Count | None = Field(None, ge=1, le=256)
     """Number of replay shards; auto is one for every eight actors."""
-    learners: Count = Field(1, ge=1, le=1)
-    """Number of learners. Only one is supported."""
+    learners: Count = Field(1, ge=1, le=256)
+    """Learners, each on a GPU of its own if there are any, that share every batch."""
     learner_threads: Count | None = Field(None, ge=1, le=256)
     """CPU threads of the learner; auto takes the cores that the actors leave, up to 8."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -103,6 +109,13 @@ class RunConfig(EnvConfig):
     def _check_run(self) -> Self:
         if self.inline and self.address:
             raise ValueError("inline and address exclude each other")
+        if self.inline and self.learners > 1:
+            raise ValueError("inline runs one learner; several need Ray")
+        if (self.inline or self.address == "local") and (self.nodes or 1) > 1:
+            raise ValueError("several nodes need a cluster, not inline or a local Ray")
+        for name in self.shared_out:
+            if (size := getattr(self, name) or 0) % self.learners:
+                raise ValueError(f"{name} = {size} cannot be shared by {self.learners} learners")
         if self.steps is None and self.minutes is None:
             raise ValueError("a run needs steps or minutes")
         return self

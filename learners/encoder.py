@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from learners.config import NetworkConfig
+from learners.team import Team
 from replay.spec import ObsSpec, View
 
 
@@ -50,12 +51,12 @@ class Encoder(nn.Module):
             self.shared.extend([nn.Linear(self.features, units), norm, nn.ReLU()])
             self.features = units
 
-    def calibrate(self, obs: Tensor) -> None:
+    def calibrate(self, obs: Tensor, team: Team) -> None:
         """Learn what to subtract from these first observations."""
         if self._vectors:
-            self.vectors.calibrate(self._numbers(obs))
+            self.vectors.calibrate(self._numbers(obs), team)
         for tower, (view, place) in zip(self._towers, self._images, strict=True):
-            tower.calibrate(_pixels(view, obs[..., place]))
+            tower.calibrate(_pixels(view, obs[..., place]), team)
 
     def prepare(self, obs: Tensor, dtype: torch.dtype) -> list[Tensor]:
         """From (B, stack, frame_bytes) uint8 to the input of `forward`."""
@@ -90,9 +91,9 @@ class VectorTower(nn.Module):
         self.register_buffer("mean", torch.zeros(numbers))
         self.linear = nn.Linear(stack * numbers, VECTOR_FEATURES)
 
-    def calibrate(self, obs: Tensor) -> None:
+    def calibrate(self, obs: Tensor, team: Team) -> None:
         if self._center:  # rounded so that a network held in bf16 subtracts the same
-            self.mean.copy_(_squash(obs).mean(dim=(0, 1)).bfloat16())
+            self.mean.copy_(_mean_frame(_squash(obs), team).bfloat16())
 
     def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
         """From (B, stack, numbers) float32 to the input of `forward`."""
@@ -134,10 +135,10 @@ class ImageTower(nn.Module):
         self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.features = channels * math.prod(sides)
 
-    def calibrate(self, obs: Tensor) -> None:
+    def calibrate(self, obs: Tensor, team: Team) -> None:
         """Take the mean of these frames as the background. Whole numbers are exact in bf16."""
         if self._center:
-            frame = obs.float().mean(dim=(0, 1)).round()
+            frame = _mean_frame(obs.float(), team).round()
             self.mean.copy_(frame.repeat(obs.shape[1], 1, 1))
 
     def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
@@ -146,9 +147,11 @@ class ImageTower(nn.Module):
         return x.sub_(self._arrange(self.mean.to(torch.uint8), dtype)) if self._center else x
 
     def _arrange(self, images: Tensor, dtype: torch.dtype) -> Tensor:
-        if self._folds:
-            return _fold(images).to(dtype)
-        return images.to(dtype, memory_format=torch.channels_last)
+        if not self._folds:
+            return images.to(dtype, memory_format=torch.channels_last)
+        if images.is_cpu and dtype == torch.float32:  # NumPy widens bytes eight times as fast
+            return torch.from_numpy(_fold(images).numpy().astype(np.float32))
+        return _fold(images).to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         first, *others = self.convs
@@ -161,6 +164,11 @@ class ImageTower(nn.Module):
         for conv in others:
             x = self._activate(conv(x))
         return x.permute(0, 2, 3, 1).flatten(1)  # free in channels-last
+
+
+def _mean_frame(obs: Tensor, team: Team) -> Tensor:
+    count = obs.new_full((), obs.shape[0] * obs.shape[1])
+    return team.mean(obs.sum(dim=(0, 1))) / team.share_of(count)
 
 
 def _squash(x: Tensor) -> Tensor:

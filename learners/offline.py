@@ -34,6 +34,10 @@ class DatasetConfig(NetworkConfig):
         """Values for the automatic settings that follow from the training episodes."""
         return {}
 
+    def remarks_on(self, returns: Sequence[float]) -> list[str]:
+        """What a user should know about training episodes with these returns."""
+        return []
+
     @model_validator(mode="after")
     def _check_dataset(self) -> Self:
         if self.hold_out_every == 1:
@@ -50,9 +54,9 @@ class FinetuneConfig(DatasetConfig):
 
     finetune: Place = None
     """Go on from this run's latest checkpoint, learning also from the agent's own games."""
-    capacity: Count = Field(100_000, ge=1, le=10**10)
+    capacity: Count = Field(40_000, ge=1, le=10**10)
     """Steps of those games that the replay holds. It keeps the highest returns."""
-    replay_ratio: float = Field(8, gt=0, le=10_000)
+    replay_ratio: float = Field(3, gt=0, le=10_000)
     """Steps trained on for each new step."""
     online_share: float = Field(0.75, gt=0, le=1)
     """The share of each batch that comes from the replay, and not from the dataset."""

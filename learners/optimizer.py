@@ -14,7 +14,7 @@ class Optimizer:
     """Fused Adam, with the gradient's norm clipped, and loss scaling in fp16."""
 
     def __init__(self, network: nn.Module, config: NetworkConfig, compute: Compute) -> None:
-        self._config = config
+        self._config, self._team = config, compute.team
         self._parameters = dict(network.named_parameters())
         self._adam = torch.optim.Adam(
             self._parameters.values(), config.learning_rate, eps=config.adam_epsilon, fused=True
@@ -27,6 +27,7 @@ class Optimizer:
         self._adam.zero_grad()
         for loss in losses:
             self._scaler.scale(loss).backward()
+        self._team.average_gradients(self._parameters.values())
         if (max_norm := self._config.max_grad_norm) is not None:
             self._scaler.unscale_(self._adam)
             nn.utils.clip_grad_norm_(self._parameters.values(), max_norm)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,9 @@ import torch
 from actors.interfaces import Weights
 from learners.algorithm import Assessor, Learner
 from learners.compute import Compute
+from learners.team import Meeting
 from replay.errors import PlayfieldError
+from replay.handle import Handle
 from replay.prefetch import prefetch
 from replay.spec import ObsSpec
 from replay.table import HoldsOut, Packed, Reader
@@ -32,6 +34,7 @@ class Trainer:
     def __init__(self, learner: Learner, compute: Compute, table: Reader, spec: ObsSpec) -> None:
         self._learner, self._compute, self._table, self._spec = learner, compute, table, spec
         self._on_gpu = compute.device.type == "cuda"
+        self._latest: dict[str, float] = {}
 
     def _decode(self, packed: Packed) -> Batch:
         batch = {name: torch.from_numpy(array) for name, array in packed.decode(self._spec).items()}
@@ -39,6 +42,21 @@ class Trainer:
 
     def __str__(self) -> str:
         return str(self._compute)
+
+    def news(self) -> str:
+        return ", ".join(f"{name} {value:.4g}" for name, value in self._latest.items())
+
+    def precision(self) -> str:
+        return self._compute.precision
+
+    def open(self, address: str) -> int:
+        return self._compute.team.open(address)
+
+    def join(self, meeting: Meeting, seconds: float, address: str) -> None:
+        self._compute.team.join(meeting, address, self._compute.device, seconds)
+
+    def use_shards(self, shards: Sequence[Handle]) -> None:
+        self._table.shards = shards
 
     def _batches(self, packed: Iterable[Packed]) -> Iterator[Batch]:
         # On a CPU a decoding thread would only take time from the update.
@@ -60,7 +78,9 @@ class Trainer:
                 priorities.append(priority)
             asked = time.perf_counter()
 
-        means = {name: torch.stack([m[name] for m in metrics]).mean().item() for name in metrics[0]}
+        own = [torch.stack([each[name] for each in metrics]).mean().item() for name in metrics[0]]
+        joint = self._compute.team.mean(torch.tensor(own, device=self._compute.device))
+        self._latest = means = dict(zip(metrics[0], joint.tolist(), strict=True))
         if not math.isfinite(means["loss"]):
             raise PlayfieldError(f"the loss became {means['loss']}; try a lower learning_rate")
         weights = self._weights() if publish else None
@@ -88,8 +108,10 @@ class Trainer:
                 sums[f"held_out_{name}"] += float(value)
         return {name: value / steps for name, value in sums.items()}
 
-    def save(self) -> tuple[Weights, Weights]:
+    def flush(self) -> None:
         self._table.flush()
+
+    def save(self) -> tuple[Weights, Weights]:
         return self._weights(), self._learner.state()
 
     def restore(self, weights: Weights, state: Weights) -> None:

@@ -6,12 +6,14 @@ from itertools import islice
 
 import numpy as np
 
-from replay.errors import PlayfieldError
+from replay.errors import PlayfieldError, WorkerLostError
 from replay.frames import decompress
-from replay.handle import Future, Handle
+from replay.handle import Future, Handle, unless_lost
 from replay.prioritized import PrioritizedShard, ReplaySettings, Sample, Status
 from replay.segment import Rollout
 from replay.spec import ObsSpec
+
+_LOST = Status(0.0, 0, 1.0, 0)
 
 
 @dataclass(frozen=True)
@@ -26,27 +28,27 @@ class PrioritizedTable:
     def writer(self, shards: Sequence[Handle], num_streams: int) -> "TableWriter":
         return TableWriter(shards, num_streams)
 
-    def reader(self, shards: Sequence[Handle], seed: int) -> "TableReader":
-        return TableReader(shards, seed, self.batch_size, self.batches_per_call)
+    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "TableReader":
+        return TableReader(shards, seed + rank, self.batch_size, self.batches_per_call)
 
 
 class TableWriter:
     """Sends each stream to one shard for good, since its rows link to each other there."""
 
     def __init__(self, shards: Sequence[Handle], num_streams: int) -> None:
-        self._shards = shards
+        self.shards = shards
         self._num_streams = num_streams
 
     def add(self, rollout: Rollout) -> None:
         segment = rollout.segment()
         # Neighbouring streams share a shard, which keeps an actor's messages few.
-        homes = segment.streams * len(self._shards) // self._num_streams
+        homes = segment.streams * len(self.shards) // self._num_streams
         calls = [
-            self._shards[home].call("add", segment.select(np.flatnonzero(homes == home)))
+            self.shards[home].call("add", segment.select(np.flatnonzero(homes == home)))
             for home in np.unique(homes)
         ]
         for call in calls:
-            call.result()
+            unless_lost(call)
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class TableReader:
     def __init__(
         self, shards: Sequence[Handle], seed: int, batch_size: int, batches_per_call: int
     ) -> None:
-        self._shards = shards
+        self.shards = shards
         self._rng = np.random.default_rng(seed)
         self._updating: list[Future] = []
         self.statuses: list[Status] = []
@@ -96,11 +98,20 @@ class TableReader:
     def _draw(self, batch_size: int, batches_per_call: int) -> Iterator[PackedBatch]:
         """Endless batches. The next call to the shards is in flight while these are used."""
         count = batch_size * batches_per_call
-        self.statuses = [shard.call("status").result() for shard in self._shards]
-        request = self._request(count)
+        self.statuses = [unless_lost(shard.call("status")) or _LOST for shard in self.shards]
+        request, reply = self._request(count), None
         while True:
-            columns, blocks = self._receive(*request)
-            request = self._request(count)
+            for _ in range(2):  # the first may have gone to shards that are since lost
+                fresh, request = self._receive(*request, batch_size), self._request(count)
+                if fresh:
+                    break
+            # With no shard left, the few updates that were already granted repeat the last reply.
+            if not (reply := fresh or reply):
+                lost = any(status is _LOST for status in self.statuses)
+                raise (WorkerLostError if lost else PlayfieldError)(
+                    "the replay holds nothing to learn from"
+                )
+            columns, blocks = reply
             drawn = len(columns["key"])
             # A shard that emptied since it last reported leaves the call short.
             order = self._rng.permutation(drawn)[: drawn - drawn % batch_size]
@@ -109,28 +120,29 @@ class TableReader:
 
     def _request(self, count: int) -> tuple[np.ndarray, list[Future]]:
         masses = np.array([status.mass for status in self.statuses])
-        if not masses.any():
-            raise PlayfieldError("the replay holds nothing to learn from")
+        masses += not masses.any()
         shares = masses / masses.sum()
         counts = self._rng.multinomial(count, shares).tolist()
         # A shard with no draws is asked too, for its mass.
-        calls = [shard.call("sample", n) for shard, n in zip(self._shards, counts, strict=True)]
+        calls = [shard.call("sample", n) for shard, n in zip(self.shards, counts, strict=True)]
         return shares, calls
 
     def _receive(
-        self, shares: np.ndarray, calls: list[Future]
-    ) -> tuple[dict[str, np.ndarray], list[bytes]]:
+        self, shares: np.ndarray, calls: list[Future], least: int
+    ) -> tuple[dict[str, np.ndarray], list[bytes]] | None:
         parts: list[dict[str, np.ndarray]] = []
         blocks: list[bytes] = []
         for shard, call in enumerate(calls):
             sample: Sample | None
-            sample, self.statuses[shard] = call.result()
+            sample, self.statuses[shard] = unless_lost(call) or (None, _LOST)
             if sample is not None:
                 part = dict(sample.columns, shard=np.full(len(sample.columns["key"]), shard))
                 part["probability"] = part["probability"] * shares[shard]
                 part["block"] = part["block"] + len(blocks)
                 parts.append(part)
                 blocks += sample.blocks
+        if sum(len(part["key"]) for part in parts) < least:
+            return None
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, blocks
 
     def update(self, batches: Sequence[PackedBatch], priorities: np.ndarray) -> None:
@@ -141,10 +153,10 @@ class TableReader:
         highest = float(priorities.max())
         self._updating = [
             shard.call("update", keys[homes == home], priorities[homes == home], highest)
-            for home, shard in enumerate(self._shards)
+            for home, shard in enumerate(self.shards)
         ]
 
     def flush(self) -> None:
         """Wait until the shards have every priority sent so far."""
         while self._updating:
-            self._updating.pop().result()
+            unless_lost(self._updating.pop())

@@ -36,6 +36,11 @@ class Header(_Versioned):
     last_frames: bool = True  # whether the frame after each episode's last step was kept
 
 
+def new_part_name() -> str:
+    """It sorts by time, and no other writer can choose the same."""
+    return f"episodes/{time.time_ns():020}-{uuid.uuid4().hex[:12]}.parquet"
+
+
 class Dataset:
     """Imports of `parts` wait until they are needed, so that only recording needs pyarrow."""
 
@@ -64,10 +69,10 @@ class Dataset:
         return cls(path)
 
     def add(self, episodes: Iterable[Episode]) -> None:
-        """Write one part. Its name sorts by time, and no other writer can choose the same."""
+        """Write one part."""
         from replay.parts import write_part
 
-        path = self.path / "episodes" / f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.parquet"
+        path = self.path / new_part_name()
         try:
             with whole_file(path) as file:
                 write_part(file, episodes, self.header.obs.frame_bytes)

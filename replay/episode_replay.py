@@ -9,7 +9,7 @@ import numpy as np
 
 from replay.episode import Tape
 from replay.frames import BLOCK_FRAMES, decompress
-from replay.handle import Future, Handle
+from replay.handle import Future, Handle, unless_lost
 from replay.segment import Rollout
 from replay.spec import ObsSpec
 from replay.windows import Window, frames_of, returns_to_go
@@ -42,14 +42,14 @@ class EpisodeWriter:
     """Holds each env's episode until it ends, since only then are its returns known."""
 
     def __init__(self, shards: Sequence[Handle], num_streams: int) -> None:
-        self._shards, self._num_streams = shards, num_streams
+        self.shards, self._num_streams = shards, num_streams
         self._tapes: dict[int, Tape] = {}
 
     def add(self, rollout: Rollout) -> None:
         first, reward = rollout.outcomes["first"], rollout.outcomes["reward"]
         finished: dict[int, list[Played]] = {}
         for env, stream in enumerate(rollout.streams.tolist()):
-            home = stream * len(self._shards) // self._num_streams
+            home = stream * len(self.shards) // self._num_streams
             frames = rollout.frames[env, -rollout.length - 1 :]
             for row, action in enumerate(rollout.choices["action"][:, env].tolist()):
                 if first[row, env]:  # over any episode that was lost
@@ -62,8 +62,8 @@ class EpisodeWriter:
                     returns = returns_to_go(np.array(tape.rewards))
                     played = Played(0, tape.blocks(), np.array(tape.actions), returns)
                     finished.setdefault(home, []).append(played)
-        for call in [self._shards[home].call("add", own) for home, own in finished.items()]:
-            call.result()
+        for call in [self.shards[home].call("add", own) for home, own in finished.items()]:
+            unless_lost(call)
 
 
 class EpisodeShard:
@@ -99,6 +99,9 @@ class EpisodeShard:
             stop = min(start + self._length, len(episode.action))
             windows.append(episode.cut(max(start, 0), stop, self._stack))
         return windows, self._steps
+
+    def news(self) -> str:
+        return f"{len(self._heap):,} episodes, {self._steps:,} steps"
 
     def _pieces(self) -> list[list[Played]]:
         pieces: dict[int, list[Played]] = {}
@@ -138,21 +141,22 @@ class EpisodeShard:
 class EpisodeSampler:
     """Draws from all shards by their sizes. The next call is in flight while one is used."""
 
-    def __init__(self, shards: Sequence[Handle], seed: int, windows_per_call: int) -> None:
-        self._shards, self._count = shards, windows_per_call
+    def __init__(self, shards: int, seed: int, windows_per_call: int) -> None:
+        self._count = windows_per_call
         self._rng = np.random.default_rng(seed)
-        self.steps = np.zeros(len(shards), np.int64)
+        self.steps = np.zeros(shards, np.int64)
         self._calls: list[Future] = []
 
-    def draw(self) -> Iterator[Played]:
+    def draw(self, shards: Sequence[Handle]) -> Iterator[Played]:
         """The windows of one call, which has none until an episode has ended."""
-        replies = [call.result() for call in self._calls or self._ask()]
+        calls = self._calls or self._ask(shards)
+        replies: list[tuple[list[Played], int]] = [unless_lost(call) or ([], 0) for call in calls]
         self.steps[:] = [steps for _, steps in replies]
-        self._calls = self._ask()
+        self._calls = self._ask(shards)
         windows = [window for own, _ in replies for window in own]
         return (windows[index] for index in self._rng.permutation(len(windows)))
 
-    def _ask(self) -> list[Future]:
+    def _ask(self, shards: Sequence[Handle]) -> list[Future]:
         shares = (self.steps + 1e-9) / (self.steps + 1e-9).sum()
         counts = self._rng.multinomial(self._count, shares).tolist()
-        return [shard.call("sample", n) for shard, n in zip(self._shards, counts, strict=True)]
+        return [shard.call("sample", n) for shard, n in zip(shards, counts, strict=True)]

@@ -17,6 +17,10 @@ class InputError(PlayfieldError):
     exit_code = 2
 
 
+class WorkerLostError(PlayfieldError):
+    """A worker's process is gone or silent, as opposed to its code raising."""
+
+
 def describe(error: Exception) -> str:
     """Our own errors as they are; any other with its type and where it was raised."""
     if isinstance(error, PlayfieldError):

@@ -2,6 +2,8 @@
 
 from typing import Any, Protocol
 
+from replay.errors import WorkerLostError
+
 
 class Future(Protocol):
     def result(self) -> Any:
@@ -11,3 +13,11 @@ class Future(Protocol):
 class Handle(Protocol):
     def call(self, method: str, *args: Any) -> Future:
         """Start a method call. One caller's calls run in the order they were made."""
+
+
+def unless_lost(future: Future) -> Any:
+    """The result, or None from a shard that is gone. The driver will replace it."""
+    try:
+        return future.result()
+    except WorkerLostError:
+        return None

@@ -66,6 +66,9 @@ class PrioritizedShard:
     def status(self) -> Status:
         return Status(self._tree.total, self._items, self._max_priority, self._dropped)
 
+    def news(self) -> str:
+        return f"{self._items:,} items, mass {self._tree.total:.4g}"
+
     def add(self, segment: Segment) -> None:
         serials, spoiled = self._ring.append(segment)
         self._items -= int(np.count_nonzero(self._tree.get(spoiled)))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from replay.errors import WorkerLostError
 from replay.frames import BLOCK_FRAMES, compress, decompress
-from replay.handle import Handle
+from replay.handle import Handle, unless_lost
 from replay.segment import Rollout
 from replay.spec import ObsSpec
 
@@ -79,9 +80,15 @@ class QueueShard:
             if number >= self._next:
                 self._waiting[number] = unroll
 
-    def take(self, count: int) -> list[Unroll]:
-        self._next += count
-        return [self._waiting.pop(number) for number in range(self._next - count, self._next)]
+    def take(self, first: int, count: int) -> list[Unroll | None]:
+        """None for those that were sent to a shard which this one replaced."""
+        self._next = first + count
+        taken = [self._waiting.pop(number, None) for number in range(first, self._next)]
+        self._waiting = {n: unroll for n, unroll in self._waiting.items() if n >= self._next}
+        return taken
+
+    def news(self) -> str:
+        return f"{len(self._waiting)} rollouts waiting"
 
     def num_pieces(self) -> int:
         """Nothing is saved: a resumed run goes without these few steps."""
@@ -93,31 +100,56 @@ class QueueShard:
 
 @dataclass(frozen=True)
 class QueueTable:
+    """There is a shard for each learner, which gets its share of the envs in every rollout."""
+
     rollout_steps: int
     rollouts_per_update: int
 
     def shard(self, seed: int, incarnation: int) -> QueueShard:
         return QueueShard()
 
-    def writer(self, shards: Sequence[Handle], num_streams: int) -> "QueueClient":
-        return QueueClient(self, shards[0])
+    def writer(self, shards: Sequence[Handle], num_streams: int) -> "QueueWriter":
+        return QueueWriter(shards, self.rollout_steps)
 
-    def reader(self, shards: Sequence[Handle], seed: int) -> "QueueClient":
-        return QueueClient(self, shards[0])
+    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "QueueReader":
+        return QueueReader(shards, rank, self.rollouts_per_update)
 
 
-@dataclass(frozen=True)
-class QueueClient:
-    table: QueueTable
-    shard: Handle
+@dataclass
+class QueueWriter:
+    shards: Sequence[Handle]
+    rollout_steps: int
 
     def add(self, rollout: Rollout) -> None:
-        self.shard.call("add", rollout.ticket, cut(rollout, self.table.rollout_steps)).result()
+        calls = [
+            shard.call("add", rollout.ticket, cut(part, self.rollout_steps))
+            for shard, part in zip(self.shards, rollout.split(len(self.shards)), strict=True)
+        ]
+        for call in calls:
+            unless_lost(call)
+
+
+class QueueReader:
+    def __init__(self, shards: Sequence[Handle], rank: int, rollouts_per_update: int) -> None:
+        self.shards, self._rank, self._size = shards, rank, rollouts_per_update
+        self._ticket = 0
+        self._last: Unroll | None = None
 
     def take(self, count: int) -> list[Unroll]:
-        size = self.table.rollouts_per_update
-        unrolls = self.shard.call("take", count * size).result()
-        return [join(unrolls[start : start + size]) for start in range(0, count * size, size)]
+        size, total = self._size, count * self._size
+        taken = unless_lost(self.shards[self._rank].call("take", self._ticket, total))
+        self._ticket += total
+        unrolls = [self._or_blank(unroll) for unroll in taken or [None] * total]
+        return [join(unrolls[start : start + size]) for start in range(0, total, size)]
+
+    def _or_blank(self, unroll: Unroll | None) -> Unroll:
+        """One that went with its shard becomes one with no real step."""
+        self._last = last = unroll or self._last
+        if last is None:
+            raise WorkerLostError("the queue was lost before the first update")
+        return unroll or Unroll(
+            last.columns | {"real": np.zeros_like(last.columns["real"])}, last.blocks
+        )
 
     def update(self, batches: Sequence[Unroll], priorities: np.ndarray) -> None:
         """What was taken is gone, so priorities mean nothing here."""

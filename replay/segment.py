@@ -1,5 +1,6 @@
 """What an actor played, and the compressed form in which a replay gets it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,6 +63,19 @@ class Rollout:
     @property
     def length(self) -> int:
         return len(self.choices["action"])
+
+    def split(self, parts: int) -> "Iterator[Rollout]":
+        """Equal shares of the envs."""
+        size = len(self.streams) // parts
+        for own in (slice(start, start + size) for start in range(0, size * parts, size)):
+            yield replace(
+                self,
+                frames=self.frames[own],
+                outcomes={name: column[:, own] for name, column in self.outcomes.items()},
+                choices={name: column[:, own] for name, column in self.choices.items()},
+                ended=self.ended[:, own],
+                streams=self.streams[own],
+            )
 
     def segment(self) -> Segment:
         """The T rows alone, for a table that links them to their neighbours itself."""

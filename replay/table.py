@@ -11,6 +11,8 @@ from replay.spec import ObsSpec
 
 
 class Writer(Protocol):
+    shards: Sequence[Handle]  # set anew when one is replaced; what it is sent until then is lost
+
     def add(self, rollout: Rollout) -> None:
         """Returns once stored, so the steps that an actor reports can be trained on."""
 
@@ -22,6 +24,10 @@ class Packed(Protocol):
 
 
 class Reader(Protocol):
+    """It gives batches while a shard is lost too, since other learners wait for this one."""
+
+    shards: Sequence[Handle]
+
     def take(self, count: int) -> Iterable[Packed]:
         """The next `count` batches."""
 
@@ -49,4 +55,5 @@ class Table(Protocol):
 
     def writer(self, shards: Sequence[Handle], num_streams: int) -> Writer: ...
 
-    def reader(self, shards: Sequence[Handle], seed: int) -> Reader: ...
+    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> Reader:
+        """For one learner's share of each batch. All learners have the same seed."""

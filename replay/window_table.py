@@ -28,6 +28,7 @@ class WindowTable:
     batches_per_call: int
     capacity: int = 0  # steps in each shard
     online_windows: int = 0  # of each batch, once the shards have an episode
+    learners: int = 1  # who each take `batch_size` windows
 
     def shard(self, seed: int, incarnation: int) -> EpisodeShard:
         return EpisodeShard(self.capacity, self.obs.stack, self.window_steps, seed)
@@ -35,12 +36,12 @@ class WindowTable:
     def writer(self, shards: Sequence[Handle], num_streams: int) -> EpisodeWriter:
         return EpisodeWriter(shards, num_streams)
 
-    def reader(self, shards: Sequence[Handle], seed: int) -> "WindowReader":
-        return WindowReader(self, shards, seed)
+    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "WindowReader":
+        return WindowReader(self, shards, seed, rank)
 
 
 class WindowReader:
-    def __init__(self, table: WindowTable, shards: Sequence[Handle], seed: int) -> None:
+    def __init__(self, table: WindowTable, shards: Sequence[Handle], seed: int, rank: int) -> None:
         from replay.shuffle import Shuffler  # only the learner needs pyarrow
 
         self._table, dataset = table, Dataset(Path(table.dataset))
@@ -48,9 +49,10 @@ class WindowReader:
             Shuffler(dataset.header, table.obs, episodes, table.window_steps)
             for episodes in dataset.split(table.first_episodes, table.hold_out_every)
         )
-        self._offline = training.endless(seed, table.batch_size)
+        self._offline = training.endless(seed, table.batch_size, rank, table.learners)
         per_call = table.online_windows * table.batches_per_call
-        self._sampler = EpisodeSampler(shards, seed, per_call) if shards else None
+        self.shards = shards
+        self._sampler = EpisodeSampler(len(shards), seed + rank, per_call) if shards else None
         self._online: Iterator[Played] = iter(())
 
     def take(self, count: int) -> Iterator[Windows]:
@@ -59,7 +61,7 @@ class WindowReader:
         for _ in range(count):
             played = list(islice(self._online, table.online_windows))
             if self._sampler and len(played) < table.online_windows and not asked:
-                self._online, asked = self._sampler.draw(), True
+                self._online, asked = self._sampler.draw(self.shards), True
                 played += islice(self._online, table.online_windows - len(played))
             windows = [each.window(table.obs) for each in played]
             yield Windows([*windows, *islice(self._offline, table.batch_size - len(windows))])

@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 from pathlib import Path
@@ -7,6 +8,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import launch
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.nice(15)  # as Ray's workers are, whom a test beside them would otherwise starve
 
 
 class NoReadBack(TorchDispatchMode):

@@ -18,6 +18,7 @@ from replay.client import PackedBatch, TableWriter
 from replay.dataset import Dataset, Header
 from replay.episode import Episode
 from replay.spec import ObsSpec, View
+from replay.stores import LocalStore
 
 ROOT = Path(__file__).resolve().parent.parent
 SIDE = 36
@@ -283,15 +284,18 @@ def random_dataset(path, obs, lengths, seed=0, **header):
     return expected
 
 
-def played_dataset(path, env, episodes, **settings):
-    """The games of a random player, recorded as a run would."""
+def played_dataset(path, env, episodes, skill=0, **settings):
+    """The games of a player who is random but for a share `skill` of Recall's answers."""
     config = EnvConfig(env=env, **settings)
     Dataset.create(Path(path), header_of(config, probe(config)[0], "random play"))
-    envs, recorder = make_envs(config, [0]), Recorder(str(path))
-    rng = np.random.default_rng(0)
+    envs, recorder = make_envs(config, [0]), Recorder(LocalStore(Path(path)))
+    rng, cue = np.random.default_rng(0), 0
     while episodes:
         action = rng.integers(envs.spec.num_actions, size=1)
+        if rng.random() < skill:
+            action[0] = cue
         recorder.note(action, step := envs.step(action))
+        cue = step.frame.view("f4").argmax() if skill and step.first[0] else cue
         episodes -= int(step.terminated[0] or step.truncated[0])
     recorder.flush()
     envs.close()
@@ -318,5 +322,5 @@ TINY_A2C = [
 TINY_DT = [
     *("--algo=dt-rwkv", "--hidden-units=16", "--width=16", "--window-steps=4", "--batch-size=16"),
     *("--steps-per-timestep=1", "--warmup-updates=5", "--learning-rate=1e-2", "--dropout=0"),
-    *("--learner-threads=1", "--device=cpu"),
+    *("--learner-threads=1", "--device=cpu", "--temperature=1"),
 ]

@@ -28,7 +28,7 @@ from learners.rainbow.config import RainbowConfig
         ("--algo rainbow --tower huge", "'small', 'nature' or 'hexagon'"),
         ("--algo rainbow --value-min 5 --value-max 1", "value_min"),
         ("--algo rainbow --actor-priorities", "--no-distributional"),
-        ("--algo rainbow --learners 2", "learners"),
+        ("--algo rainbow --learners 3", "learners"),
         ("--algo rainbow --inline --address auto", "exclude each other"),
         ("--algo rainbow --config missing.yaml", "missing.yaml"),
         ("--algo rainbow --out used", "already in use"),

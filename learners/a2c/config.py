@@ -1,6 +1,6 @@
 """A2C's settings. The defaults are the `plain` preset."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,8 @@ MAX_BATCH_STEPS = 65_536
 
 class A2CConfig(NetworkConfig):
     """A2C"""
+
+    shared_out: ClassVar = ("envs_per_actor", "minibatch_size")
 
     rollout_steps: Count = Field(8, ge=1, le=4096)
     """Steps of each env in one rollout."""

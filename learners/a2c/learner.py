@@ -28,11 +28,11 @@ class Targets(NamedTuple):
 
 class A2CLearner:
     def __init__(self, config: A2CConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
-        self._config, self._compute = config, compute
+        self._config, self._compute, self._team = config, compute, compute.team
         with seeded(seed):
             self.network = ActorCritic(config, spec).to(compute.device)
         self._optimizer = Optimizer(self.network, config, compute)
-        self._shuffle = torch.Generator(compute.device).manual_seed(seed + 1)
+        self._shuffle = compute.generator(seed)
         # Of the returns. The value head predicts in units of `_scale`, around `_mean`.
         self._mean = torch.zeros((), device=compute.device)
         self._variance = torch.zeros((), device=compute.device)
@@ -42,9 +42,9 @@ class A2CLearner:
         config = self._config
         obs, last_obs = batch["obs"][:-1].flatten(0, 1), batch["obs"][-1]
         if self._updates == 0:
-            self.network.encoder.calibrate(obs)
+            self.network.encoder.calibrate(obs, self._team)
         self._updates += 1
-        size = config.minibatch_size or len(obs)
+        size = (config.minibatch_size or 0) // self._team.size or len(obs)
         in_one_step = config.passes == 1 and size >= len(obs)
         with torch.no_grad():
             _, last_values = self._forward(last_obs)
@@ -89,12 +89,10 @@ class A2CLearner:
         advantage = advantage.flatten() / self._scale
         returns, real = values + advantage, real.flatten()
         if config.normalize_advantages:
-            advantage = advantage - _average(advantage, real)
-            advantage = advantage / (_average(advantage.square(), real).sqrt() + 1e-8)
-        metrics = {
-            "value": _average(raw[:-1].flatten(), real),
-            "log_ratio_to_actor": _average(log_rho.abs().flatten(), real),
-        }
+            advantage = advantage - self._average(advantage, real)
+            advantage = advantage / (self._average(advantage.square(), real).sqrt() + 1e-8)
+        value, gap = self._share(torch.stack([raw[:-1], log_rho.abs()]).flatten(1), real)
+        metrics = {"value": value, "log_ratio_to_actor": gap}
         return Targets(action, log_prob.flatten(), advantage, returns, real), metrics
 
     def _step(
@@ -104,11 +102,19 @@ class A2CLearner:
         log_prob = log_probs.gather(1, targets.action[:, None])[:, 0]
         policy = loss.policy_loss(log_prob, targets.log_prob, targets.advantage, config.clip_ratio)
         terms = torch.stack([policy, (values - targets.returns).square(), loss.entropy(log_probs)])
-        policy, value, entropy = _average(terms, targets.real)
+        policy, value, entropy = self._share(terms, targets.real)
         total = policy + config.value_weight * value - config.entropy_weight * entropy
         self._optimizer.step([total], rate)
         metrics = {"loss": total, "policy_loss": policy, "value_loss": value, "entropy": entropy}
         return {name: each.detach() for name, each in metrics.items()}
+
+    def _share(self, values: Tensor, real: Tensor) -> Tensor:
+        """This learner's term of `_average`."""
+        return (values * real).sum(-1) / self._team.share_of(real.sum())
+
+    def _average(self, values: Tensor, real: Tensor) -> Tensor:
+        """Over the last axis and all learners, of the real steps alone."""
+        return self._team.mean(self._share(values, real))
 
     @property
     def _scale(self) -> Tensor:
@@ -121,8 +127,8 @@ class A2CLearner:
         their meaning (van Hasselt et al. 2016)."""
         mean, scale, head = self._mean.clone(), self._scale, self.network.value
         returns, share = targets.returns * scale + mean, 1 / min(self._updates, _SCALE_UPDATES)
-        self._mean.lerp_(_average(returns, targets.real), share)
-        self._variance.lerp_(_average((returns - self._mean).square(), targets.real), share)
+        self._mean.lerp_(self._average(returns, targets.real), share)
+        self._variance.lerp_(self._average((returns - self._mean).square(), targets.real), share)
         head.weight.mul_(scale / self._scale)
         head.bias.copy_((head.bias * scale + mean - self._mean) / self._scale)
 
@@ -139,8 +145,3 @@ class A2CLearner:
         self._mean.fill_(float(state["mean"]))
         self._variance.fill_(float(state["variance"]))
         self._updates = int(state["updates"])
-
-
-def _average(values: Tensor, real: Tensor) -> Tensor:
-    """Over the last axis, of the real steps alone."""
-    return (values * real).sum(-1) / real.sum().clamp(min=1)

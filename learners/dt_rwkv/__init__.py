@@ -32,16 +32,18 @@ class DecisionRwkv:
         from replay.window_table import WindowTable
 
         assert config.dataset is not None
+        share = config.batch_size // config.learners
         return WindowTable(
             config.dataset,
             config.first_episodes,
             config.hold_out_every,
             spec.obs,
             config.window_steps,
-            config.batch_size,
+            share,
             config.publish_every_updates,
             capacity,
-            online_windows=math.ceil(config.online_share * config.batch_size),
+            online_windows=math.ceil(config.online_share * share),
+            learners=config.learners,
         )
 
     def policy(self, config: DecisionConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":

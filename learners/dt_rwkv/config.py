@@ -21,6 +21,7 @@ class DecisionConfig(FinetuneConfig):
     """DT-RWKV"""
 
     source: ClassVar = {"algo": "rainbow", "preset": "quick"}
+    shared_out: ClassVar = ("batch_size",)
     play_settings: ClassVar = ("target_return", "temperature")
     inherited: ClassVar = (
         *("tower", "center_inputs", "hidden_units", "layer_norm", "frame_stack", "blocks"),
@@ -37,7 +38,7 @@ class DecisionConfig(FinetuneConfig):
     """RWKV blocks."""
     width: Count = Field(64, ge=2, le=4096)
     """Channels of a token."""
-    window_steps: Count = Field(20, ge=1, le=1024)
+    window_steps: Count = Field(10, ge=1, le=1024)
     """Steps in one training sequence, and the most that the agent remembers."""
     longest_steps: Count | None = Field(None, ge=1, le=10**7)
     """Later steps of a game get the timestep of this one; auto is the dataset's longest episode."""
@@ -47,6 +48,8 @@ class DecisionConfig(FinetuneConfig):
     """The network sees returns in these units; auto makes the dataset's largest 21."""
     use_return: bool = True
     """Show the network the return-to-go. Without it, this is behaviour cloning."""
+    small_weights: bool = False
+    """Draw the first weights with a deviation of 0.02, which learns to use the return slowly."""
 
     batch_size: Count = Field(32, ge=1, le=MAX_BATCH_STEPS)
     """Windows in one update."""
@@ -55,7 +58,7 @@ class DecisionConfig(FinetuneConfig):
     logit_penalty: float = Field(0, ge=0)
     """Weight of the largest logit's square in the loss; RWKV's is 5e-5."""
     warmup_updates: Count = Field(0, ge=0)
-    """The rate rises from zero over this many."""
+    """The rate rises from zero over this many, which fine-tuning does not repeat."""
     final_rate_fraction: float = Field(0.1, ge=0, le=1)
     """Over the budget the rate falls to this share of itself, along half a cosine."""
     adam_epsilon: float = Field(1e-8, gt=0)
@@ -70,6 +73,14 @@ class DecisionConfig(FinetuneConfig):
             "return_unit": max(map(abs, returns)) / LARGEST_RETURN or 1,
             "longest_steps": max(episode.steps for episode in episodes),
         }
+
+    def remarks_on(self, returns: Sequence[float]) -> list[str]:
+        low, high = min(returns), max(returns)
+        if low == high:
+            return ["All episodes have the same return, so a target cannot tell good play from bad"]
+        if self.target_return is not None and not low <= self.target_return <= high:
+            return [f"No episode has shown the agent how to reach {self.target_return:g}"]
+        return []
 
     def rate_at(self, progress: float) -> float:
         left = (1 + math.cos(math.pi * min(progress, 1))) / 2
@@ -89,13 +100,14 @@ class DecisionConfig(FinetuneConfig):
 
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
-        "steps": 6_000,
-        "learning_rate": 2e-3,
+        "steps": 9_000,
+        "learning_rate": 2.5e-3,
         "warmup_updates": 100,
         "steps_per_timestep": 50,
+        "temperature": 0.25,
         "publish_every_updates": 16,
-        "save_every_minutes": 3,
-        "eval_episodes": 5,
+        "save_every_minutes": 5,
+        "eval_episodes": 3,
     },
     "cluster": {
         "steps": 50_000,
@@ -120,14 +132,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "window_steps": 50,
         "batch_size": 128,
         "learning_rate": 6e-4,
+        "small_weights": True,
         "logit_penalty": 5e-5,
         "target_return": 20,
     },
     "finetune": {
-        "steps": 300_000,
-        "learning_rate": 5e-4,
+        "steps": 250_000,
+        "envs_per_actor": 8,
+        "learning_rate": 1e-3,
         "publish_every_updates": 16,
-        "save_every_minutes": 3,
-        "eval_episodes": 5,
+        "save_every_minutes": 5,
+        "eval_episodes": 3,
     },
 }

@@ -21,16 +21,16 @@ class DecisionLearner:
         with seeded(seed):
             self.network = DecisionNetwork(config, spec).to(compute.device)
         self._optimizer = Optimizer(self.network, config, compute)
-        self._dropout = torch.Generator(compute.device).manual_seed(seed + 1)
+        self._dropout = compute.generator(seed)
         self._updates = 0
         kernel_for(self.network.position.device)  # built now, and not on the run's clock
 
     def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], None]:
-        config = self._config
+        config, team = self._config, self._compute.team
         if self._updates == 0:
-            self.network.encoder.calibrate(self._obs(batch))
+            self.network.encoder.calibrate(self._obs(batch)[batch["real"].flatten()], team)
         self._updates += 1
-        steps, totals = batch["real"].sum(), []
+        steps, totals = team.share_of(batch["real"].sum()), []
 
         def loss_of(piece: dict[str, Tensor]) -> Tensor:
             terms = self._terms(piece, self._dropout) / steps

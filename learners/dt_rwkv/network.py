@@ -19,14 +19,18 @@ class DecisionNetwork(nn.Module):
         self._return_factor = config.use_return / config.return_unit
         self.encoder = Encoder(spec.obs, config)
         self.state = nn.Linear(self.encoder.features, width)
-        # Not a Linear, which mixed precision would round the return for.
-        self.return_weight = nn.Parameter(_STD * torch.randn(width))
-        self.return_bias = nn.Parameter(torch.zeros(width))
+        # Not a Linear, which mixed precision would round the return for. With a spread of biases
+        # each channel turns at another return; with none, LayerNorm leaves little but the sign.
+        std, slope, spread = (_STD, _STD, 0) if config.small_weights else (width**-0.5, 0.1, 1)
+        self.return_weight = nn.Parameter(slope * torch.randn(width))
+        self.return_bias = nn.Parameter(spread * torch.randn(width))
         self.action = nn.Parameter(_STD * torch.randn(spec.num_actions, width))
         self.position = nn.Parameter(torch.zeros(config.window_steps, 3, width))
         rows = -(-config.longest_steps // config.steps_per_timestep)
         self.timestep = nn.Parameter(torch.zeros(rows, width))
-        self.blocks = nn.ModuleList(Block(width, n, config.blocks) for n in range(config.blocks))
+        self.blocks = nn.ModuleList(
+            Block(width, n, config.blocks, std) for n in range(config.blocks)
+        )
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, spec.num_actions)
         nn.init.normal_(self.head.weight, std=_STD)

@@ -19,7 +19,8 @@ from learners.dt_rwkv.rwkv import STATE_ROWS
 
 class DecisionPolicy:
     def __init__(self, config: DecisionConfig, spec: EnvSpec, seat: Seat) -> None:
-        self._config, self._clips = config, spec.clip_rewards
+        assert config.target_return is not None, "not fitted to a dataset"
+        self._config, self._target, self._clips = config, config.target_return, spec.clip_rewards
         self._dtype = set_up_for_play(config.precision, seat.threads)
         with seeded(seat.seed):
             self.network = DecisionNetwork(config, spec)
@@ -54,24 +55,21 @@ class DecisionPolicy:
         """(N, A), and the memory but for the action that is then chosen."""
         config, count = self._config, len(sight.obs)
         reward = sight.reward.clip(-1, 1) if self._clips else sight.reward
-        returns = np.where(sight.first, config.target_return or 0, memory["returns"] - reward)
+        returns = np.where(sight.first, self._target, memory["returns"] - reward)
         timestep = np.where(sight.first, 0, memory["timestep"] + 1)
         position = positions(timestep, config.window_steps)
 
         inputs = self.network.encoder.prepare(torch.from_numpy(sight.obs), self._dtype)
-        twice = [
-            torch.from_numpy(each.repeat(2))
+        to_go, action, when = (
+            torch.from_numpy(each.repeat(2))  # for both states
             for each in (returns.astype(np.float32), memory["action"], timestep)
-        ]
+        )
+        place, state = (
+            torch.from_numpy(each).flatten(0, 1) for each in (position, memory["state"])
+        )
         with torch.autocast("cpu", self._dtype, enabled=self._dtype != torch.float32):
             seen = self.network.see(inputs).repeat_interleave(2, 0)
-            logits, state = self.network.step(
-                twice[0],
-                seen,
-                *twice[1:],
-                torch.from_numpy(position).flatten(),
-                torch.from_numpy(memory["state"]).flatten(0, 1),
-            )
+            logits, state = self.network.step(to_go, seen, action, when, place, state)
         chosen = logits.unflatten(0, (count, 2)).numpy()[np.arange(count), position.argmax(1)]
         after = {"state": state.unflatten(0, (count, 2)).numpy()}
         return chosen, after | {"returns": returns, "timestep": timestep}
@@ -80,4 +78,5 @@ class DecisionPolicy:
 def positions(timestep: np.ndarray, window_steps: int) -> np.ndarray:
     """(N, 2): where each step lies in the windows of its two states. The second waits at its start
     for half a window."""
-    return (timestep[:, None] - [0, window_steps // 2]).clip(min=0) % window_steps
+    since_start = np.subtract.outer(timestep, [0, window_steps // 2])
+    return np.asarray(since_start.clip(min=0) % window_steps)

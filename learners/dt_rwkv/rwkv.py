@@ -12,7 +12,7 @@ STATE_ROWS = 4  # two for WKV, then the last token that each half of the block s
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, layer: int, layers: int) -> None:
+    def __init__(self, width: int, layer: int, layers: int, std: float) -> None:
         super().__init__()
         depth, shallowness = layer / max(layers - 1, 1), 1 - layer / layers
         channel = torch.arange(width)
@@ -22,11 +22,11 @@ class Block(nn.Module):
         self.time_decay = nn.Parameter(-5 + 8 * (channel / (width - 1)) ** (0.7 + 1.3 * depth))
         self.time_first = nn.Parameter(math.log(0.3) + 0.5 * ((channel + 1) % 3 - 1))
         self.key = Mixed(ramp, width, std=0)
-        self.value = Mixed(ramp + 0.3 * depth, width, std=0.02)
+        self.value = Mixed(ramp + 0.3 * depth, width, std)
         self.receptance = Mixed(ramp.sqrt(), width, std=0)
         self.output = _linear(width, width, std=0)
 
-        self.channel_key = Mixed(ramp, 4 * width, std=0.02)
+        self.channel_key = Mixed(ramp, 4 * width, std)
         self.channel_receptance = Mixed(ramp, width, std=0)
         self.channel_value = _linear(4 * width, width, std=0)
 

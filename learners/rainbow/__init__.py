@@ -40,7 +40,8 @@ class Rainbow:
             alpha=config.priority_alpha if config.prioritized else 0,
             actor_priorities=config.actor_priorities,
         )
-        return PrioritizedTable(settings, config.batch_size, config.publish_every_updates)
+        share = config.batch_size // config.learners
+        return PrioritizedTable(settings, share, config.publish_every_updates)
 
     def policy(self, config: RainbowConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
         from learners.rainbow.policy import RainbowPolicy

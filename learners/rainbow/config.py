@@ -1,6 +1,6 @@
 """Rainbow's settings. The defaults are the `quick` preset."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,8 @@ from replay.errors import InputError
 
 class RainbowConfig(NetworkConfig):
     """Rainbow"""
+
+    shared_out: ClassVar = ("batch_size",)
 
     double: bool = True
     """The online net picks the next action, and the target net values it."""

@@ -25,13 +25,13 @@ class RainbowLearner:
         support = make_support(config, spec)
         self._support = None if support is None else support.to(compute.device)
         self._optimizer = Optimizer(self.online, config, compute)
-        self._noise = torch.Generator(compute.device).manual_seed(seed + 1)
+        self._noise = compute.generator(seed)
         self._updates = 0
 
     def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], Tensor]:
         config = self._config
         if self._updates == 0:
-            self.online.encoder.calibrate(batch["obs_t"])
+            self.online.encoder.calibrate(batch["obs_t"], self._compute.team)
         if self._updates % config.target_sync_updates == 0:
             self.target.load_state_dict(self.online.state_dict())
         rate, beta = self._rate(progress), self._beta(progress)
@@ -39,7 +39,8 @@ class RainbowLearner:
 
         losses, priorities, q_t = self.losses(batch)
         if config.prioritized:
-            losses = losses * loss.importance_weights(batch["probability"], beta)
+            least = self._compute.team.least(batch["probability"].min())
+            losses = losses * loss.importance_weights(batch["probability"], least, beta)
         mean_loss = losses.mean()
         self._optimizer.step([mean_loss], rate)
         metrics = {

@@ -42,6 +42,6 @@ def huber_loss(
     return F.huber_loss(q_t, target, reduction="none"), (target - q_t.detach()).abs()
 
 
-def importance_weights(probability: Tensor, beta: float) -> Tensor:
-    """(N P)^-beta over the batch's largest, in which N cancels (Schaul et al. 2016)."""
-    return (probability.min() / probability) ** beta
+def importance_weights(probability: Tensor, least: Tensor, beta: float) -> Tensor:
+    """(N P)^-beta over that of the batch's `least` P, in which N cancels (Schaul et al. 2016)."""
+    return (least / probability) ** beta

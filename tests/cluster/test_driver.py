@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from actors.rollout import Collected
-from cluster import driver as driver_module
-from cluster.backend import WorkerLostError
+from cluster import crew, driver, lane
 from cluster.driver import Driver
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal
@@ -19,7 +18,7 @@ from learners.algorithm import QueueNeeds, ReplayNeeds
 from learners.checkpoint import Counters
 from learners.settings import build_config
 from learners.trainer import Trained
-from replay.errors import PlayfieldError
+from replay.errors import PlayfieldError, WorkerLostError
 
 REPLAY = ReplayNeeds(5000, 64, 4, 10**6, 12, 1)
 
@@ -40,10 +39,12 @@ class Worker:
 
     def __init__(self, world, seconds, fails_at=np.inf, silent=False):
         self.world, self.seconds, self.fails_at, self.silent = world, seconds, fails_at, silent
-        self.calls, self.versions = [], []
+        self.calls, self.versions, self.starts_at = [], [], 0
 
-    def call(self, method, size, *args):
+    def call(self, method, size=0, *args):
         world = self.world
+        if method == "__str__":
+            return Pending(self.starts_at, "ready")
         if method == "train":
             value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, 0)
         else:
@@ -75,7 +76,7 @@ class World:
         self.pace = make_pace(self.config, needs, actors, self.counters)
         self.orders, self.trainings = [], []
         self.actors = [Worker(self, actor_seconds) for _ in range(actors)]
-        self.learner = Worker(self, learner_seconds)
+        self.learners, self.shards = [Worker(self, learner_seconds)], []
         self.replacements_fail_at = np.inf
 
     def wait(self, futures, timeout):
@@ -87,7 +88,7 @@ class World:
     def put(self, value):
         return value
 
-    def replace_actor(self, index):
+    def replace_actor(self, index, last):
         self.actors[index] = Worker(self, 1, self.replacements_fail_at)
 
     def assess(self):
@@ -101,9 +102,10 @@ class World:
 @pytest.fixture
 def drive(monkeypatch, tmp_path):
     def run(world):
-        monkeypatch.setattr(driver_module, "time", SimpleNamespace(monotonic=lambda: world.now))
+        for module in (crew, driver, lane):
+            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: world.now))
         config, counters, folder = world.config, world.counters, RunFolder(tmp_path)
-        monitor = Monitor(config, counters, folder, Terminal())
+        monitor = Monitor(config, counters, folder, Terminal(), lambda *_: None)
         stack.enter_context(monitor.running())
         judge = Judge(config, None, folder, monitor)
         Driver(config, world, world, world.pace, counters, folder, judge, monitor).train(bool)
@@ -185,6 +187,22 @@ def test_a_lost_actor_is_replaced_and_gets_the_newest_weights(drive, silent):
     assert world.actors[1].versions[0] > 0
 
 
+@pytest.mark.parametrize("needs", [REPLAY, QueueNeeds(32, 1, 5, 1, 1)])
+def test_an_actor_with_no_core_holds_up_no_one_and_works_once_it_has_one(drive, needs):
+    world = World(needs=needs, steps=300_000)
+    world.actors[0].starts_at, world.actors[1].starts_at = np.inf, 400
+    drive(world)
+    assert not world.actors[0].calls and world.actors[1].calls[0].due == pytest.approx(401, abs=2)
+    assert world.counters.actor_restarts == 0 and len(world.actors[2].calls) > 400
+
+
+def test_with_no_actor_at_all_the_run_ends(drive):
+    world = World(actors=1)
+    world.actors[0].starts_at = np.inf
+    with pytest.raises(PlayfieldError, match="no actor has started"):
+        drive(world)
+
+
 def test_an_actor_that_keeps_dying_ends_the_run(drive):
     world = World()
     world.actors[0].fails_at = world.replacements_fail_at = 0
@@ -194,8 +212,8 @@ def test_an_actor_that_keeps_dying_ends_the_run(drive):
 
 def test_a_stalled_learner_ends_the_run_and_saves_nothing_more(drive):
     world = World(stall_seconds=90, save_every_minutes=1)
-    world.learner = Worker(world, 1, fails_at=80, silent=True)
-    with pytest.raises(PlayfieldError, match="the learner stalled: no answer in 90 s"):
+    world.learners = [Worker(world, 1, fails_at=80, silent=True)]
+    with pytest.raises(PlayfieldError, match="learner-0 stalled: no answer in 90 s"):
         drive(world)
     assert len(world.saves) == 1
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cluster.run_folder import RunFolder
-from fixtures import TINY, TINY_DT, one_view, played_dataset, random_dataset, read_dataset
+from fixtures import ROOT, TINY, TINY_DT, one_view, played_dataset, random_dataset, read_dataset
 
 RUN, TALLY = RunFolder(Path("run")), "--env=fixtures:Tally-v0"
 DT = (*TINY_DT, "--inline", "--no-video", "--out=run")
@@ -38,14 +38,14 @@ def edit_header(**changes):
     file.write_text(json.dumps(header | {k: header[k] | v for k, v in changes.items()}))
 
 
-def test_from_random_play_it_learns_to_remember_and_to_win_or_lose_as_asked(train, cli):
-    played_dataset("data", "fixtures:Recall-v0", 200)
-    stdout = train("--dataset=data", "--env=fixtures:Recall-v0", "--steps=300")
+def test_from_mixed_play_it_learns_to_remember_and_to_win_or_lose_as_asked(train, cli):
+    played_dataset("data", "fixtures:Recall-v0", 200, skill=0.4)
+    stdout = train("--dataset=data", "--env=fixtures:Recall-v0", "--steps=200")
     assert "190 episodes" in stdout and "held out loss" in stdout
     result = summary()
-    assert (result["updates"], result["env_steps"], result["actors"]) == (300, 0, 0)
-    # Two of three actions are coin tosses, whatever the return.
-    assert result["held_out_loss"] == pytest.approx(2 / 3 * np.log(2), abs=0.06)
+    assert (result["updates"], result["env_steps"], result["actors"]) == (200, 0, 0)
+    # Two of three actions repeat the cue 70% of the time, whatever the return.
+    assert result["held_out_loss"] == pytest.approx(2 / 3 * 0.61, abs=0.1)
     assert result["score"] >= 0.8 and score(cli, "--target-return", -1) <= -0.8
     assert Path("run", "curve.png").exists()
 
@@ -138,6 +138,10 @@ def test_bad_input(cli, refuses, train):
 
     train(*data, "--out=first")
     refuses(*DT, "--finetune=first", "--width=8", naming="was trained with 16")
+    refuses(*DT, "--finetune=first", "--preset=quick", naming="go only together")
+    assert '"target_return": 0' not in cli("eval", "first", "--json", "--target-return=auto")[1]
+    played_dataset("slower", "CartPole-v1", 1, max_episode_steps=5)
+    refuses("resume", "first", "--steps=2", "--dataset=slower", naming="slower has 5")
     assert cli(*TINY, "--inline", "--steps=20", "--eval-episodes=0", "--out=other")[0] == 0
     refuses(*DT, "--finetune=other", naming="a run of rainbow")
     refuses("eval", "other", "--target-return=1", naming="not a setting of rainbow")
@@ -152,3 +156,12 @@ def test_bad_input(cli, refuses, train):
     refuses(*data, naming="is broken: env.frame_size")
     shutil.rmtree("data/episodes")
     refuses(*data, naming="has no episode")
+
+
+def test_a_run_saved_in_the_released_format_opens_whole(cli):
+    shutil.copytree(ROOT / "tests" / "formats" / "fine-tuned-1", ".", dirs_exist_ok=True)
+    old = RUN.checkpoint()
+    assert score(cli, "--episodes=5") == summary()["score"] == 8
+    assert cli("resume", "run", "--steps", old.manifest.counters.env_steps + 8)[::2] == (0, "")
+    np.testing.assert_equal(RUN.checkpoint().read("replay-0-0"), old.read("replay-0-0"))
+    assert RUN.checkpoint().read("learner")["updates"] >= old.read("learner")["updates"] > 0

@@ -14,10 +14,10 @@ LAPTOP = [Resources(2, 0, 8e9)]
 CLUSTER = [Resources(8, 1, 60e9), *[Resources(32, 0, 60e9)] * 4]
 
 
-def plan(nodes, **settings):
+def plan(nodes, may_grow=False, **settings):
     config = build_config({"algo": "rainbow"} | settings)
     needs = ALGORITHMS[config.algo].needs(config, EnvSpec(one_view((1, 84, 84), 4), 6, True, {}))
-    return make_plan(config, needs, 400, nodes)
+    return make_plan(config, needs, 400, nodes, may_grow)
 
 
 def test_two_cores_go_where_the_work_is():
@@ -38,9 +38,9 @@ def test_only_as_many_actors_as_the_ratio_can_use():
 
 def test_the_automatic_plan_always_fits():
     presets = [(name, preset) for name, each in ALGORITHMS.items() for preset in each.presets]
-    for cpus, gpus, (algo, preset) in product([1, 2, 3, 4, 7, 16, 96], [0, 1], presets):
-        made = plan([Resources(cpus, gpus, 32e9)], algo=algo, preset=preset)
-        assert made.learner_claim.cpus + made.actors * made.actor_claim.cpus <= cpus
+    for cpus, gpus, n, (algo, preset) in product([1, 2, 3, 4, 7, 16, 96], [0, 2], [1, 2], presets):
+        made = plan([Resources(cpus, gpus, 32e9)], True, algo=algo, preset=preset, learners=n)
+        assert n * made.learner_claim.cpus + made.actors * made.actor_claim.cpus <= cpus
         assert made.learner_claim.cpus <= 1 or made.learner_claim.cpus % 1 == 0  # Ray's rule
 
 
@@ -50,6 +50,9 @@ def test_the_automatic_plan_always_fits():
         ({"actors": 5}, "hold the learner and 4 actors"),
         ({"device": "cuda"}, "no GPU"),
         ({"learner_threads": 3}, "learner_threads"),
+        ({"learners": 3}, "batch_size = 64 cannot be shared by 3"),
+        ({"learners": 8}, "needs more CPUs"),
+        ({"learners": 2, "inline": True}, "several need Ray"),
         ({"shards": 17}, "more than the 16 envs"),
         ({"capacity": 30_000_000}, r"needs about 13\.4 GB .* 8\.0 GB is free"),
         ({"algo": "a2c", "shards": 2}, "one shard"),
@@ -66,3 +69,22 @@ def test_a_shard_must_fit_on_one_machine():
     with pytest.raises(InputError, match="memory"):
         plan(CLUSTER, capacity=200_000_000, shards=1)
     assert plan(CLUSTER, capacity=200_000_000, shards=2).shard_capacity == 100_000_000
+
+
+def test_learners_go_to_the_gpus_and_else_to_the_drivers_node():
+    nodes = [Resources(8, 0, 9e9, "head"), Resources(64, 0, 9e9, "spot")]
+    assert plan(nodes).homes == ("head",)
+    nodes += [Resources(8, 1, 9e9, "one"), Resources(8, 3, 9e9, "three")]
+    assert plan(nodes, learners=4).homes == ("three", "three", "three", "one")
+    with pytest.raises(InputError, match=r"learners = 8, but 4 GPU"):
+        plan(nodes, learners=8)
+
+
+def test_on_a_cluster_seats_are_kept_for_nodes_that_join_later():
+    small = [Resources(6, 1, 60e9)]
+    now, later = (plan(small, grows, preset="apex") for grows in (False, True))
+    assert now.seats == now.actors == later.actors == 5
+    assert later.seats == plan(CLUSTER, preset="apex").actors == 18
+    places = [later.place_of(actor) for actor in range(18)]
+    assert places[:5] == [0, 3, 7, 10, 14] and sorted(places) == list(range(18))
+    assert plan(small, True, preset="apex", actors=2).seats == 2

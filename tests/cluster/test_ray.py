@@ -62,7 +62,12 @@ class Host:
             with suppress(psutil.Error):
                 if process.environ().get("MARK") == self.mark:
                     found |= {process, *process.children(recursive=True)}
-        return [each for each in found if not title or title in " ".join(each.cmdline())]
+        for process in list(found) if title else ():
+            found.remove(process)
+            with suppress(psutil.Error):
+                if title.lower() in " ".join(process.cmdline()).lower():
+                    found.add(process)
+        return list(found)
 
 
 @pytest.fixture
@@ -82,13 +87,15 @@ def gone(processes):
     return all(map(ended, processes))
 
 
-def test_learns_through_lost_actors_saves_on_ctrl_c_and_resumes(host):
+def test_learns_through_lost_actors_and_a_lost_shard_saves_on_ctrl_c_and_resumes(host):
     flags = ("--env=fixtures:Faulty-v0", "--actors=2", "--shards=2", "--stall-seconds=10")
     driver = host.start(*ENDLESS, *flags)
     host.until(lambda: host.latest("updates") > 100, driver)
     for count, fault in enumerate(("die", "hang"), 1):
         (host.folder / "faults" / fault).touch()
         host.until(lambda count=count: host.latest("actor_restarts") == count, driver)
+    host.processes("ray::Shard")[0].kill()
+    host.until(lambda: host.latest("shard_restarts") == 1, driver)
     started = host.processes()
     os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
     stdout, stderr = driver.communicate(timeout=120)
@@ -98,11 +105,11 @@ def test_learns_through_lost_actors_saves_on_ctrl_c_and_resumes(host):
     saved = host.run.checkpoint().manifest.counters
     assert (host.summary()["status"], saved.actor_restarts) == ("interrupted", 2)
 
-    resumed = host.start("resume", "run", f"--steps={saved.env_steps + 3000}")
+    resumed = host.start("resume", "run", f"--steps={saved.env_steps + 4000}")
     assert (resumed.communicate(timeout=180)[1], resumed.returncode) == ("", 0)
     summary = host.summary()
     assert (summary["status"], summary["score"]) == ("finished", 1)
-    assert summary["updates"] == (summary["env_steps"] - 300) * 4 // 32
+    assert summary["updates"] == (summary["env_steps"] - 300 - saved.refill_steps) * 4 // 32
     assert host.latest("replay_items") > 2000
 
 
@@ -119,7 +126,9 @@ def test_pong_with_the_dashboard_and_sigterm(host):
         f"{url}/api/v0/actors", None, {"Authorization": f"Bearer {token}"}
     )
     actors = json.load(opener.open(login))["data"]["result"]["result"]
-    assert {each["name"] for each in actors} == {"actor-0.0", "shard-0", "learner", "evaluator-0.0"}
+    assert {each["name"] for each in actors} == {
+        f"{role}-0.0" for role in ("actor", "shard", "learner", "evaluator")
+    }
 
     started = host.processes()
     driver.stdout.close()  # the reader of a pipe usually gets the signal too
@@ -129,15 +138,20 @@ def test_pong_with_the_dashboard_and_sigterm(host):
     host.run.checkpoint().verify()
 
 
-def test_a2c_learns_and_records_through_a_lost_actor(host):
+def test_a2c_on_two_learners_learns_and_records_through_a_lost_actor_and_learner(host):
     flags = ("--env=fixtures:Faulty-v0", "--actors=2", "--log-every-seconds=0.2", "--out=run")
+    flags += ("--learners=2", "--save-every-minutes=0.03")
     driver = host.start(
-        *TINY_A2C, *flags, "--steps=15000", "--eval-greedy", "--no-video", "--record=during"
+        *TINY_A2C, *flags, "--steps=8000", "--eval-greedy", "--no-video", "--record=during"
     )
     host.until(lambda: host.latest("updates") > 0, driver)
     (host.folder / "faults" / "die").touch()
+    host.until(lambda: host.latest("actor_restarts") and host.run.checkpoint_names(), driver)
+    host.processes("ray::Learner")[1].kill()
     assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
-    assert (host.summary()["actor_restarts"], host.summary()["score"]) == (1, 1)
+    assert [host.summary()[each] for each in ("actor_restarts", "learner_restarts", "score")] == [
+        1
+    ] * 3
     index = Dataset(host.folder / "during").index()
     assert sum(map(len, index.values())) >= host.summary()["episodes"] > 200
 
@@ -229,7 +243,7 @@ def test_listens_on_loopback_only_and_contacts_no_one(host):
         sys.executable,
         ROOT / "launch.py",
     )
-    driver = host.start(*ENDLESS, program=program)
+    driver = host.start(*ENDLESS, "--learners=2", program=program)
     host.until(lambda: host.latest("seconds") > 3, driver)
     net = Path(f"/proc/{driver.pid}/net")
     assert "192.0.2.7" in (net / "fib_trie").read_text()

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 from learners import encoder
 from learners.encoder import TOWERS, Encoder, ImageTower
 from learners.settings import build_config
+from learners.team import Team
 from replay.spec import ObsSpec, View
 
 
@@ -23,7 +24,7 @@ def test_a_tower_equals_plain_convolutions(tower, shape, features, center):
     torch.manual_seed(0)
     net = ImageTower(View("obs", shape), 4, TOWERS[tower], center).double()
     obs = torch.randint(256, (5, 4, *shape), dtype=torch.uint8)
-    net.calibrate(obs)
+    net.calibrate(obs, Team())
     x = ((obs - obs.double().mean((0, 1)).round()) * 4 if center else obs.double()).flatten(1, 2)
     x = x / 255
     for conv in net.convs:

@@ -43,7 +43,7 @@ def test_a_ticket_that_arrives_twice_counts_once_and_no_view_is_kept():
     shard, sent = QueueShard(), [np.array([value]) for value in range(4)]
     for ticket, array in zip((1, 0, 1), sent, strict=False):
         shard.add(ticket, [Unroll({"x": array}, [])])
-    taken = [unroll.columns["x"] for unroll in shard.take(2)]
+    taken = [unroll.columns["x"] for unroll in shard.take(0, 2)]
     assert taken == [1, 2] and not np.shares_memory(taken[0], sent[1])
     shard.add(1, [Unroll({"x": sent[3]}, [])])
     assert not shard._waiting

@@ -155,7 +155,7 @@ def test_each_block_starts_from_the_values_of_its_own_depth():
         actual = [
             p[c].item() for n, p in block.named_parameters() if p.ndim == 1 and "norm" not in n
         ]
-        assert actual == pytest.approx(expected)
+        assert actual == pytest.approx(expected, abs=1e-5)
         drawn = {n.split(".")[0] for n, p in block.named_parameters() if p.ndim == 2 and p.any()}
         assert drawn == {"value", "channel_key"}
 

@@ -59,7 +59,7 @@ def test_the_loss_is_weighted_and_the_priority_is_not():
     learner = make_learner(noisy=False, center_inputs=False, priority_beta=0.5)
     losses, kl, _ = learner.losses(batch)
     metrics, priorities = learner.update(batch, progress=0.5)
-    weights = loss.importance_weights(batch["probability"], 0.75)
+    weights = loss.importance_weights(batch["probability"], batch["probability"].min(), 0.75)
     torch.testing.assert_close(metrics["loss"], (weights * losses).mean())
     torch.testing.assert_close(priorities, kl)
 

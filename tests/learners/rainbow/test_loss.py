@@ -73,5 +73,5 @@ def test_importance_weights_match_the_formula(beta):
     probability = torch.tensor([1e-7, 3e-6, 0.2])
     expected = (1e6 * probability) ** -beta
     torch.testing.assert_close(
-        loss.importance_weights(probability, beta), expected / expected.max()
+        loss.importance_weights(probability, probability.min(), beta), expected / expected.max()
     )

@@ -1,0 +1,87 @@
+"""Where a command's workers run: in this process, on a Ray of its own, or on a cluster."""
+
+import os
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import yaml
+
+from cluster.backend import Backend, InlineBackend, Resources, this_machine
+from cluster.embedded import embedded_ray
+from cluster.monitor import Terminal
+from learners.config import RunConfig
+from replay.errors import InputError
+
+
+def cluster_address(config: RunConfig) -> str | None:
+    """The cluster to join, if any. Ray sets RAY_ADDRESS for a submitted job."""
+    address = None if config.inline else config.address or os.environ.get("RAY_ADDRESS") or "here"
+    if address in ("auto", "here"):
+        # `ray start` leaves this note, and `ray stop` removes it. Ray's own `auto` might instead
+        # find another run's private Ray.
+        temp = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+        if (note := Path(temp, "ray", "ray_current_cluster")).exists():
+            return note.read_text().strip()
+        return "auto" if address == "auto" or (config.nodes or 1) > 1 else None
+    return None if address == "local" else address
+
+
+def expected_nodes() -> int:
+    """On a head that `ray up` made, itself and the workers that are always to be there."""
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    cluster = yaml.safe_load(file.read_bytes()) if file.exists() else {}
+    return 1 + sum(
+        int(kind.get("min_workers", 0)) for kind in cluster.get("available_node_types", {}).values()
+    )
+
+
+def wait_for_nodes(backend: Backend, count: int, minutes: float, terminal: Terminal) -> None:
+    deadline, said = time.monotonic() + 60 * minutes, 0
+    while (joined := len(backend.nodes())) < count:
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"only {joined} of {count} nodes have joined after {minutes:g} minutes; "
+                f"`ray status` may say why, and --nodes {joined} starts without the others"
+            )
+        if joined != said:
+            terminal.print(f"Waiting for nodes: {joined} of {count} have joined")
+            said = joined
+        time.sleep(1)
+
+
+@contextmanager
+def open_backend(
+    config: RunConfig, terminal: Terminal, check_fit: Callable[[Resources], object]
+) -> Iterator[Backend]:
+    """`check_fit` refuses what this machine cannot hold, before the wait for an embedded Ray."""
+    if config.inline:
+        yield InlineBackend()
+        return
+    with ExitStack() as stack:
+        address = joined = cluster_address(config)
+        if address is None:
+            # Only Ray knows about GPUs.
+            check_fit(this_machine(config.learners * (config.device == "cuda")))
+            terminal.print("Starting Ray on this machine alone")
+            address = stack.enter_context(embedded_ray())
+        from cluster.ray_backend import connect
+
+        backend = stack.enter_context(connect(address, embedded=not joined))
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has just set its own
+        if joined:
+            wait_for_nodes(backend, config.nodes or expected_nodes(), config.wait_minutes, terminal)
+            nodes = backend.nodes()
+            terminal.print(
+                f"Joined Ray at {address}: {len(nodes)} node(s), with "
+                f"{sum(n.cpus for n in nodes):g} CPUs and {sum(n.gpus for n in nodes):g} GPUs free"
+            )
+        if backend.dashboard:
+            command = shlex.join([str(Path(sys.executable).with_name("ray")), "get-auth-token"])
+            terminal.print(f"Dashboard: http://{backend.dashboard}")
+            terminal.print(f"  log in with the token that this prints: {command}")
+        yield backend

@@ -1,0 +1,67 @@
+"""The Ray actor around a worker, and the log that the dashboard shows for it."""
+
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import ray
+
+LOG_SECONDS = 10
+
+
+class Host:
+    """It builds the worker itself, so the driver need not import what the worker does."""
+
+    def __init__(self, name: str, build: Callable[[], object], cwd: str, home: str | None) -> None:
+        self._name = name
+        if home is not None:  # only Ray's own processes keep the private one
+            os.environ["HOME"] = home
+        sys.path.append(cwd)  # for `module:Id` envs
+        self._error: Exception | None = None
+        started = time.monotonic()
+        try:
+            self._worker = build()
+            self._log(
+                f"ready on {ray.util.get_node_ip_address()} in {time.monotonic() - started:.1f} s"
+            )
+        except Exception as error:  # raised from here, it would look like a lost process
+            traceback.print_exc()
+            self._error = error
+        self._calls, self._busy, self._logged = Counter[str](), 0.0, time.monotonic()
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def call(self, method: str, *args: Any) -> Any:
+        if self._error is not None:
+            raise self._error
+        if method == "address":
+            return ray.util.get_node_ip_address()
+        started = time.monotonic()
+        try:
+            result = getattr(self._worker, method)(*args)
+        except Exception:
+            traceback.print_exc()
+            raise
+        if method != "__str__":
+            self._count(method, started)
+        return result
+
+    def _count(self, method: str, started: float) -> None:
+        now = time.monotonic()
+        self._calls[method] += 1
+        self._busy += now - started
+        if (elapsed := now - self._logged) >= LOG_SECONDS:
+            calls = ", ".join(f"{count} x {name}" for name, count in self._calls.items())
+            # A worker may tell more about itself.
+            news = f"; {self._worker.news()}" if hasattr(self._worker, "news") else ""
+            self._log(f"{calls} in {elapsed:.0f} s, busy {self._busy / elapsed:.0%}{news}")
+            self._calls.clear()
+            self._busy, self._logged = 0.0, now
+
+    def _log(self, text: str) -> None:
+        print(time.strftime("%H:%M:%S"), self._name, text, flush=True)

@@ -1,0 +1,44 @@
+"""The calls in flight to one worker, which answers them in order."""
+
+import time
+from collections.abc import Container
+from itertools import takewhile
+from typing import Any, Generic, TypeVar
+
+from replay.errors import WorkerLostError
+from replay.handle import Future
+
+Work = TypeVar("Work")
+
+
+class StalledError(WorkerLostError):
+    """A worker is silent, though its process may be alive."""
+
+
+class Lane(Generic[Work]):
+    def __init__(self, name: str, patience: float) -> None:
+        self.calls: dict[Future, Work] = {}
+        self.name = name
+        self.patience = patience  # seconds of silence to accept
+        self._heard = 0.0
+
+    def send(self, future: Future, work: Work) -> None:
+        if not self.calls:
+            self._heard = time.monotonic()
+        self.calls[future] = work
+
+    def take(self, done: Container[Future]) -> list[tuple[Work, Any]]:
+        """The results that have arrived. Raises WorkerLostError if the worker is dead or silent."""
+        results = []
+        for future in list(takewhile(done.__contains__, self.calls)):
+            try:
+                results.append((self.calls[future], future.result()))
+            except WorkerLostError:
+                if not results:
+                    raise
+                break  # count what it finished; the next call raises again
+            del self.calls[future]
+            self._heard = time.monotonic()
+        if self.calls and time.monotonic() - self._heard > self.patience:
+            raise StalledError(f"{self.name} stalled: no answer in {self.patience:g} s")
+        return results
