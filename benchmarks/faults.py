@@ -1,0 +1,126 @@
+"""The default Pong run through faults, beside one without; and a driver killed twenty times.
+
+About half an hour on two recent cores. Only processes of the runs that this starts are killed.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.common import ROOT, launch, machine, new_folder, verdict
+from cluster.run_folder import RunFolder
+from learners.registry import ALGORITHMS
+
+ACTOR_SECONDS, DRIVER_KILLS = 30, 20
+SHARD_AT, LEARNER_AT = 0.3, 0.6  # shares of the run's steps
+
+
+class Watched:
+    """A command, and every process that it has been seen to start."""
+
+    def __init__(self, run: RunFolder, *args: object) -> None:
+        self.run, self._shared = run, set(Path("/dev/shm").iterdir())
+        command = [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
+        self.driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        self._seen: set[psutil.Process] = set()
+
+    def running(self, pause: float) -> bool:
+        time.sleep(pause)
+        with suppress(psutil.Error):
+            self._seen.update(self.driver.children(recursive=True))
+        return self.driver.poll() is None
+
+    def kill(self, role: str) -> bool:
+        for process in self._seen:
+            with suppress(psutil.Error):
+                if process.is_running() and f"ray::{role}" in " ".join(process.cmdline()).lower():
+                    process.kill()
+                    return True
+        return False
+
+    def steps(self) -> int:
+        rows = self.run.metrics() if self.run.metrics_file.exists() else []
+        return int([0, *(row["env_steps"] for row in rows)][-1])
+
+    def leftovers(self) -> int:
+        _, alive = psutil.wait_procs(list(self._seen), timeout=15)
+        alive = [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
+        return len(alive) + len(set(Path("/dev/shm").iterdir()) - self._shared)
+
+
+def pong(run: RunFolder, disturbed: bool) -> tuple[float, float, int]:
+    """The seconds from the first step to the last, the score, and what was left behind."""
+    watched, due = Watched(run, "--algo=rainbow", "--out", run.path), time.monotonic()
+    faults = {"shard": SHARD_AT, "learner": LEARNER_AT}
+    budget = ALGORITHMS["rainbow"].presets["quick"]["steps"]
+    while watched.running(1):
+        if not (disturbed and (steps := watched.steps())):
+            continue
+        if time.monotonic() >= due and steps < budget and watched.kill("actor"):
+            due = time.monotonic() + ACTOR_SECONDS
+        for role, share in list(faults.items()):
+            if steps >= share * budget and watched.kill(role):
+                del faults[role]
+    if watched.driver.returncode:
+        sys.exit(f"{run.path} failed")
+    summary: dict[str, Any] = json.loads((run.path / "summary.json").read_text())
+    left, seconds = watched.leftovers(), summary["seconds"] + summary["lost_seconds"]
+    score = json.loads(launch("eval", run.path, "--json"))["mean"]
+    restarts = ", ".join(f"{summary[f'{n}_restarts']} {n}" for n in ("actor", "shard", "learner"))
+    print(f"{run.path.name}: {score:.1f} in {seconds:.0f} s; restarts: {restarts}", flush=True)
+    return seconds, score, left
+
+
+def workers(folder: Path) -> bool:
+    calm, _, _ = pong(RunFolder(folder / "undisturbed"), False)
+    seconds, score, left = pong(RunFolder(folder / "disturbed"), True)
+    met = verdict("Score", score, 18), verdict("Times as long", seconds / calm, 1.5, at_most=True)
+    return verdict("Processes and files left", left, 0, at_most=True) and all(met)
+
+
+def driver(folder: Path) -> bool:
+    """Saves come every two seconds, and every other kill waits for one to be under way."""
+    run, rng = RunFolder(folder / "killed"), random.Random(0)
+    command: tuple[object, ...] = ("--algo=rainbow", "--out", run.path, "--eval-episodes=0")
+    command += ("--save-every-minutes=0.033", "--log-every-seconds=0.5")
+    resumed = left = in_saves = 0
+    for kill in range(DRIVER_KILLS + 1):
+        before, watched = run.checkpoint_names()[-1:], Watched(run, *command)
+        while watched.running(0.1) and run.checkpoint_names()[-1:] == before:
+            pass
+        resumed += kill > 0 and watched.running(0)
+        watched.running(rng.uniform(0, 4))
+        while kill % 2 and not any(run.path.glob("checkpoints/.*.partial")) and watched.running(0):
+            pass
+        with suppress(psutil.NoSuchProcess):
+            watched.driver.kill()
+        watched.driver.wait()
+        in_saves += any(run.path.glob("checkpoints/.*.partial"))
+        left += watched.leftovers()
+        run.checkpoint().verify()
+        command = ("resume", run.path)
+    print(f"{in_saves} kills fell in a save; the run is at {watched.steps():,} steps")
+    met = verdict(f"Of {DRIVER_KILLS} kills, resumed and saved again", resumed, DRIVER_KILLS)
+    return verdict("Processes and files left", left, 0, at_most=True) and met
+
+
+def main() -> int:
+    parts = {"workers": workers, "driver": driver}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    chosen, folder = parser.parse_args().parts, new_folder("faults")
+    print(machine(), flush=True)
+    met = [parts[name](folder) for name in chosen]
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

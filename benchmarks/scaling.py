@@ -1,0 +1,148 @@
+"""What one shard can serve, and what each actor costs the driver. A few minutes.
+
+The driver and Ray are the real ones. The actors stand in for a trivial env: they answer at once,
+and only copy the weights, so the driver is as busy as they can make it. Beyond 32 actors, several
+seats share a process, which to the driver is the same.
+"""
+
+import copy
+import io
+import pickle
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+
+from actors.envs import probe
+from actors.interfaces import Seat, Weights
+from actors.rollout import Actor, Collected
+from benchmarks.common import machine
+from cluster.backend import Backend, Resources
+from cluster.connection import open_backend
+from cluster.driver import Driver
+from cluster.judge import Judge
+from cluster.monitor import Monitor, Terminal
+from cluster.pace import make_pace
+from cluster.run_folder import RunFolder
+from learners.algorithm import ReplayNeeds
+from learners.checkpoint import Counters
+from learners.registry import ALGORITHMS
+from learners.settings import build_config
+from replay.handle import Handle
+from replay.segment import Rollout
+
+SECONDS, PROCESSES = 4, 32
+WEIGHT_BYTES, VERSIONS_PER_SECOND = 7_000_000, 5  # the Nature CNN, and about what a GPU publishes
+SETTINGS = {"algo": "rainbow", "preset": "cluster", "address": "local", "eval_episodes": 0}
+
+
+def rate(job: Callable[[], object], items: int) -> float:
+    started, count = time.perf_counter(), 0
+    while time.perf_counter() - started < SECONDS:
+        job()
+        count += items
+    return count / (time.perf_counter() - started)
+
+
+def one_shard(backend: Backend) -> None:
+    """Called through Ray by one client at a time, so the figures include the transfers."""
+    config, rainbow = build_config(SETTINGS), ALGORITHMS["rainbow"]
+    rollouts: list[Rollout] = []
+    seat, writer = Seat(0, 1, range(16), 16), cast(Any, SimpleNamespace(add=rollouts.append))
+    actor = Actor(config, partial(rainbow.policy, config), writer, seat, 0)
+    for _ in range(4):
+        actor.collect(config.segment_steps, 0, None)
+    segment, table = rollouts[-1].segment(), rainbow.table(config, probe(config)[0], 1_000_000)
+    shard = backend.spawn("shard-0", partial(table.shard, 0, 0), Resources())
+    shard.call("status").result()
+    starts = iter(range(0, 10**12, segment.length))
+    inserts = rate(lambda: shard.call("add", replace(segment, start=next(starts))).result(), 512)
+    draws = 8192
+
+    def sample_and_update() -> None:
+        sample, _ = shard.call("sample", draws).result()
+        shard.call("update", sample.columns["key"], np.ones(draws)).result()
+
+    samples = rate(sample_and_update, draws)
+    sizes = (
+        len(pickle.dumps(segment)) / 512,
+        len(pickle.dumps(shard.call("sample", draws).result())),
+    )
+    print(f"One shard takes {inserts:,.0f} steps a second, of {sizes[0]:,.0f} bytes each")
+    print(f"  or serves and updates {samples:,.0f} samples, of {sizes[1] / draws:,.0f} bytes each")
+    backend.kill(shard)
+
+
+class Player:
+    def __init__(self) -> None:
+        self._version = 0
+        self._weights: Weights | None = None
+
+    def collect(self, rows: int, version: int, weights: Weights | None, ticket: int) -> Collected:
+        if version != self._version:
+            self._version, self._weights = version, copy.deepcopy(weights)
+        return Collected(16 * rows, [], version, 0)
+
+
+def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[float, float, float]:
+    """Orders a second, the driver's CPU milliseconds for each, and those for each version."""
+    config, counters = build_config(SETTINGS | {"minutes": SECONDS / 60}), Counters()
+    # A warm-up that never ends lets the actors run free.
+    pace = make_pace(config, ReplayNeeds(10**15, 1, 1, 1, 1, 1), len(actors), counters)
+    workers = cast(Any, SimpleNamespace(actors=actors, shards=[], learners=[None]))
+    workers.save, workers.assess = list, dict
+    weights, terminal = {"w": np.ones(weight_bytes, np.uint8)}, Terminal()
+    terminal.file = io.StringIO()
+    with tempfile.TemporaryDirectory() as name:
+        run = RunFolder(Path(name))
+        monitor = Monitor(config, counters, run, terminal, backend.report)
+        judge = Judge(config, workers, run, monitor)
+        driver = Driver(config, backend, workers, pace, counters, run, judge, monitor)
+        publishing = 0.0
+
+        def publish_when_due() -> bool:
+            nonlocal publishing
+            if counters.weights_version <= counters.seconds * VERSIONS_PER_SECOND:
+                before = time.process_time()
+                driver.publish(weights)
+                publishing += time.process_time() - before
+            return False
+
+        with monitor.running():
+            started = time.process_time()
+            driver.train(publish_when_due)
+            spent = time.process_time() - started - publishing
+    orders = counters.env_steps / 512
+    return (
+        orders / counters.seconds,
+        1e3 * spent / orders,
+        1e3 * publishing / counters.weights_version,
+    )
+
+
+def main() -> int:
+    print(machine(), flush=True)
+    with open_backend(build_config(SETTINGS), Terminal(), bool) as backend:
+        one_shard(backend)
+        players = [backend.spawn(f"actor-{i}", Player, Resources()) for i in range(PROCESSES)]
+        for player in players:
+            player.call("__str__").result()
+        print("Actors | orders/s | driver's ms an order | the same with weights | ms a version")
+        for count in (1, 2, 4, 8, 16, 32, 1000):
+            seats = [players[i % PROCESSES] for i in range(count)]
+            (orders, bare, _), (_, each, put) = (
+                drive(backend, seats, n) for n in (1, WEIGHT_BYTES)
+            )
+            print(f"{count:,} | {orders:,.0f} | {bare:.2f} | {each:.2f} | {put:.1f}", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
