@@ -39,9 +39,10 @@ def edit_header(**changes):
 
 
 def test_from_mixed_play_it_learns_to_remember_and_to_win_or_lose_as_asked(train, cli):
-    played_dataset("data", "fixtures:Recall-v0", 200, skill=0.4)
-    stdout = train("--dataset=data", "--env=fixtures:Recall-v0", "--steps=200")
-    assert "190 episodes" in stdout and "held out loss" in stdout
+    played_dataset("data", "fixtures:Recall-v0", 400, skill=0.4)
+    flags = ("--steps=200", "--hold-out-every=4", "--batch-size=32", "--temperature=0")
+    stdout = train("--dataset=data", "--env=fixtures:Recall-v0", *flags)
+    assert "300 episodes" in stdout and "held out loss" in stdout
     result = summary()
     assert (result["updates"], result["env_steps"], result["actors"]) == (200, 0, 0)
     # Two of three actions repeat the cue 70% of the time, whatever the return.
@@ -74,7 +75,8 @@ def test_fine_tuning_goes_beyond_the_dataset_and_resumes(train, cli):
 def test_fine_tuning_plays_its_first_step_with_the_trained_agent(train):
     played_dataset("data", "fixtures:Tally-v0", 100)
     train("--dataset=data", TALLY, "--steps=100", "--temperature=0", "--eval-episodes=1")
-    train("--finetune=run", "--out=tuned", "--steps=30", "--envs-per-actor=1", "--eval-episodes=0")
+    flags = ("--steps=30", "--envs-per-actor=1", "--eval-episodes=0", "--temperature=0")
+    train("--finetune=run", "--out=tuned", *flags)
     assert summary("tuned")["updates"] > 0
     assert summary("tuned")["training_score"] == summary()["score"] >= 9
 
