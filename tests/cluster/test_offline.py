@@ -45,8 +45,9 @@ def test_from_mixed_play_it_learns_to_remember_and_to_win_or_lose_as_asked(train
     assert "300 episodes" in stdout and "held out loss" in stdout
     result = summary()
     assert (result["updates"], result["env_steps"], result["actors"]) == (200, 0, 0)
-    # Two of three actions repeat the cue 70% of the time, whatever the return.
-    assert result["held_out_loss"] == pytest.approx(2 / 3 * 0.61, abs=0.1)
+    # Two of three actions repeat the cue 70% of the time, whatever the return. The third is
+    # certain, but in the half of the windows that begin after the cue.
+    assert result["held_out_loss"] == pytest.approx((2 * 0.61 + 0.69 / 2) / 3, abs=0.06)
     assert result["score"] >= 0.8 and score(cli, "--target-return", -1) <= -0.8
     assert Path("run", "curve.png").exists()
 
