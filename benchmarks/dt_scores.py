@@ -106,9 +106,10 @@ def main() -> int:
         returns = facts["returns"][:half]
         print(f"First half: {half} games, mean {fmean(returns):.1f}, highest {max(returns):g}")
         before = runs.train("half", *data, f"--first-episodes={half}", f"--steps={updates // 2}")
-        runs.train("tuned", "--finetune", before.path, "--target-return=20")
+        target = int(before.checkpoint().manifest.config["target_return"])  # the default
+        runs.train("tuned", "--finetune", before.path)
         with ThreadPoolExecutor(2) as pool:
-            scores = list(pool.map(runs.score, ("half", "tuned")))
+            scores = list(pool.map(lambda name: runs.score(name, target), ("half", "tuned")))
         met.append(verdict("Gain from fine-tuning", scores[1] - scores[0], 1))
     return not all(met)
 

@@ -137,7 +137,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "target_return": 20,
     },
     "finetune": {
-        "steps": 250_000,
+        "steps": 200_000,
         "envs_per_actor": 8,
         "learning_rate": 1e-3,
         "publish_every_updates": 16,
