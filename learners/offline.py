@@ -59,7 +59,7 @@ class FinetuneConfig(DatasetConfig):
     replay_ratio: float = Field(3, gt=0, le=10_000)
     """Steps trained on for each new step."""
     online_share: float = Field(0.75, gt=0, le=1)
-    """The share of each batch that comes from the replay, and not from the dataset."""
+    """The share of each batch that comes from the replay once it is full; the rest is dataset."""
 
     @property
     def offline(self) -> bool:

@@ -1,5 +1,6 @@
 """A table of windows: from a dataset, and from the episodes that actors add, if there are any."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -27,7 +28,7 @@ class WindowTable:
     batch_size: int
     batches_per_call: int
     capacity: int = 0  # steps in each shard
-    online_windows: int = 0  # of each batch, once the shards have an episode
+    online_windows: int = 0  # of each batch, once the shards are full
     learners: int = 1  # who each take `batch_size` windows
 
     def shard(self, seed: int, incarnation: int) -> EpisodeShard:
@@ -59,12 +60,20 @@ class WindowReader:
         """Each batch is made when it is asked for, since its frames are not compressed."""
         table, asked = self._table, False
         for _ in range(count):
-            played = list(islice(self._online, table.online_windows))
-            if self._sampler and len(played) < table.online_windows and not asked:
+            played = list(islice(self._online, self._share()))
+            if self._sampler and len(played) < max(self._share(), 1) and not asked:
                 self._online, asked = self._sampler.draw(self.shards), True
-                played += islice(self._online, table.online_windows - len(played))
+                played += islice(self._online, max(self._share() - len(played), 0))
             windows = [each.window(table.obs) for each in played]
             yield Windows([*windows, *islice(self._offline, table.batch_size - len(windows))])
+
+    def _share(self) -> int:
+        """Of a batch's windows. It grows as the shards fill: the first games to end are few, and
+        often the worst."""
+        if not self._sampler:
+            return 0
+        fill = min(1, self._sampler.steps.mean() / self._table.capacity)
+        return math.ceil(self._table.online_windows * fill)
 
     def held_out(self) -> Iterator[Windows]:
         """The same batches at each call."""

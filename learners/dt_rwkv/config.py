@@ -139,7 +139,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "finetune": {
         "steps": 200_000,
         "envs_per_actor": 8,
-        "learning_rate": 1e-3,
+        "learning_rate": 2e-4,
         "publish_every_updates": 16,
         "save_every_minutes": 5,
         "eval_episodes": 3,

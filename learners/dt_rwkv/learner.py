@@ -30,6 +30,9 @@ class DecisionLearner:
         if self._updates == 0:
             self.network.encoder.calibrate(self._obs(batch)[batch["real"].flatten()], team)
         self._updates += 1
+        seen = torch.cat([batch["returns"].flatten(), self.network.return_range])
+        low, high = team.least(torch.stack([seen.min(), -seen.max()]))
+        self.network.return_range.copy_(torch.stack([low, -high]))
         steps, totals = team.share_of(batch["real"].sum()), []
 
         def loss_of(piece: dict[str, Tensor]) -> Tensor:

@@ -12,6 +12,8 @@ _STD = 0.02
 
 
 class DecisionNetwork(nn.Module):
+    return_range: Tensor  # the lowest and the highest that training has shown
+
     def __init__(self, config: DecisionConfig, spec: EnvSpec) -> None:
         super().__init__()
         assert config.longest_steps and config.return_unit, "not fitted to a dataset"
@@ -24,6 +26,7 @@ class DecisionNetwork(nn.Module):
         std, slope, spread = (_STD, _STD, 0) if config.small_weights else (width**-0.5, 0.1, 1)
         self.return_weight = nn.Parameter(slope * torch.randn(width))
         self.return_bias = nn.Parameter(spread * torch.randn(width))
+        self.register_buffer("return_range", torch.zeros(2))
         self.action = nn.Parameter(_STD * torch.randn(spec.num_actions, width))
         self.position = nn.Parameter(torch.zeros(config.window_steps, 3, width))
         rows = -(-config.longest_steps // config.steps_per_timestep)
@@ -78,7 +81,8 @@ class DecisionNetwork(nn.Module):
         return logits[:, 0], torch.stack(states, 1)
 
     def _returns(self, returns: Tensor) -> Tensor:
-        scaled = returns[..., None] * self._return_factor
+        # Each point that the agent loses raises what is left to win, soon beyond all it has seen.
+        scaled = returns.clamp(*self.return_range)[..., None] * self._return_factor
         return torch.addcmul(self.return_bias, scaled, self.return_weight).tanh()
 
     def _actions(self, action: Tensor) -> Tensor:

@@ -137,9 +137,10 @@ def test_played_episodes_get_the_returns_that_they_achieved(tmp_path, rows):
     assert len(counts) == stored > 150 and max(counts.values()) < 2 * min(counts.values())
 
 
-def test_only_finished_episodes_join_the_batches(tmp_path):
+@pytest.mark.parametrize(("capacity", "share"), [(4, 6), (8, 3)])
+def test_only_finished_episodes_join_the_batches_as_they_fill_the_shard(tmp_path, capacity, share):
     obs = one_view((1,), 1)
-    table, shard = online(tmp_path, obs)
+    table, shard = online(tmp_path, obs, capacity)
     actor, reader = make_queue_actor("FlakyAtOnce-v0", table, shard), table.reader([shard], 0)
 
     def played(count):
@@ -151,8 +152,8 @@ def test_only_finished_episodes_join_the_batches(tmp_path):
     assert played(4) == [[]] * 4
     actor.collect(1, 0, None)
     played(4)  # which were asked for earlier
-    batches = played(4)
-    assert [len(windows) for windows in batches] == [6] * 4
+    batches = played(8)
+    assert [len(windows) for windows in batches] == [share] * 8
     found = {(w.start, w.returns[0]) for windows in batches for w in windows}
     assert found == {(0, 15), (1, 14), (2, 12), (3, 8)}
     assert reader.metrics() == {"replay_items": 4}

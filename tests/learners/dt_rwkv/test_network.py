@@ -27,6 +27,7 @@ def make_learner(device="cpu", scrambled=True, **settings):
     learner = DecisionLearner(config, SPEC, set_up(device, config.precision, 1), 0)
     if scrambled:  # the first weights have zeros, which would hide most paths
         torch.manual_seed(0)
+        learner.network.return_range.copy_(torch.tensor([-100, 100]))
         for parameter in learner.network.parameters():
             parameter.data.add_(0.4 * torch.randn(parameter.shape).to(device))
     return learner, config
@@ -191,6 +192,19 @@ def test_the_loss_is_the_mean_over_real_steps_however_the_batch_is_cut(monkeypat
         assert learner.update(batch, 0)[0]["loss"] == pytest.approx(loss.item())
         actual = [parameter.grad for parameter in learner.network.parameters()]
         torch.testing.assert_close(actual, gradients[0])
+
+
+def test_a_return_beyond_those_trained_on_counts_as_the_nearest():
+    (learner, _), batch = make_learner(), make_batch()
+    learner.network.return_range.zero_()
+    learner.update(batch, 0)
+
+    def logits(value):
+        return learner.logits(batch | {"returns": torch.full((4, 6), float(value))})
+
+    low, high = batch["returns"].aminmax()
+    assert torch.equal(logits(high + 9), logits(high)) and torch.equal(logits(low - 9), logits(low))
+    assert not torch.equal(logits(high - 1), logits(high))
 
 
 def test_a_hidden_return_changes_nothing():
