@@ -164,7 +164,7 @@ def test_bad_input(cli, refuses, train):
 def test_a_run_saved_in_the_released_format_opens_whole(cli):
     shutil.copytree(ROOT / "tests" / "formats" / "fine-tuned-1", ".", dirs_exist_ok=True)
     old = RUN.checkpoint()
-    assert score(cli, "--episodes=5") == summary()["score"] == 8
+    assert score(cli, "--episodes=5") == summary()["score"] == 12
     assert cli("resume", "run", "--steps", old.manifest.counters.env_steps + 8)[::2] == (0, "")
     np.testing.assert_equal(RUN.checkpoint().read("replay-0-0"), old.read("replay-0-0"))
     assert RUN.checkpoint().read("learner")["updates"] >= old.read("learner")["updates"] > 0

@@ -152,7 +152,7 @@ def test_only_finished_episodes_join_the_batches_as_they_fill_the_shard(tmp_path
     assert played(4) == [[]] * 4
     actor.collect(1, 0, None)
     played(4)  # which were asked for earlier
-    batches = played(8)
+    batches = played(4) + played(4)
     assert [len(windows) for windows in batches] == [share] * 8
     found = {(w.start, w.returns[0]) for windows in batches for w in windows}
     assert found == {(0, 15), (1, 14), (2, 12), (3, 8)}

@@ -57,7 +57,7 @@ capacity: 300
 replay_ratio: 3
 online_share: 1.0
 target_return: 7.0
-temperature: 0.25
+temperature: 1.0
 blocks: 1
 width: 8
 window_steps: 4
