@@ -64,4 +64,5 @@ class Host:
             self._busy, self._logged = 0.0, now
 
     def _log(self, text: str) -> None:
-        print(time.strftime("%H:%M:%S"), self._name, text, flush=True)
+        # The dashboard opens on stderr.
+        print(time.strftime("%H:%M:%S"), self._name, text, file=sys.stderr, flush=True)

@@ -64,7 +64,7 @@ def test_a_job_waits_for_the_worker_then_trains_and_records_on_both_machines(lab
     assert "2 node(s)" in output and "Finished at" in output, output
     assert summary(folder(lab, "pole"))["score"] > 100
     for machine in (lab.head, lab.worker):
-        logs = (machine.tmp / "ray").glob("session_2*/logs/worker-*.out")
+        logs = (machine.tmp / "ray").glob("session_2*/logs/worker-*.err")
         assert any(" x collect in " in log.read_text() for log in logs)
     assert not (lab.worker.home / "playfield" / "data").exists()
     episodes, _ = Dataset(lab.head.home / "playfield" / "data" / "pole").split(None, 0)
