@@ -1,7 +1,7 @@
 """The peak memory of reading an Atari dataset and ten times as much, and of importing DQN Replay.
 
 The larger dataset is ten links to each file. The import's source is a buffer of DQN Replay's full
-size, filled with the dataset's games over and over. About five minutes.
+size, filled with the dataset's games over and over. A few minutes.
 """
 
 import argparse
