@@ -99,7 +99,7 @@ def resume(path: str, name: str, changes: Mapping[str, Any]) -> int:
         ):
             if group.keys() & changes.keys():
                 settings |= group
-        if "learners" in changes or changes.get("inline"):
+        if changes.get("inline"):  # which runs one learner
             settings["learners"] = 1
         config = changed(settings, changes)
         if checkpoint:
