@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -58,13 +59,23 @@ class Actor:
             self._recorder.note(actions, self._step)
 
     def collect(
-        self, length: int, version: int, weights: Weights | None, ticket: int = 0
+        self, rows: int, version: int, weights: Weights | None, ticket: int = 0, segments: int = 1
     ) -> Collected:
-        """Add `length` rows from each env. These weights choose every action in them."""
+        """Add `rows` from each env, in equal `segments`. These weights choose every action."""
         started = time.perf_counter()
         if weights is not None and version != self._version:
             self._policy.load(weights)
             self._version = version
+        steps, scores, lost = zip(
+            *(self._add(rows // segments, ticket) for _ in range(segments)), strict=True
+        )
+        self._scores += (joined := list(chain.from_iterable(scores)))
+        return Collected(
+            sum(steps), joined, self._version, time.perf_counter() - started, sum(lost)
+        )
+
+    def _add(self, length: int, ticket: int) -> tuple[int, list[float], int]:
+        """One segment. Returns its steps, its scores and its lost episodes."""
         history, steps, choices = self._obs[:, :-1], [self._step], []
         for _ in range(length):
             sight = Sight(self._obs, self._step.reward, self._step.first)
@@ -98,14 +109,8 @@ class Actor:
         )
         self._rows += length
         # The newest row also opens the next rollout, and is counted there.
-        self._scores += (scores := rows.score[:-1][ended[:-1]].tolist())
-        return Collected(
-            steps=int((~rows.first[:-1]).sum()),
-            scores=scores,
-            weights_version=self._version,
-            busy_seconds=time.perf_counter() - started,
-            lost_episodes=int((rows.first[1:] & ~ended[:-1]).sum()),
-        )
+        scores = rows.score[:-1][ended[:-1]].tolist()
+        return int((~rows.first[:-1]).sum()), scores, int((rows.first[1:] & ~ended[:-1]).sum())
 
     def use_shards(self, shards: Sequence[Handle]) -> None:
         self._table.shards = shards

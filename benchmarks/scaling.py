@@ -29,7 +29,7 @@ from cluster.connection import open_backend
 from cluster.driver import Driver
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal
-from cluster.pace import make_pace
+from cluster.pace import make_pace, segments_per_order
 from cluster.run_folder import RunFolder
 from learners.algorithm import ReplayNeeds
 from learners.checkpoint import Counters
@@ -85,14 +85,14 @@ class Player:
         self._version = 0
         self._weights: Weights | None = None
 
-    def collect(self, rows: int, version: int, weights: Weights | None, ticket: int) -> Collected:
+    def collect(self, rows: int, version: int, weights: Weights | None, *_: int) -> Collected:
         if version != self._version:
             self._version, self._weights = version, copy.deepcopy(weights)
         return Collected(16 * rows, [], version, 0)
 
 
 def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[float, float, float]:
-    """Orders a second, the driver's CPU milliseconds for each, and those for each version."""
+    """The steps of an order, and the driver's CPU milliseconds for one and for a version."""
     config, counters = build_config(SETTINGS | {"minutes": SECONDS / 60}), Counters()
     # A warm-up that never ends lets the actors run free.
     pace = make_pace(config, ReplayNeeds(10**15, 1, 1, 1, 1, 1), len(actors), counters)
@@ -119,12 +119,9 @@ def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[fl
             started = time.process_time()
             driver.train(publish_when_due)
             spent = time.process_time() - started - publishing
-    orders = counters.env_steps / 512
-    return (
-        orders / counters.seconds,
-        1e3 * spent / orders,
-        1e3 * publishing / counters.weights_version,
-    )
+    size = 512 * segments_per_order(len(actors))
+    orders = counters.env_steps / size
+    return size, 1e3 * spent / orders, 1e3 * publishing / counters.weights_version
 
 
 def main() -> int:
@@ -134,13 +131,13 @@ def main() -> int:
         players = [backend.spawn(f"actor-{i}", Player, Resources()) for i in range(PROCESSES)]
         for player in players:
             player.call("__str__").result()
-        print("Actors | orders/s | driver's ms an order | the same with weights | ms a version")
-        for count in (1, 2, 4, 8, 16, 32, 1000):
+        print("Actors | steps an order | driver's ms for it | with weights | ms a version")
+        for count in (1, 2, 4, 8, 16, 32, 100, 1000):
             seats = [players[i % PROCESSES] for i in range(count)]
-            (orders, bare, _), (_, each, put) = (
+            (size, bare, _), (_, each, put) = (
                 drive(backend, seats, n) for n in (1, WEIGHT_BYTES)
             )
-            print(f"{count:,} | {orders:,.0f} | {bare:.2f} | {each:.2f} | {put:.1f}", flush=True)
+            print(f"{count:,} | {size:,} | {bare:.2f} | {each:.2f} | {put:.1f}", flush=True)
     return 0
 
 

@@ -49,7 +49,8 @@ class Crew:
             for index in [each for each, lane in self._ready.items() if len(lane.calls) == depth]:
                 if (order := self._pace.order(self._counters)) is None:
                     return
-                request = (order.rows, self._counters.weights_version, weights, order.ticket)
+                version = self._counters.weights_version
+                request = (order.rows, version, weights, order.ticket, order.segments)
                 lane = self._ready[index] = self._ready.pop(index)
                 lane.send(self._workers.actors[index].call("collect", *request), order)
 

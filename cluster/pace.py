@@ -10,6 +10,7 @@ from learners.checkpoint import Counters
 from learners.config import RunConfig
 
 CALLS_IN_FLIGHT = 2  # for each worker: one running and one queued, so it never waits for the driver
+ACTORS_PER_SEGMENT = 100  # that one core of the driver keeps busy with orders of a single segment
 
 
 class Every:
@@ -29,6 +30,12 @@ class Order(NamedTuple):
 
     rows: int
     ticket: int
+    segments: int = 1  # the messages in which the table gets them
+
+
+def segments_per_order(actors: int) -> int:
+    """Orders grow with the actors, so that the driver's orders a second do not."""
+    return math.ceil(actors / ACTORS_PER_SEGMENT)
 
 
 class Pace(ABC):
@@ -79,8 +86,8 @@ class Pace(ABC):
         rows = sum(order.rows for order in self._open)
         return done.env_steps + rows * self._config.envs_per_actor
 
-    def _issue(self, rows: int, tickets: int) -> Order:
-        self._open.add(order := Order(rows, self._tickets))
+    def _issue(self, rows: int, tickets: int, segments: int = 1) -> Order:
+        self._open.add(order := Order(rows, self._tickets, segments))
         self._tickets += tickets
         return order
 
@@ -96,20 +103,23 @@ class RatioPace(Pace):
         self.warmup = max(needs.warmup_steps, actors * config.envs_per_actor * needs.reach)
         self._needs = needs
         self._steps_per_update = needs.batch_size / needs.replay_ratio
+        self._segments = segments_per_order(actors)
         # Actors may lead the learner by just enough for every worker to have a call queued.
         self.lead = CALLS_IN_FLIGHT * (
             config.publish_every_updates * self._steps_per_update
-            + actors * config.envs_per_actor * config.segment_steps
+            + actors * config.envs_per_actor * config.segment_steps * self._segments
         )
 
     def order(self, done: Counters) -> Order | None:
         config, steps = self._config, self._steps_ordered(done)
-        rows = config.segment_steps
+        rows = config.segment_steps * self._segments
         if config.steps is not None:
             rows = min(rows, math.ceil((config.steps - steps) / config.envs_per_actor))
+        segments = max(1, rows // config.segment_steps)
+        rows = min(rows, segments * config.segment_steps)
         limit = self._spent(done) + self.lead
         fits = rows > 0 and steps + rows * config.envs_per_actor <= limit
-        return self._issue(rows, tickets=1) if fits else None
+        return self._issue(rows, 1, segments) if fits else None
 
     def lost(self, order: Order) -> None:
         self._open.remove(order)
@@ -152,7 +162,8 @@ class LagPace(Pace):
         self._first_update = start.updates
         self._lost: list[Order] = []
         # Long orders save calls, but every actor and the learner must be able to hold one.
-        longest = min(config.segment_steps // needs.rollout_steps, needs.window // (actors + 1))
+        rows = config.segment_steps * segments_per_order(actors)
+        longest = min(rows // needs.rollout_steps, needs.window // (actors + 1))
         self._rollouts_per_order = max(1, longest)
 
     def order(self, done: Counters) -> Order | None:

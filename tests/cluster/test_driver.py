@@ -48,7 +48,7 @@ class Worker:
         if method == "train":
             value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, 0)
         else:
-            version, weights, ticket = args
+            version, weights, ticket, _ = args
             assert version == world.counters.weights_version and (weights or not version)
             self.versions.append(version)
             value = Collected(size * world.config.envs_per_actor, [], version, 0)
@@ -129,6 +129,16 @@ def test_the_ratio_holds_whichever_side_is_slow(drive, actor_seconds, learner_se
     # The slower side never waited for the driver.
     busiest = max(200_000 / 512 / 3 * actor_seconds, 195_000 / 512 * learner_seconds)
     assert world.now < 1.06 * busiest
+
+
+def test_ten_times_the_actors_get_no_more_orders_a_second(drive):
+    rates = []
+    for actors in (100, 1000):
+        needs = ReplayNeeds(5000, 64, 0.001, 10**8, 12, 1)
+        world = drive(World(needs=needs, actors=actors, steps=20_000_016))
+        assert world.counters.env_steps == 20_000_016
+        rates.append(len(world.orders) / world.counters.env_steps * actors)
+    assert rates[1] == pytest.approx(rates[0], rel=0.01)
 
 
 @pytest.mark.parametrize("seed", range(40))
