@@ -12,13 +12,14 @@ from typing import Any, NoReturn
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 from learners.config import RunConfig
-from learners.offline import DatasetConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
+from learners.teacher import TeacherConfig
 from replay.errors import InputError, PlayfieldError, describe, unknown
 
 RESUME_SETTINGS = ["steps", "minutes", "inline", "address", "actors", "learner_threads"]
 RESUME_SETTINGS += ["device", "precision", "record", "dataset", "learners", "nodes", "wait_minutes"]
+RESUME_SETTINGS += ["teacher"]
 
 
 class Parser(argparse.ArgumentParser):
@@ -62,7 +63,9 @@ class Parser(argparse.ArgumentParser):
     def add_play_settings(self) -> None:
         """What some algorithm lets a user change of how a trained agent plays."""
         for algorithm in ALGORITHMS.values():
-            self.add_settings(algorithm.config_type, algorithm.config_type.play_settings)
+            names = algorithm.config_type.play_settings
+            taken = {action.dest for action in self._actions}
+            self.add_settings(algorithm.config_type, [name for name in names if name not in taken])
 
 
 def train(argv: list[str]) -> int:
@@ -107,7 +110,7 @@ def resume(argv: list[str]) -> int:
     parser = _run_parser(
         "resume", "Go on with a run, replay included. Budgets are totals, from the run's start."
     )
-    parser.add_settings(DatasetConfig, RESUME_SETTINGS)
+    parser.add_settings(TeacherConfig, RESUME_SETTINGS)
     flags = parser.read(argv)
     from cluster import commands
 
@@ -120,13 +123,14 @@ def evaluate(argv: list[str]) -> int:
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="Picks the games [0]")
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--video", type=Path, metavar="FILE.mp4", help="Film the first game.")
+    parser.add_argument("--watch", action="store_true", help="Show the games in a window.")
     parser.add_play_settings()
     flags = parser.read(argv)
     from cluster import commands
 
-    names = ("run", "checkpoint", "episodes", "seed", "json", "video")
-    run, checkpoint, episodes, seed, as_json, video = (flags.pop(name) for name in names)
-    return commands.evaluate(run, checkpoint, episodes, seed, as_json, video, flags)
+    names = ("run", "checkpoint", "episodes", "seed", "json", "video", "watch")
+    run, checkpoint, episodes, seed, as_json, video, watch = (flags.pop(name) for name in names)
+    return commands.evaluate(run, checkpoint, episodes, seed, as_json, video, watch, flags)
 
 
 def record(argv: list[str]) -> int:
@@ -157,14 +161,16 @@ def inspect(argv: list[str]) -> int:
 
 def import_data(argv: list[str]) -> int:
     parser = Parser("import", "Make a dataset from data in another format.")
-    parser.add_argument("format", type=str.lower, metavar="FORMAT", help="dqn-replay or minari")
+    formats = "dqn-replay, minari, atari-head or grand-challenge"
+    parser.add_argument("format", type=str.lower, metavar="FORMAT", help=formats)
     parser.add_argument("source", type=Path, metavar="SOURCE")
     parser.add_argument("--out", required=True, metavar="DATASET", help="A new folder or URI.")
     parser.add_argument("--env", metavar="ID", help="Where it was played [as the source says]")
-    flags = parser.read(argv)
-    from cluster import conversions
+    parser.add_settings(RunConfig, ["frame_size", "grayscale"])
+    flags = {name: value for name, value in parser.read(argv).items() if value is not None}
+    from cluster import imports
 
-    return conversions.import_data(flags["format"], flags["source"], flags["out"], flags["env"])
+    return imports.import_data(flags.pop("format"), flags.pop("source"), flags.pop("out"), flags)
 
 
 def export_data(argv: list[str]) -> int:
@@ -174,9 +180,9 @@ def export_data(argv: list[str]) -> int:
     parser.add_argument("--out", required=True, metavar="TARGET", help="A new folder.")
     parser.add_argument("--view", metavar="NAME", help="For rllib, one of several views.")
     flags = parser.read(argv)
-    from cluster import conversions
+    from cluster import exports
 
-    return conversions.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
+    return exports.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
 
 
 def doctor(argv: list[str]) -> int:

@@ -28,6 +28,12 @@ def rules(options: dict[str, Any]) -> tuple[Any, ...]:
     return options.get("repeat_action_probability", 0.25), *(options.get(n) or None for n in rest)
 
 
+def game_of(env: str) -> str | None:
+    """The ROM behind an id."""
+    entry = gym.registry.get(env.rpartition(":")[2])
+    return entry.kwargs.get("game") if entry and entry.entry_point == ENTRY_POINT else None
+
+
 def settings_like(options: dict[str, Any], limit: int | None) -> dict[str, Any] | None:
     """The settings that play as an AtariEnv with these options does, if there are any."""
     skip = options.get("frameskip", 4)
@@ -65,7 +71,7 @@ class AtariEnvs:
                 num_threads=min(threads, len(seeds)),
                 max_num_frames_per_episode=2**31 - 1,
                 repeat_action_probability=sticky,
-                full_action_space=registered.get("full_action_space", False),
+                full_action_space=config.all_actions or registered.get("full_action_space", False),
                 autoreset_mode="NextStep",
                 img_height=height,
                 img_width=width,
@@ -92,7 +98,8 @@ class AtariEnvs:
         self._lives, self._ages = np.zeros((2, len(seeds)), np.int64)
         self._scores = np.zeros(len(seeds))
         self._limit = config.max_episode_steps
-        num_actions = len(self._emulators[0].ale.get_action_set())
+        names = tuple(action.name for action in self._emulators[0].ale.get_action_set())
+        num_actions = len(names)
         screen = View("screen", (1 if config.grayscale else 3, size, size))
         self.spec = EnvSpec(
             ObsSpec((screen,), config.frame_stack or 4),
@@ -107,6 +114,7 @@ class AtariEnvs:
                 "fire_on_reset": config.fire_on_reset,
                 "max_episode_steps": config.max_episode_steps,
             },
+            action_names=names,
         )
 
     def step(self, actions: np.ndarray) -> Step:

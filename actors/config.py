@@ -50,6 +50,8 @@ class EnvConfig(Settings):
     """Atari: a game starts with a random number of no-op frames, up to this."""
     fire_on_reset: bool = False
     """Atari: press FIRE at the start of a game."""
+    all_actions: bool = False
+    """Atari: all 18 actions, and not only those that the game uses."""
     life_loss_ends_return: bool = True
     """Atari: learn as if a lost life ended the episode. The game itself goes on."""
     emulator_threads: Count = Field(1, ge=1, le=256)

@@ -1,8 +1,9 @@
 """Scoring a policy on whole games."""
 
 import time
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 from actors import seeds
 from actors.config import EnvConfig
 from actors.envs import make_envs
-from actors.interfaces import EnvSpec, Memory, Policy, Seat, Sight, Weights
+from actors.interfaces import Ensemble, EnvSpec, Memory, Narrator, Policy, Seat, Sight, Weights
 from actors.recording import Recorder
-from actors.video import Film
+from actors.video import Film, titled
+from actors.window import Window
 from replay.frames import FrameStack
 from replay.stores import Store
 
@@ -28,13 +30,21 @@ class Evaluation:
     protocol: dict[str, Any]
     video: bytes | None = None
     video_problem: str | None = None
+    players: list[str] = field(default_factory=list)  # of each game, if the policy has several
 
     @property
     def mean(self) -> float:
         return fmean(self.scores)
 
+    @property
+    def means(self) -> dict[str, float]:
+        """Of each player."""
+        names = dict.fromkeys(self.players)
+        return {name: fmean(self.scores[n :: len(names)]) for n, name in enumerate(names)}
+
     def as_json(self) -> dict[str, Any]:
-        names = ("mean", "scores", "lengths", "capped", "protocol")
+        names: tuple[str, ...] = ("mean", "scores", "lengths", "capped", "protocol")
+        names += ("players", "means") if self.players else ()
         return {name: getattr(self, name) for name in names}
 
     def __str__(self) -> str:
@@ -42,6 +52,8 @@ class Evaluation:
             f"mean {self.mean:.1f} over {len(self.scores)} games "
             f"(lowest {min(self.scores):g}, highest {max(self.scores):g})"
         )
+        if len(self.means) > 1:
+            text += "; " + ", ".join(f"{name}: {mean:.1f}" for name, mean in self.means.items())
         if self.capped:
             text += (
                 f"; {self.capped} ended at the cap of {self.protocol['max_episode_steps']:,} steps"
@@ -53,13 +65,11 @@ class Game:
     """One episode in an env of its own: a finished game then costs nothing, and short games
     cannot crowd out long ones."""
 
-    def __init__(
-        self, config: EnvConfig, seed: int, film: Film | None, record: Store | None
-    ) -> None:
+    def __init__(self, config: EnvConfig, seed: int, seen: bool, record: Store | None) -> None:
         self._recorder = Recorder(record) if record else None
-        self.envs = make_envs(config, [seed], film=film is not None)
+        self.envs = make_envs(config, [seed], film=seen)
         self._stack = FrameStack(self.envs.spec.obs, 1)
-        self._film = film
+        self._screen: np.ndarray | None = None
         self.length = 0
         self.memory: Memory = {}
         self.play(np.zeros(1, np.int64))
@@ -71,11 +81,30 @@ class Game:
         self.length = 0 if step.first[0] else self.length + 1  # a lost game starts over
         self.capped = bool(step.truncated[0])
         self.over = self.capped or bool(step.terminated[0])
-        if self._film:
-            self._film.shoot(self.envs)
+        self._screen = None
         if self._recorder:
             self._recorder.note(action, step)
             self._recorder.flush()
+
+    def screen(self) -> np.ndarray:
+        """It is kept, since a game that is over stays in the picture beside others."""
+        if self._screen is None:
+            self._screen = self.envs.render()
+        return self._screen
+
+
+def _memory_of(policy: Policy, player: int) -> Memory:
+    return policy.memory_of(player) if isinstance(policy, Ensemble) else policy.memory(1)
+
+
+def _side_by_side(games: list[Game], policy: Policy, names: Sequence[str]) -> np.ndarray:
+    pictures = []
+    for game, name in zip(games, names, strict=True):
+        screen = titled(game.screen(), f"{name}: {game.score:g}") if name else game.screen()
+        pictures.append(screen)
+        if isinstance(policy, Narrator):
+            pictures.append(policy.picture(game.memory, len(screen)))
+    return np.hstack(pictures)
 
 
 def _play_once(policy: Policy, games: list[Game]) -> None:
@@ -104,10 +133,13 @@ class Evaluator:
         self._threads = threads
         self._playing: Generator[Evaluation | None, None, None] | None = None
 
-    def start(self, weights: Weights, episodes: int, seed: int, film: bool) -> None:
-        """Begin an evaluation, dropping any unfinished one. `film` records the first game."""
+    def start(
+        self, weights: Weights, episodes: int, seed: int, film: bool, window: Window | None = None
+    ) -> None:
+        """Begin an evaluation, dropping any unfinished one. Each of the policy's players gets the
+        same `episodes` games. `film` records the first, and a `window` shows all in turn."""
         self.close()
-        self._playing = self._play(weights, episodes, seed, Film() if film else None)
+        self._playing = self._play(weights, episodes, seed, Film() if film else None, window)
 
     def advance(self, seconds: float = 1.0) -> Evaluation | None:
         """Play for about this long. Returns the result once every game is over."""
@@ -122,34 +154,58 @@ class Evaluator:
             self._playing.close()
 
     def _play(
-        self, weights: Weights, episodes: int, seed: int, film: Film | None
+        self, weights: Weights, episodes: int, seed: int, film: Film | None, window: Window | None
     ) -> Generator[Evaluation | None, None, None]:
-        scores, lengths, capped = [0.0] * episodes, [0] * episodes, 0
+        results: dict[int, tuple[float, int, bool]] = {}
         live: dict[int, Game] = {}
-        begun = 0
+        shown: list[Game] = []
+
+        def begin(episode: int, seen: bool) -> Game:
+            game_seed = seeds.derive(seed, "evaluation game", episode)
+            live[len(results) + len(live)] = game = Game(
+                self._config, game_seed, seen, self._record
+            )
+            return game
+
+        def show() -> None:
+            if film and min(live) < len(names):
+                film.shoot(draw)
+            if window and window.is_open:
+                window.show(draw())
+
         try:
+            spec = begin(0, bool(film or window)).envs.spec
+            seat = Seat(seeds.derive(seed, "evaluation policy"), self._threads)
+            (policy := self._make_policy(spec, seat)).load(weights)
+            names = policy.names if isinstance(policy, Ensemble) else [""]
+            draw, begun = partial(_side_by_side, shown, policy, names), 0
             while live or begun < episodes:
-                if begun < episodes and len(live) < GAMES_AT_ONCE:
-                    game_seed = seeds.derive(seed, "evaluation game", begun)
-                    filmed = film if begun == 0 else None
-                    live[begun] = Game(self._config, game_seed, filmed, self._record)
-                    if begun == 0:
-                        spec = live[0].envs.spec
-                        seat = Seat(seeds.derive(seed, "evaluation policy"), self._threads)
-                        policy = self._make_policy(spec, seat)
-                        policy.load(weights)
-                    live[begun].memory = policy.memory(1)
+                watched = bool(window and window.is_open)
+                room = not live if watched else len(live) < GAMES_AT_ONCE
+                if not begun or (begun < episodes and room):
+                    seen = watched or bool(film and not begun)
+                    games = list(live.values()) if not begun else []
+                    games += [begin(begun, seen) for _ in names[len(games) :]]
+                    for player, game in enumerate(games):
+                        game.memory = _memory_of(policy, player)
                     begun += 1
+                    if seen:
+                        shown[:] = games
+                        show()
                 _play_once(policy, list(live.values()))
+                show()
                 for number, game in list(live.items()):
                     if game.over:
-                        scores[number], lengths[number] = game.score, game.length
-                        capped += game.capped
+                        results[number] = game.score, game.length, game.capped
                         live.pop(number).envs.close()
                 yield None
         finally:
             for game in live.values():
                 game.envs.close()
             video = film.finish() if film else None
+        scores, lengths, capped = zip(*(results[n] for n in sorted(results)), strict=True)
+        players = list(names) * episodes if isinstance(policy, Ensemble) else []
         problem = film.problem if film else None
-        yield Evaluation(scores, lengths, capped, spec.protocol, video, problem)
+        yield Evaluation(
+            list(scores), list(lengths), sum(capped), spec.protocol, video, problem, players
+        )

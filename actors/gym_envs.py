@@ -55,9 +55,10 @@ class GymEnvs:
         if self._score_key:
             protocol["score"] = self._score_key
         protocol |= env.metadata.get("protocol", {})
-        self.spec = EnvSpec(
-            self._observer.spec, int(actions.n), bool(config.clip_rewards), protocol
-        )
+        names = tuple(getattr(env.unwrapped, "get_action_meanings", tuple)())
+        names = names if len(names) == actions.n else ()  # a wrapper has changed them
+        clips = bool(config.clip_rewards)
+        self.spec = EnvSpec(self._observer.spec, int(actions.n), clips, protocol, names)
 
     def step(self, actions: np.ndarray) -> Step:
         first, count = self._ended.copy(), len(self._envs)

@@ -1,7 +1,8 @@
 """What a rollout needs of an environment and of a policy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class EnvSpec:
     num_actions: int
     clip_rewards: bool
     protocol: dict[str, Any]  # all that must match for two scores to be comparable
+    action_names: tuple[str, ...] = ()  # if the env has any
 
 
 class Step(NamedTuple):
@@ -73,6 +75,24 @@ class Policy(Protocol):
 
     def act(self, sight: Sight, memory: Memory) -> Choice:
         """The policy itself forgets an env's past where `sight.first` is set."""
+
+
+@runtime_checkable
+class Ensemble(Protocol):
+    """A policy that holds several players. An evaluation gives each the same games."""
+
+    names: Sequence[str]
+
+    def memory_of(self, player: int) -> Memory:
+        """For one env, in which that player then acts."""
+
+
+@runtime_checkable
+class Narrator(Protocol):
+    """A policy with something to show beside its game."""
+
+    def picture(self, memory: Memory, height: int) -> np.ndarray:
+        """(height, W, 3) uint8, from the memory of one env."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,11 @@
-"""An MP4 of one game."""
+"""An MP4 of one game, or of several side by side."""
 
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-
-from actors.interfaces import Envs
 
 Writer = Generator[None, np.ndarray | None, None]
 FRAMES_PER_SECOND = 30
@@ -24,11 +22,11 @@ class Film:
         self._writer: Writer | None = None
         self.problem: str | None = None
 
-    def shoot(self, envs: Envs) -> None:
+    def shoot(self, draw: Callable[[], np.ndarray]) -> None:
         if self.problem:
             return
         with self._noting_problems():
-            screen = np.ascontiguousarray(envs.render())
+            screen = np.ascontiguousarray(draw())
             self._writer = self._writer or self._open(*screen.shape[:2])
             self._writer.send(screen)
 
@@ -63,3 +61,12 @@ class Film:
             yield
         except Exception as error:  # the env's own rendering, or ffmpeg
             self.problem = str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def titled(screen: np.ndarray, title: str) -> np.ndarray:
+    """With a line of text above it, and a margin that parts it from its neighbours."""
+    import cv2
+
+    picture = np.pad(screen, ((16, 0), (2, 2), (0, 0)), constant_values=64)
+    cv2.putText(picture, title, (4, 12), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255))
+    return picture

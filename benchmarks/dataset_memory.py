@@ -21,8 +21,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import machine, verdict
-from cluster.conversions import import_data
-from replay.dataset import HEADER, Dataset
+from cluster.imports import import_data
+from replay.dataset import HEADER, Dataset, Selection
 from replay.window_table import WindowTable
 
 BUFFER_ROWS = 1_000_000
@@ -30,8 +30,8 @@ BUFFER_ROWS = 1_000_000
 
 def read_an_epoch(path: Path) -> None:
     dataset = Dataset(path)
-    steps = sum(entry.steps for _, entry in dataset.split(None, 0)[0])
-    table = WindowTable(str(path), None, 0, dataset.header.obs, 20, 32, 1)
+    steps = sum(each.entry.steps for each in dataset.split(Selection())[0])
+    table = WindowTable(str(path), Selection(), dataset.header.obs, 20, 32, 1)
     started = time.perf_counter()
     for batch in table.reader([], 0).take(steps // (20 * 32)):
         batch.decode(table.obs)
@@ -90,7 +90,7 @@ def main() -> int:
         growth = f"The reader takes {small:,.0f} and {large:,.0f} MB; growth (%)"
         level = verdict(growth, 100 * (large / small - 1), 10, at_most=True)
         write_buffer(dataset, folder / "Pong" / "1" / "replay_logs")
-        peak = peak_megabytes(import_data, "dqn-replay", folder / "Pong", f"{folder}/out", None)
+        peak = peak_megabytes(import_data, "dqn-replay", folder / "Pong", f"{folder}/out", {})
         return not (verdict("The import takes (MB)", peak, 1000, at_most=True) and level)
 
 

@@ -131,13 +131,33 @@ def _window_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     }
 
 
+def _group_batch(settings: dict[str, int]) -> dict[str, Tensor]:
+    size, ahead = (
+        (settings["groups_per_update"], settings["group_steps"]),
+        settings["advantage_steps"],
+    )
+    return {
+        "obs": _frames(*size),
+        "later": _frames(*size),
+        "action": torch.randint(6, size),
+        "rewards": torch.rand(*size, ahead) / ahead,
+        "reach": torch.full(size, ahead),
+        "goes_on": torch.rand(size) < 0.95,
+        "real": torch.ones(size, dtype=torch.bool),
+    }
+
+
 # How to make a batch, and the settings that take randomness out of an update.
 LEARNERS: dict[str, tuple[Callable[[dict[str, int]], dict[str, Tensor]], dict[str, float]]] = {
     "rainbow": (_rainbow_batch, {"noisy": False}),
     "a2c": (_a2c_batch, {}),
     "dt-rwkv": (_window_batch, {"dropout": 0}),
+    "styles": (_group_batch, {"steps": 4}),  # two updates of each stage
 }
-FROM_DATASET = {"dt-rwkv": {"longest_steps": 3000, "return_unit": 1, "target_return": 20}}
+FROM_DATASET = {
+    "dt-rwkv": {"longest_steps": 3000, "return_unit": 1, "target_return": 20},
+    "styles": {"return_unit": 1},
+}
 
 
 def _updater(config: RunConfig, device: str, precision: str) -> Callable[[], Tensor]:

@@ -22,6 +22,7 @@ from actors.interfaces import Seat
 from actors.rollout import Actor
 from benchmarks.common import machine, verdict
 from cluster.run_folder import RunFolder
+from learners.rainbow import Rainbow
 from learners.rainbow.config import RainbowConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config
@@ -55,7 +56,7 @@ def measure(game: str, capacity: int, run: Path | None) -> list[float]:
     assert isinstance(config, RainbowConfig)
     algorithm, envs = ALGORITHMS["rainbow"], config.envs_per_actor
     spec, _ = probe(config)
-    table = algorithm.table(config, spec, capacity)
+    table = Rainbow().table(config, spec, capacity)
     weights = RunFolder(run).checkpoint().read("weights") if run else None
     rng = np.random.default_rng(0)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -33,7 +33,8 @@ from cluster.pace import make_pace, segments_per_order
 from cluster.run_folder import RunFolder
 from learners.algorithm import ReplayNeeds
 from learners.checkpoint import Counters
-from learners.registry import ALGORITHMS
+from learners.rainbow import Rainbow
+from learners.rainbow.config import RainbowConfig
 from learners.settings import build_config
 from replay.handle import Handle
 from replay.segment import Rollout
@@ -53,7 +54,7 @@ def rate(job: Callable[[], object], items: int) -> float:
 
 def one_shard(backend: Backend) -> None:
     """Called through Ray by one client at a time, so the figures include the transfers."""
-    config, rainbow = build_config(SETTINGS), ALGORITHMS["rainbow"]
+    config, rainbow = cast(RainbowConfig, build_config(SETTINGS)), Rainbow()
     rollouts: list[Rollout] = []
     seat, writer = Seat(0, 1, range(16), 16), cast(Any, SimpleNamespace(add=rollouts.append))
     actor = Actor(config, partial(rainbow.policy, config), writer, seat, 0)
@@ -134,9 +135,7 @@ def main() -> int:
         print("Actors | steps an order | driver's ms for it | with weights | ms a version")
         for count in (1, 2, 4, 8, 16, 32, 100, 1000):
             seats = [players[i % PROCESSES] for i in range(count)]
-            (size, bare, _), (_, each, put) = (
-                drive(backend, seats, n) for n in (1, WEIGHT_BYTES)
-            )
+            (size, bare, _), (_, each, put) = (drive(backend, seats, n) for n in (1, WEIGHT_BYTES))
             print(f"{count:,} | {size:,} | {bare:.2f} | {each:.2f} | {put:.1f}", flush=True)
     return 0
 

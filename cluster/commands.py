@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 from collections.abc import Mapping
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,15 @@ from typing import Any
 from actors.envs import probe
 from actors.evaluation import Evaluator
 from actors.interfaces import EnvSpec
+from actors.window import Window
 from cluster.backend import Resources
 from cluster.connection import open_backend
 from cluster.monitor import Terminal
-from cluster.origins import check_dataset, resolve, source_of
+from cluster.origins import check_dataset, resolve, source_of, teacher_of, with_dataset
 from cluster.placement import make_plan
 from cluster.run_folder import RunFolder
 from cluster.training import Training
+from learners.algorithm import Demonstrator
 from learners.config import RunConfig
 from learners.offline import DatasetConfig
 from learners.registry import ALGORITHMS
@@ -53,7 +56,18 @@ def train(settings: Mapping[str, Any], out: str | None) -> int:
     if not isinstance(config, DatasetConfig) or config.dataset:
         return _start(settings, config, run)
 
-    source, settings = source_of(config, settings, run.path.resolve() / "dataset")
+    dataset, algorithm = run.path.resolve() / "dataset", ALGORITHMS[config.algo]
+    if isinstance(algorithm, Demonstrator):
+        teacher_of(config, probe(config)[0])  # a mistake is named before the wait
+        algorithm.demonstrate(config, dataset, Terminal())
+    elif code := _train_source(config, source_of(config, settings, dataset), run):
+        return code
+    settings = with_dataset(config, settings, dataset)
+    with run.lock():
+        return _start(settings, resolve(settings), run, locked=True)
+
+
+def _train_source(config: RunConfig, source: Mapping[str, Any], run: RunFolder) -> int:
     Terminal().print(
         f"No --dataset was given, so {source['algo']} first plays {config.env}, and {config.algo} "
         f"then learns from its games, in {source['record']}"
@@ -61,14 +75,12 @@ def train(settings: Mapping[str, Any], out: str | None) -> int:
     if code := train(source, str(run.path / "source")):
         again = f"--dataset {shlex.quote(source['record'])} and another --out"
         Terminal().print(f"Then, or now, {config.algo} can learn from its games with {again}")
-        return code
-    if not Dataset(Path(source["record"])).parts():
+    elif not Dataset(Path(source["record"])).parts():
         raise InputError(
             f"{source['algo']} finished no game; give more --source-steps or --minutes, and "
             "another --out"
         )
-    with run.lock():
-        return _start(settings, resolve(settings), run, locked=True)
+    return code
 
 
 def _start(
@@ -76,12 +88,12 @@ def _start(
 ) -> int:
     spec, frame_bytes = probe(config)
     check_dataset(config, spec)
-    terminal = Terminal()
+    teacher, terminal = teacher_of(config, spec), Terminal()
     with open_backend(config, terminal, partial(_check_fit, config, spec, frame_bytes)) as backend:
         if backend.is_cluster and config.device != "cpu":
             has_gpu = any(node.gpus >= 1 for node in backend.nodes())
             config = resolve(settings, default_preset="cluster" if has_gpu else "quick")
-        return Training(config, spec, frame_bytes, backend, run, terminal).run(locked)
+        return Training(config, spec, frame_bytes, backend, run, terminal, teacher).run(locked)
 
 
 def resume(path: str, name: str, changes: Mapping[str, Any]) -> int:
@@ -114,11 +126,12 @@ def resume(path: str, name: str, changes: Mapping[str, Any]) -> int:
                 )
         spec, frame_bytes = probe(config)
         check_dataset(config, spec)
-        terminal = Terminal()
+        teacher, terminal = teacher_of(config, spec), Terminal()
         with open_backend(
             config, terminal, partial(_check_fit, config, spec, frame_bytes)
         ) as backend:
-            return Training(config, spec, frame_bytes, backend, run, terminal).run(True, checkpoint)
+            training = Training(config, spec, frame_bytes, backend, run, terminal, teacher)
+            return training.run(True, checkpoint)
 
 
 def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
@@ -129,7 +142,7 @@ def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
     config = build_config({**saved, **changes})
     # What `auto` means for these was settled when the run began.
     unset = [name for name in config.play_settings if getattr(config, name) is None]
-    return config.model_copy(update={name: saved[name] for name in unset})
+    return config.model_copy(update={name: saved[name] for name in unset if name in config.fitted})
 
 
 def evaluate(
@@ -139,6 +152,7 @@ def evaluate(
     seed: int,
     as_json: bool,
     video: Path | None,
+    watch: bool,
     changes: Mapping[str, Any],
 ) -> int:
     check_games(episodes, seed)
@@ -147,12 +161,13 @@ def evaluate(
     config = changed(checkpoint.manifest.config, changes)
     play = config.model_dump(include=set(config.play_settings))
     evaluator = Evaluator(config, partial(ALGORITHMS[config.algo].policy, config), threads=1)
-    evaluator.start(checkpoint.read("weights"), episodes, seed, film=video is not None)
     env_steps = checkpoint.manifest.counters.env_steps
-    if not as_json:
-        asked = f", {config.play_summary()}" if play else ""
-        print(f"Playing {episodes} games of {config.env} with {checkpoint.path}{asked}", flush=True)
-    result = evaluator.advance(math.inf)
+    with closing(Window(config.env)) if watch else nullcontext() as window, closing(evaluator):
+        evaluator.start(checkpoint.read("weights"), episodes, seed, video is not None, window)
+        if not as_json:
+            agent = f"{checkpoint.path}, {config.play_summary()}" if play else checkpoint.path
+            print(f"Playing {episodes} games of {config.env} with {agent}", flush=True)
+        result = evaluator.advance(math.inf)
     assert result is not None
     origin = {"checkpoint": checkpoint.path.name, "env_steps": env_steps, "seed": seed} | play
     print(json.dumps(result.as_json() | origin) if as_json else result)

@@ -41,7 +41,7 @@ class Terminal(Console):
         self.quiet = True
 
     @contextmanager
-    def bar(self, unit: str, total: int) -> Iterator[Callable[[int], None]]:
+    def bar(self, unit: str, total: int | None) -> Iterator[Callable[[int], None]]:
         """A progress bar, as the function that advances it."""
         columns = BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn()
         with Progress(*columns, console=self, transient=True, disable=not self.is_terminal) as bar:
@@ -136,7 +136,8 @@ class Monitor:
 
     def evaluated(self, at: Counters, result: Evaluation) -> None:
         position = {"eval_env_steps": at.env_steps, "eval_updates": at.updates}
-        self._write({"eval_score": result.mean} | position)
+        each = {f"eval_score_{name.replace(' ', '_')}": m for name, m in result.means.items()}
+        self._write({"eval_score": result.mean} | each | position)
         self.say(f"Evaluation at {self._config.position(at):,} {self._config.unit}: {result}")
 
     def assessed(self, held_out: dict[str, float]) -> None:

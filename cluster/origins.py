@@ -2,18 +2,23 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from actors.config import EnvConfig
+from actors.envs import probe
 from actors.interfaces import EnvSpec
 from cluster.run_folder import RunFolder
+from learners.algorithm import Appraiser
 from learners.checkpoint import Checkpoint
 from learners.config import RunConfig
 from learners.offline import DatasetConfig, FinetuneConfig
+from learners.registry import ALGORITHMS
 from learners.settings import build_config
+from learners.teacher import Teacher, TeacherConfig
 from replay.dataset import HEADER, Dataset
 from replay.errors import InputError
 from replay.stores import local_path
@@ -34,9 +39,8 @@ def resolve(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfi
             raise InputError(f"finetune = {config.finetune}: that is a run of {saved['algo']}")
         fixed = {name: saved[name] for name in config.inherited}
         _refuse_changes(config, settings, fixed, f"{config.finetune} was trained with")
-        kept = ["dataset", "first_episodes", "hold_out_every"]
-        kept += [*EnvConfig.model_fields, *config.play_settings]
-        settings = {name: saved[name] for name in kept} | settings | fixed
+        kept = {"dataset", *vars(config.selection), *EnvConfig.model_fields, *config.play_settings}
+        settings = {name: saved[name] for name in kept & saved.keys()} | settings | fixed
         config = build_config(settings, default_preset)
     if bool(config.parent) != (config.preset == "finetune"):
         raise InputError(
@@ -45,8 +49,8 @@ def resolve(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfi
         )
     if isinstance(config, DatasetConfig) and config.dataset:
         dataset = Dataset(local_path(config.dataset))
-        training, _ = dataset.split(config.first_episodes, config.hold_out_every)
-        fitted = config.fitted_to([entry for _, entry in training])
+        training, _ = dataset.split(config.selection)
+        fitted = config.fitted_to([each.entry for each in training])
         fitted["frame_stack"] = dataset.header.obs.stack
         settings |= _env_of(dataset, config, settings)
         settings |= {name: value for name, value in fitted.items() if getattr(config, name) is None}
@@ -57,6 +61,22 @@ def resolve(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfi
 def parent_of(config: RunConfig) -> Checkpoint | None:
     """What a run that fine-tunes starts from."""
     return RunFolder.to_read(config.parent, True).checkpoint() if config.parent else None
+
+
+def teacher_of(config: RunConfig, spec: EnvSpec) -> Teacher | None:
+    """The run that values this one's actions, once it is known to play the same game."""
+    if not (isinstance(config, TeacherConfig) and config.teacher):
+        return None
+    checkpoint = RunFolder.to_read(config.teacher, True).checkpoint()
+    theirs = build_config(checkpoint.manifest.config)
+    if not isinstance(algorithm := ALGORITHMS[theirs.algo], Appraiser):
+        able = " or ".join(name for name, each in ALGORITHMS.items() if isinstance(each, Appraiser))
+        raise InputError(f"teacher = {config.teacher}: that is a run of {theirs.algo}, not {able}")
+    their_spec, _ = probe(theirs)
+    saved = checkpoint.read("weights"), checkpoint.read("learner")
+    teacher = Teacher(theirs, their_spec, partial(algorithm.critic, theirs, their_spec, *saved))
+    teacher.check(config, spec)
+    return teacher
 
 
 def _env_of(dataset: Dataset, config: RunConfig, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,23 +135,28 @@ def check_dataset(config: RunConfig, spec: EnvSpec) -> None:
 def data_lines(config: RunConfig) -> Iterator[str]:
     if isinstance(config, DatasetConfig) and config.dataset:
         dataset = Dataset(local_path(config.dataset))
-        training, held_out = dataset.split(config.first_episodes, config.hold_out_every)
-        returns = [entry.total_reward for _, entry in training]
+        training, held_out = dataset.split(config.selection)
+        returns = [each.entry.total_reward for each in training]
+        steps = sum(each.entry.steps for each in training)
         yield (
-            f"Dataset: {len(training):,} episodes, {sum(e.steps for _, e in training):,} steps of "
+            f"Dataset: {len(training):,} episodes, {steps:,} steps of "
             f"{config.dataset}, with {'clipped ' * dataset.header.clipped_rewards}returns from "
             f"{min(returns):g} to {max(returns):g}; {len(held_out):,} more are held out"
         )
         yield from config.remarks_on(returns)
 
 
-def source_of(
-    config: DatasetConfig, given: Mapping[str, Any], dataset: Path
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings of a run that records `dataset`, and of the run that then learns from it."""
+def with_dataset(config: RunConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:
+    """The settings for learning from a dataset that was just recorded with these."""
+    fixed = EnvConfig.model_fields.keys() - _FREE
+    own = {name: value for name, value in given.items() if name not in fixed}
+    return own | {"env": config.env, "dataset": str(dataset)}
+
+
+def source_of(config: DatasetConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:
+    """The settings of a run that records `dataset`."""
     env = set(EnvConfig.model_fields)
     source = config.source | config.model_dump(include=(env | _FOR_THE_SOURCE) & {"env", *given})
     source["record"] = str(dataset)
     source["steps"] = config.source_steps or build_config(config.source).steps
-    own = {name: value for name, value in given.items() if name not in env - _FREE}
-    return source, own | {"env": config.env, "dataset": str(dataset)}
+    return source

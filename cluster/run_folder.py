@@ -1,6 +1,8 @@
 """The folder of a run, and which checkpoints it keeps."""
 
+import csv
 import fcntl
+import io
 import json
 import os
 import re
@@ -32,6 +34,11 @@ def _in_runs(name: str) -> Path:
     return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
 
 
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts as a formula does."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"[\s=+@-]", value) else value
+
+
 class RunFolder:
     def __init__(self, path: Path, uri: str | None = None) -> None:
         """With a `uri`, `sync` keeps a copy of the folder there."""
@@ -40,6 +47,7 @@ class RunFolder:
         self.config_file = path / "config.yaml"
         self.metrics_file = path / "metrics.jsonl"
         self.error_file = path / "error.log"
+        self.episodes_file = path / "episodes.csv"
         self._summary_file = path / "summary.json"
         self._checkpoints = path / "checkpoints"
         self._best_file = self._checkpoints / "best.json"
@@ -94,6 +102,12 @@ class RunFolder:
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self._summary_file, json.dumps(summary, indent=1).encode())
 
+    def write_episodes(self, rows: list[dict[str, Any]]) -> None:
+        table = csv.DictWriter(text := io.StringIO(), rows[0])
+        table.writeheader()
+        table.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+        write_atomically(self.episodes_file, text.getvalue().encode())
+
     def finished(self) -> bool:
         with suppress(FileNotFoundError, ValueError):
             return bool(json.loads(self._summary_file.read_bytes()).get("status") == "finished")
@@ -116,8 +130,8 @@ class RunFolder:
 
     def reset_reports(self, seconds: float) -> None:
         """Drop what was reported about training beyond this point."""
-        self._summary_file.unlink(missing_ok=True)
-        self.error_file.unlink(missing_ok=True)
+        for file in (self._summary_file, self.error_file, self.episodes_file):
+            file.unlink(missing_ok=True)
         if self.metrics_file.exists():
             kept = [json.dumps(row) + "\n" for row in self.metrics() if row["seconds"] <= seconds]
             write_atomically(self.metrics_file, "".join(kept).encode())

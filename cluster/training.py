@@ -29,6 +29,7 @@ from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
 from learners.offline import DatasetConfig
 from learners.registry import ALGORITHMS
+from learners.teacher import Teacher
 from replay.errors import InputError, PlayfieldError, WorkerLostError, describe
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -64,7 +65,9 @@ class Training:
         backend: Backend,
         run: RunFolder,
         terminal: Terminal,
+        teacher: Teacher | None = None,
     ) -> None:
+        self._teacher = teacher
         self._needs = ALGORITHMS[config.algo].needs(config, spec)
         self._plan = make_plan(
             config, self._needs, frame_bytes, backend.nodes(), backend.is_cluster
@@ -106,7 +109,7 @@ class Training:
             record = share(self._backend, "record", config.record)
         if isinstance(config, DatasetConfig) and config.dataset:
             dataset = offer(self._backend, config.dataset)
-        return Data(record, dataset)
+        return Data(record, dataset, self._teacher)
 
     def _start_workers(self, checkpoint: Checkpoint | None, again: bool = False) -> Weights | None:
         """Returns the weights that actors are to start with."""
@@ -180,10 +183,19 @@ class Training:
             if not signals:
                 monitor.show("evaluating")
                 judge.start(final, film=config.video)
+                self._label_episodes(signals)
             while judge.futures() and not signals:
                 judge.take_in(self._backend.wait(judge.futures(), timeout=0.5))
         self._facts |= monitor.held_out
         return final, judge.result
+
+    def _label_episodes(self, signals: list[int]) -> None:
+        rows: list[dict[str, Any]] = []
+        while not signals and (more := self._workers.label_more()):
+            rows += more
+        if rows and not signals and isinstance(self._config, DatasetConfig):
+            self._run.write_episodes(rows)
+            self._terminal.print(*self._config.remarks_on_labels(rows), sep="\n")
 
     def _introduction(self, checkpoint: Checkpoint | None) -> Iterator[str]:
         config, plan, run = self._config, self._plan, self._run
@@ -195,6 +207,8 @@ class Training:
             f"for {' or '.join(budget)}"
         )
         yield from data_lines(config)
+        if self._teacher:
+            yield f"Actions are valued by {self._teacher}"
         if config.play_settings:
             yield f"Plays with {config.play_summary()}"
         players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "

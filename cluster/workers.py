@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from actors import seeds
 from actors.evaluation import Evaluator
@@ -16,9 +16,11 @@ from cluster.placement import Plan
 from learners.checkpoint import Arrays, Checkpoint, Counters
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
+from learners.teacher import Teacher
 from replay.errors import InputError, PlayfieldError, WorkerLostError
 from replay.handle import Future, Handle
 from replay.stores import Offer, Store, scratch_folder
+from replay.table import Table
 
 if TYPE_CHECKING:
     from learners.team import Meeting
@@ -41,10 +43,11 @@ class ShardLostError(WorkerLostError):
 
 @dataclass(frozen=True)
 class Data:
-    """The run's datasets, as a worker on any machine reaches them."""
+    """What the run reads and writes, as a worker on any machine reaches it."""
 
     record: Store | None = None
     dataset: Offer | None = None
+    teacher: Teacher | None = None
 
 
 class Workers:
@@ -61,13 +64,13 @@ class Workers:
         """When starting `again`, machines may be gone. The learners and one actor then claim no
         cores, so that they fit on whatever is left; a GPU is waited for as a node is."""
         self._backend, self._config, self._plan, self._counters = backend, config, plan, counters
-        self._record = data.record
+        self._record, self._teacher = data.record, data.teacher
         self._learner_seconds = max(START_SECONDS, again * 60 * config.wait_minutes)
         if data.dataset:
             self._learner_seconds += sum(data.dataset.sizes.values()) / _COPIED_BYTES_PER_SECOND
         algorithm = ALGORITHMS[config.algo]
         self._make_policy = partial(algorithm.policy, config)
-        self._table = algorithm.table(config, spec, plan.shard_capacity)
+        self._table = cast(Table, algorithm.table(config, spec, plan.shard_capacity))
         self._first = incarnation = self._new_incarnation()
         self.shards = [self._spawn_shard(i, incarnation) for i in range(plan.shards)]
         seed = self._seed("learner", incarnation)
@@ -98,6 +101,8 @@ class Workers:
                 f"the learners' devices would use {' and '.join(sorted(precisions))}, whose "
                 "gradients cannot be mixed; choose one with --precision"
             )
+        if self._teacher:
+            self._ask_learners("loading the teacher", "consult", self._teacher)
         if len(self.learners) > 1:
             self._join_learners()
         # Asked for only now, so that they cannot take what the others need.
@@ -190,6 +195,9 @@ class Workers:
 
     def assess(self) -> dict[str, float]:
         return dict(self.result(self.learners[0].call("assess"), "scoring the held-out data"))
+
+    def label_more(self) -> list[dict[str, Any]]:
+        return list(self.result(self.learners[0].call("label_more"), "labelling the episodes"))
 
     def save(self) -> Iterator[tuple[str, Arrays]]:
         """The files of a checkpoint, one in memory at a time. No other call may be in flight."""

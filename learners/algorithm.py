@@ -1,8 +1,10 @@
 """What an algorithm supplies to the runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from actors.interfaces import EnvSpec, Policy, Seat, Weights
 from learners.config import RunConfig
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from learners.compute import Compute
-    from replay.table import Table
+    from replay.table import Source
 
 Config = TypeVar("Config", bound=RunConfig)
 
@@ -75,8 +77,22 @@ class Learner(Protocol):
 class Assessor(Protocol):
     """A learner whose table holds data out."""
 
-    def assess(self, batch: "dict[str, Tensor]") -> "dict[str, Tensor]":
-        """Scalar metrics, each summed over the batch's real steps. Nothing is learned."""
+    def assess(self, batches: "Iterable[dict[str, Tensor]]") -> dict[str, float]:
+        """Figures for all of it, `loss` among them, or none without data. Nothing is learned."""
+
+
+@runtime_checkable
+class Labeller(Protocol):
+    """A learner that has something to say about each episode of its dataset."""
+
+    def label(self, batch: "dict[str, Tensor]") -> dict[str, Any]: ...
+
+
+class Critic(NamedTuple):
+    """A trained network's opinion, in the units of the rewards that it learned from."""
+
+    gamma: float
+    values: "Callable[[Tensor], Tensor]"  # from (B, stack, bytes) to Q (B, A) or to V (B,)
 
 
 class Algorithm(Protocol[Config]):
@@ -88,9 +104,31 @@ class Algorithm(Protocol[Config]):
 
     def needs(self, config: Config, spec: EnvSpec) -> Needs: ...
 
-    def table(self, config: Config, spec: EnvSpec, capacity: int) -> "Table":
-        """`capacity` is each shard's share of a replay."""
+    def table(self, config: Config, spec: EnvSpec, capacity: int) -> "Source":
+        """A whole Table, if the run has actors. `capacity` is each shard's share of a replay."""
 
     def policy(self, config: Config, spec: EnvSpec, seat: Seat) -> Policy: ...
 
     def learner(self, config: Config, spec: EnvSpec, compute: "Compute", seed: int) -> Learner: ...
+
+
+@runtime_checkable
+class Appraiser(Protocol):
+    """An algorithm whose runs can be another's teacher."""
+
+    def critic(
+        self, config: Any, spec: EnvSpec, weights: Weights, state: Weights, compute: "Compute"
+    ) -> Critic: ...
+
+
+class Screen(Protocol):
+    def print(self, text: str, /) -> None: ...
+
+    def bar(self, unit: str, total: int) -> AbstractContextManager[Callable[[int], None]]: ...
+
+
+@runtime_checkable
+class Demonstrator(Protocol):
+    """An algorithm that can make the dataset that it was not given."""
+
+    def demonstrate(self, config: Any, dataset: Path, screen: Screen) -> None: ...

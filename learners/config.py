@@ -26,6 +26,8 @@ class RunConfig(EnvConfig):
 
     play_settings: ClassVar[tuple[str, ...]] = ()  # those that `eval` and `record` may change
     shared_out: ClassVar[tuple[str, ...]] = ()  # the sizes of which each learner takes a part
+    budgets: ClassVar[tuple[str, ...]] = ("minutes",)  # that replace a preset's when given
+    fitted: ClassVar[tuple[str, ...]] = ()  # play settings whose `auto` the dataset settled
 
     algo: str
     """The algorithm to train."""
@@ -100,7 +102,8 @@ class RunConfig(EnvConfig):
         return "updates" if self.offline else "steps"
 
     def play_summary(self) -> str:
-        return ", ".join(f"{name} {getattr(self, name)}" for name in self.play_settings)
+        values = {name: getattr(self, name) for name in self.play_settings}
+        return ", ".join(f"{name} {value}" for name, value in values.items() if value is not None)
 
     def position(self, done: "Counters") -> int:
         return done.updates if self.offline else done.env_steps
@@ -116,7 +119,7 @@ class RunConfig(EnvConfig):
         for name in self.shared_out:
             if (size := getattr(self, name) or 0) % self.learners:
                 raise ValueError(f"{name} = {size} cannot be shared by {self.learners} learners")
-        if self.steps is None and self.minutes is None:
+        if all(getattr(self, name) is None for name in ("steps", *self.budgets)):
             raise ValueError("a run needs steps or minutes")
         return self
 

@@ -1,12 +1,14 @@
 """The settings of algorithms that learn from a dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from actors.config import Count
 from learners.config import NetworkConfig, Place
+from replay.dataset import Selection
 
 if TYPE_CHECKING:
     from replay.parts import Entry
@@ -18,17 +20,25 @@ class DatasetConfig(NetworkConfig):
     source: ClassVar[dict[str, Any]]  # the run whose games are the dataset, if none is given
 
     dataset: Place = None
-    """The episodes to learn from, which also give the env. Without it, a first run records some."""
+    """The episodes to learn from, which also give the env. Without it, some are recorded first."""
     source_steps: Count | None = Field(None, ge=1, le=10**12)
-    """Environment steps of that first run; auto is its preset's."""
+    """Environment steps to record then; auto is the algorithm's choice."""
     first_episodes: Count | None = Field(None, ge=1)
     """Use only this many, the oldest."""
     hold_out_every: Count = Field(20, ge=0)
     """One episode in this many is scored and never trained on; 0 trains on all."""
+    top_episodes: Count | None = Field(None, ge=1)
+    """Use only this many, those with the highest scores."""
+    top_percent: float = Field(100, gt=0, le=100)
+    """Use only this percentage of the episodes, those with the highest scores."""
 
     @property
     def offline(self) -> bool:
         return True
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(**self.model_dump(include={field.name for field in fields(Selection)}))
 
     def fitted_to(self, episodes: "Sequence[Entry]") -> dict[str, Any]:
         """Values for the automatic settings that follow from the training episodes."""
@@ -36,6 +46,10 @@ class DatasetConfig(NetworkConfig):
 
     def remarks_on(self, returns: Sequence[float]) -> list[str]:
         """What a user should know about training episodes with these returns."""
+        return []
+
+    def remarks_on_labels(self, rows: Sequence[Mapping[str, Any]]) -> list[str]:
+        """What a user should know about the learner's labels of the episodes."""
         return []
 
     @model_validator(mode="after")
@@ -54,12 +68,16 @@ class FinetuneConfig(DatasetConfig):
 
     finetune: Place = None
     """Go on from this run's latest checkpoint, learning also from the agent's own games."""
-    capacity: Count = Field(40_000, ge=1, le=10**10)
-    """Steps of those games that the replay holds. It keeps the highest returns."""
+    capacity: Count = Field(20_000, ge=1, le=10**10)
+    """Steps of those games that the replay holds, the newest."""
     replay_ratio: float = Field(3, gt=0, le=10_000)
     """Steps trained on for each new step."""
     online_share: float = Field(0.75, gt=0, le=1)
     """The share of each batch that comes from the replay once it is full; the rest is dataset."""
+    explore_temperature: float = Field(0.5, ge=0.01, le=100)
+    """The temperature at which actors play those games."""
+    gamma: float = Field(0.97, ge=0, le=1)
+    """Discount per step of the rewards that judge each of their actions."""
 
     @property
     def offline(self) -> bool:

@@ -1,6 +1,7 @@
 """The gradient step that the algorithms share."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +14,18 @@ from learners.config import NetworkConfig
 class Optimizer:
     """Fused Adam, with the gradient's norm clipped, and loss scaling in fp16."""
 
-    def __init__(self, network: nn.Module, config: NetworkConfig, compute: Compute) -> None:
+    def __init__(
+        self, network: nn.Module, config: NetworkConfig, compute: Compute, **options: Any
+    ) -> None:
+        """`options` are Adam's. A parameter that a loss does not reach is left as it is."""
         self._config, self._team = config, compute.team
         self._parameters = dict(network.named_parameters())
         self._adam = torch.optim.Adam(
-            self._parameters.values(), config.learning_rate, eps=config.adam_epsilon, fused=True
+            self._parameters.values(),
+            config.learning_rate,
+            eps=config.adam_epsilon,
+            fused=True,
+            **options,
         )
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.precision == "fp16")
 

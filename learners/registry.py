@@ -6,9 +6,11 @@ from learners.a2c import A2C
 from learners.algorithm import Algorithm
 from learners.dt_rwkv import DecisionRwkv
 from learners.rainbow import Rainbow
+from learners.styles import Styles
 
 ALGORITHMS: dict[str, Algorithm[Any]] = {
     "rainbow": Rainbow(),
     "a2c": A2C(),
     "dt-rwkv": DecisionRwkv(),
+    "styles": Styles(),
 }

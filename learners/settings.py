@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
+from actors.config import Settings
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from replay.errors import InputError, unknown
 
+Checked = TypeVar("Checked", bound=Settings)
 MAX_FILE_BYTES = 1_000_000
 # Every other value is read without regard to letter case.
-_VERBATIM = ("env", "address", "record", "dataset", "finetune")
+_VERBATIM = ("env", "address", "record", "dataset", "finetune", "teacher")
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -61,16 +63,20 @@ def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Run
     if settings["preset"] not in algorithm.presets:
         raise unknown("preset", settings["preset"], algorithm.presets)
     preset = dict(algorithm.presets[settings["preset"]])
-    if settings.get("minutes") is not None:
-        preset["steps"] = None
+    if any(settings.get(name) is not None for name in algorithm.config_type.budgets):
+        preset |= dict.fromkeys(("steps", *algorithm.config_type.budgets))
+    config: RunConfig = validated(algorithm.config_type, preset | settings)
+    return config
+
+
+def validated(kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
     try:
-        config: RunConfig = algorithm.config_type(**preset | settings)
+        return kind(**settings)
     except ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         subject = f"{problem['loc'][0]} = {problem['input']!r}: " if problem["loc"] else ""
         raise InputError(subject + reason) from error
-    return config
 
 
 def _tidy(name: str, value: Any) -> Any:

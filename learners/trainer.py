@@ -2,22 +2,23 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from actors.interfaces import Weights
-from learners.algorithm import Assessor, Learner
+from learners.algorithm import Assessor, Labeller, Learner
 from learners.compute import Compute
+from learners.teacher import Pupil, Teacher
 from learners.team import Meeting
 from replay.errors import PlayfieldError
 from replay.handle import Handle
 from replay.prefetch import prefetch
 from replay.spec import ObsSpec
-from replay.table import HoldsOut, Packed, Reader
+from replay.table import HoldsOut, ListsEpisodes, Packed, Reader
 
 Batch = dict[str, torch.Tensor]
 
@@ -35,6 +36,7 @@ class Trainer:
         self._learner, self._compute, self._table, self._spec = learner, compute, table, spec
         self._on_gpu = compute.device.type == "cuda"
         self._latest: dict[str, float] = {}
+        self._labels = self._label_all()
 
     def _decode(self, packed: Packed) -> Batch:
         batch = {name: torch.from_numpy(array) for name, array in packed.decode(self._spec).items()}
@@ -69,18 +71,20 @@ class Trainer:
     def train(self, updates: int, progress: float, publish: bool = True) -> Trained:
         """Run some updates. The device is only waited for after the last."""
         started = asked = time.perf_counter()
-        packed, metrics, priorities, waited = self._table.take(updates), [], [], 0.0
+        packed, priorities, waited = self._table.take(updates), [], 0.0
+        metrics: dict[str, list[torch.Tensor]] = {}
         for batch in self._batches(packed):
             waited += time.perf_counter() - asked
             scalars, priority = self._learner.update(batch, progress)
-            metrics.append(scalars)
+            for name, scalar in scalars.items():
+                metrics.setdefault(name, []).append(scalar)
             if priority is not None:
                 priorities.append(priority)
             asked = time.perf_counter()
 
-        own = [torch.stack([each[name] for each in metrics]).mean().item() for name in metrics[0]]
+        own = [torch.stack(each).mean().item() for each in metrics.values()]
         joint = self._compute.team.mean(torch.tensor(own, device=self._compute.device))
-        self._latest = means = dict(zip(metrics[0], joint.tolist(), strict=True))
+        self._latest = means = dict(zip(metrics, joint.tolist(), strict=True))
         if not math.isfinite(means["loss"]):
             raise PlayfieldError(f"the loss became {means['loss']}; try a lower learning_rate")
         weights = self._weights() if publish else None
@@ -97,16 +101,30 @@ class Trainer:
         return weights
 
     def assess(self) -> dict[str, float]:
-        """Means over the held-out steps, if there are any."""
+        """Figures for the held-out steps, if there are any."""
         if not (isinstance(self._table, HoldsOut) and isinstance(self._learner, Assessor)):
             return {}
-        sums: defaultdict[str, float] = defaultdict(float)
-        steps = 0
-        for batch in self._batches(self._table.held_out()):
-            steps += int(batch["real"].sum())
-            for name, value in self._learner.assess(batch).items():
-                sums[f"held_out_{name}"] += float(value)
-        return {name: value / steps for name, value in sums.items()}
+        figures = self._learner.assess(self._batches(self._table.held_out()))
+        return {f"held_out_{name}": value for name, value in figures.items()}
+
+    def label_more(self, seconds: float = 1) -> list[dict[str, Any]]:
+        """A row for each of the dataset's next episodes; none once all are done."""
+        deadline, rows = time.monotonic() + seconds, []
+        for row in self._labels:
+            rows.append(row)
+            if time.monotonic() > deadline:
+                break
+        return rows
+
+    def _label_all(self) -> Iterator[dict[str, Any]]:
+        if isinstance(self._table, ListsEpisodes) and isinstance(self._learner, Labeller):
+            for facts, packed in self._table.each_episode():
+                (batch,) = self._batches([packed])
+                yield facts | self._learner.label(batch)
+
+    def consult(self, teacher: Teacher) -> None:
+        assert isinstance(self._learner, Pupil)
+        self._learner.consult(teacher)
 
     def flush(self) -> None:
         self._table.flush()

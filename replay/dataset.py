@@ -1,11 +1,13 @@
 """A folder of episodes: a header, and Parquet parts that any number of writers add at once."""
 
+import math
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -34,6 +36,27 @@ class Header(_Versioned):
     num_actions: int = Field(ge=1)
     clipped_rewards: bool = False
     last_frames: bool = True  # whether the frame after each episode's last step was kept
+
+
+class Listed(NamedTuple):
+    number: int  # in the dataset, from 0
+    path: Path
+    entry: "Entry"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which episodes a run uses. The fields are settings of the same names."""
+
+    first_episodes: int | None = None
+    hold_out_every: int = 0
+    top_episodes: int | None = None
+    top_percent: float = 100
+
+    def best_of(self, episodes: list[Listed]) -> set[int]:
+        count = math.ceil(round(len(episodes) * self.top_percent / 100, 6))
+        ranked = sorted(episodes, key=lambda each: -each.entry.score)
+        return {each.number for each in ranked[: max(count, 1)][: self.top_episodes]}
 
 
 def new_part_name() -> str:
@@ -103,20 +126,32 @@ class Dataset:
 
         return {path: read_index(path) for path in self.parts()}
 
-    def split(
-        self, first: int | None, hold_out_every: int
-    ) -> "tuple[list[tuple[Path, Entry]], list[tuple[Path, Entry]]]":
-        """Of the `first` episodes, those to train on and those held out. Each stays on its side
-        when the dataset grows."""
-        episodes = [(path, entry) for path, entries in self.index().items() for entry in entries]
-        if not episodes:
+    def split(self, selection: Selection) -> "tuple[list[Listed], list[Listed]]":
+        """The episodes to train on, and those held out. Each stays on its side when the dataset
+        grows."""
+        found = [(path, entry) for path, entries in self.index().items() for entry in entries]
+        if not found:
             raise InputError(f"{self.path} has no episode")
-        if len(episodes) < (first or 0):
-            raise InputError(f"first_episodes = {first:,}, but {self.path} has {len(episodes):,}")
-        sides: tuple[list[tuple[Path, Entry]], ...] = [], []
-        for number, episode in enumerate(episodes[:first]):
-            sides[hold_out_every > 0 and number % hold_out_every == 1].append(episode)
+        if len(found) < (first := selection.first_episodes or 0):
+            raise InputError(f"first_episodes = {first:,}, but {self.path} has {len(found):,}")
+        episodes = [Listed(number, *each) for number, each in enumerate(found[: first or None])]
+        best, every = selection.best_of(episodes), selection.hold_out_every
+        families: dict[str | int, int] = {}
+        sides: tuple[list[Listed], ...] = [], []
+        for episode in episodes:
+            turn = families.setdefault(episode.entry.family or episode.number, len(families))
+            if episode.number in best:
+                sides[every > 0 and turn % every == 1].append(episode)
+        if not sides[0]:
+            raise InputError(f"the top {len(best)} episode(s) are all held out; take more")
         return sides[0], sides[1]
+
+    def episode(self, listed: Listed) -> Episode:
+        (episode,) = self.episodes({listed.path: [listed.entry]})
+        if not 0 <= episode.actions.min() <= episode.actions.max() < self.header.num_actions:
+            count = self.header.num_actions
+            raise InputError(f"{listed.path} has an action beyond the header's {count}")
+        return episode
 
     def episodes(self, index: "dict[Path, list[Entry]]") -> Iterator[Episode]:
         """Those of `index`, which does not change while writers go on."""

@@ -22,6 +22,8 @@ class Episode:
     terminated: bool  # otherwise it was truncated
     frames: Callable[[], Iterable[np.ndarray]]
     score: float | None = None  # the game's own, where that may differ from the sum of rewards
+    name: str | None = None  # in the source that it was imported from
+    family: str | None = None  # episodes of one are held out together or not at all
 
     def all_frames(self) -> Iterator[np.ndarray]:
         """Always T + 1 frames: a missing last one repeats the one before."""
@@ -76,3 +78,9 @@ def regroup(pieces: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
         count += len(piece)
     if count:
         yield np.concatenate(held)
+
+
+def counted(episodes: Iterable[Episode], advance: Callable[[int], None]) -> Iterator[Episode]:
+    for episode in episodes:
+        yield episode
+        advance(len(episode.actions))

@@ -1,8 +1,8 @@
 """A sharded replay of whole episodes. Each is labelled with the returns that it really achieved."""
 
-import heapq
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +12,7 @@ from replay.frames import BLOCK_FRAMES, decompress
 from replay.handle import Future, Handle, unless_lost
 from replay.segment import Rollout
 from replay.spec import ObsSpec
-from replay.windows import Window, frames_of, returns_to_go
+from replay.windows import Window, discounted, frames_of, returns_to_go
 
 _PIECE_STEPS = 16_384
 
@@ -25,17 +25,19 @@ class Played:
     blocks: list[bytes]
     action: np.ndarray
     returns: np.ndarray
+    gains: np.ndarray = field(default_factory=lambda: np.zeros(0))  # a shard adds these
 
     def cut(self, start: int, stop: int, stack: int) -> "Played":
         """From a whole episode."""
         blocks = self.blocks[max(start - stack + 1, 0) // BLOCK_FRAMES : -(-stop // BLOCK_FRAMES)]
-        return Played(start, blocks, self.action[start:stop], self.returns[start:stop])
+        own = slice(start, stop)
+        return Played(start, blocks, self.action[own], self.returns[own], self.gains[own])
 
     def window(self, spec: ObsSpec) -> Window:
         frames = frames_of(self.start, self.start + len(self.action), spec.stack)
         block, offset = np.divmod(frames, BLOCK_FRAMES)
         frames = decompress(spec, self.blocks, block - block[0], offset)
-        return Window(self.start, frames, self.action, self.returns)
+        return Window(self.start, frames, self.action, self.returns, self.gains)
 
 
 class EpisodeWriter:
@@ -67,46 +69,57 @@ class EpisodeWriter:
 
 
 class EpisodeShard:
-    """Keeps the episodes with the highest returns, and of equal ones the newest."""
+    """Keeps the newest episodes. A step's gain is its discounted return; in a window that is drawn,
+    it is in deviations from the mean of all that the shard holds."""
 
-    def __init__(self, capacity: int, stack: int, window_steps: int, seed: int) -> None:
-        self._capacity, self._stack, self._length = capacity, stack, window_steps
+    def __init__(
+        self, capacity: int, stack: int, window_steps: int, gamma: float, seed: int
+    ) -> None:
+        self._capacity, self._stack, self._length, self._gamma = (
+            capacity,
+            stack,
+            window_steps,
+            gamma,
+        )
         self._rng = np.random.default_rng(seed)
-        self._heap: list[tuple[float, int, Played]] = []
-        self._added = self._steps = 0
+        self._episodes = deque[Played]()
+        self._steps = 0
 
     def add(self, episodes: list[Played]) -> None:
         for each in episodes:
             # The arrays of a message are views, which would pin Ray's object store.
-            own = Played(0, each.blocks, each.action.astype("i4"), each.returns.astype("f4"))
-            heapq.heappush(self._heap, (float(own.returns[0]), self._added, own))
-            self._added += 1
-            self._steps += len(own.action)
-        while self._steps > self._capacity and len(self._heap) > 1:
-            self._steps -= len(heapq.heappop(self._heap)[2].action)
+            action, returns = each.action.astype("i4"), each.returns.astype("f4")
+            gains = discounted(each.returns, self._gamma).astype("f4")
+            self._episodes.append(Played(0, each.blocks, action, returns, gains))
+            self._steps += len(action)
+        while self._steps > self._capacity and len(self._episodes) > 1:
+            self._steps -= len(self._episodes.popleft().action)
 
     def sample(self, count: int) -> tuple[list[Played], int]:
         """Windows that hold every step equally often, if there are any; and the steps stored."""
-        if not self._heap:
+        if not (episodes := list(self._episodes)):
             return [], 0
+        gains = np.concatenate([each.gains for each in episodes])
+        mean, deviation = gains.mean(), gains.std() + 1e-6
         # As in a dataset, a window may hang over either end of its episode, and is cut there.
-        ends = np.cumsum([len(each.action) + self._length - 1 for _, _, each in self._heap])
+        ends = np.cumsum([len(each.action) + self._length - 1 for each in episodes])
         windows = []
         for draw in self._rng.integers(ends[-1], size=count).tolist():
             index = int(ends.searchsorted(draw, "right"))
-            episode = self._heap[index][2]
+            episode = episodes[index]
             start = len(episode.action) - int(ends[index] - draw)
             stop = min(start + self._length, len(episode.action))
-            windows.append(episode.cut(max(start, 0), stop, self._stack))
+            window = episode.cut(max(start, 0), stop, self._stack)
+            windows.append(replace(window, gains=(window.gains - mean) / deviation))
         return windows, self._steps
 
     def news(self) -> str:
-        return f"{len(self._heap):,} episodes, {self._steps:,} steps"
+        return f"{len(self._episodes):,} episodes, {self._steps:,} steps"
 
     def _pieces(self) -> list[list[Played]]:
         pieces: dict[int, list[Played]] = {}
         steps = 0
-        for _, _, episode in sorted(self._heap, key=lambda item: item[1]):
+        for episode in self._episodes:
             pieces.setdefault(steps // _PIECE_STEPS, []).append(episode)
             steps += len(episode.action)
         return list(pieces.values())

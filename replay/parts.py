@@ -43,6 +43,8 @@ class Entry:
     terminated: bool
     first_group: int
     groups: int  # no row group has rows of two episodes
+    name: str | None = None
+    family: str | None = None
 
 
 _INDEX = TypeAdapter(list[Entry])
@@ -70,8 +72,8 @@ def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) ->
             total = float(episode.rewards.sum())
             score = total if episode.score is None else episode.score
             summary = len(episode.actions), total, score, bool(episode.terminated)
-            index.append(Entry(*summary, first, groups - first))
-        writer.add_key_value_metadata({_INDEX_KEY: _INDEX.dump_json(index)})
+            index.append(Entry(*summary, first, groups - first, episode.name, episode.family))
+        writer.add_key_value_metadata({_INDEX_KEY: _INDEX.dump_json(index, exclude_none=True)})
 
 
 def _tables(episode: Episode, number: int, rows: int) -> Iterator[pa.Table]:
@@ -119,7 +121,8 @@ def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterato
             groups = range(entry.first_group, entry.first_group + entry.groups)
             table = file.read_row_groups(groups, ["action", "reward"], use_threads=False)
             actions, rewards = (each.to_numpy() for each in table.slice(0, entry.steps).columns)
-            yield Episode(actions, rewards, entry.terminated, partial(frames, groups), entry.score)
+            known = entry.score, entry.name, entry.family
+            yield Episode(actions, rewards, entry.terminated, partial(frames, groups), *known)
 
 
 class Part:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.dataset import Header
+from replay.dataset import Header, Listed
 from replay.parts import Entry, Part
 from replay.prefetch import prefetch
 from replay.spec import ObsSpec
@@ -21,7 +21,7 @@ from replay.windows import Window, frames_of, returns_to_go
 _STRETCH_BYTES, _STRETCH_WINDOWS = 4 << 20, 20  # the first that is reached
 _POOL_BYTES, _POOL_BATCHES = 256 << 20, 64
 _THREADS = 8  # only a GPU takes windows fast enough to keep more than one busy
-Episodes = Sequence[tuple[Path, Entry]]
+Episodes = Sequence[Listed]
 
 
 class Stretch(NamedTuple):
@@ -68,7 +68,7 @@ class Shuffler:
         stretches: list[Stretch] = []
         room, length = 0, self._length
         offsets = rng.integers(length, size=len(self._episodes)).tolist()
-        for (path, entry), offset in zip(self._episodes, offsets, strict=True):
+        for (_, path, entry), offset in zip(self._episodes, offsets, strict=True):
             # The first window starts before the episode does, and is cut short.
             starts = range(-offset, entry.steps, length)
             while starts:

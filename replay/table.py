@@ -9,6 +9,8 @@ from replay.handle import Handle
 from replay.segment import Rollout
 from replay.spec import ObsSpec
 
+HELD_OUT_STEPS = 20_000  # at most about this many are scored
+
 
 class Writer(Protocol):
     shards: Sequence[Handle]  # set anew when one is replaced; what it is sent until then is lost
@@ -46,14 +48,39 @@ class HoldsOut(Protocol):
         """Batches that are never trained on, each with a `real` that marks its steps."""
 
 
-class Table(Protocol):
-    """A table's settings, from which each worker builds its own end of it."""
+@runtime_checkable
+class ListsEpisodes(Protocol):
+    def each_episode(self) -> Iterable[tuple[dict[str, Any], Packed]]:
+        """What is known of each episode, and a batch of its steps."""
+
+
+class DatasetReader:
+    """What a Reader of a dataset alone has no use for."""
+
+    shards: Sequence[Handle] = ()
+
+    def update(self, batches: Any, priorities: np.ndarray) -> None:
+        """Steps of a dataset have no priorities."""
+
+    def flush(self) -> None:
+        """Nothing is sent to a shard."""
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+
+class Source(Protocol):
+    """Settings, from which each learner builds its reader."""
+
+    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> Reader:
+        """For one learner's share of each batch. All learners have the same seed."""
+
+
+class Table(Source, Protocol):
+    """A source that actors add to. Each worker builds its own end of it."""
 
     def shard(self, seed: int, incarnation: int) -> object:
         """For checkpoints, a shard has `num_pieces`, `save_piece`, `load_piece` and
         `finish_loading`."""
 
     def writer(self, shards: Sequence[Handle], num_streams: int) -> Writer: ...
-
-    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> Reader:
-        """For one learner's share of each batch. All learners have the same seed."""

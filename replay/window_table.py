@@ -5,24 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from replay.dataset import Dataset
+from replay.dataset import Dataset, Selection
 from replay.episode_replay import EpisodeSampler, EpisodeShard, EpisodeWriter, Played
 from replay.handle import Handle
 from replay.spec import ObsSpec
+from replay.table import HELD_OUT_STEPS, DatasetReader
 from replay.windows import Windows
-
-HELD_OUT_STEPS = 20_000  # at most about this many are scored
 
 
 @dataclass(frozen=True)
 class WindowTable:
     dataset: str
-    first_episodes: int | None
-    hold_out_every: int
+    selection: Selection
     obs: ObsSpec
     window_steps: int
     batch_size: int
@@ -30,9 +25,10 @@ class WindowTable:
     capacity: int = 0  # steps in each shard
     online_windows: int = 0  # of each batch, once the shards are full
     learners: int = 1  # who each take `batch_size` windows
+    gamma: float = 1  # of the advantages in the shards' episodes
 
     def shard(self, seed: int, incarnation: int) -> EpisodeShard:
-        return EpisodeShard(self.capacity, self.obs.stack, self.window_steps, seed)
+        return EpisodeShard(self.capacity, self.obs.stack, self.window_steps, self.gamma, seed)
 
     def writer(self, shards: Sequence[Handle], num_streams: int) -> EpisodeWriter:
         return EpisodeWriter(shards, num_streams)
@@ -41,14 +37,14 @@ class WindowTable:
         return WindowReader(self, shards, seed, rank)
 
 
-class WindowReader:
+class WindowReader(DatasetReader):
     def __init__(self, table: WindowTable, shards: Sequence[Handle], seed: int, rank: int) -> None:
         from replay.shuffle import Shuffler  # only the learner needs pyarrow
 
         self._table, dataset = table, Dataset(Path(table.dataset))
         training, self._held_out = (
             Shuffler(dataset.header, table.obs, episodes, table.window_steps)
-            for episodes in dataset.split(table.first_episodes, table.hold_out_every)
+            for episodes in dataset.split(table.selection)
         )
         self._offline = training.endless(seed, table.batch_size, rank, table.learners)
         per_call = table.online_windows * table.batches_per_call
@@ -82,12 +78,6 @@ class WindowReader:
         while steps < HELD_OUT_STEPS and (batch := list(islice(windows, size))):
             steps += sum(len(window.action) for window in batch)
             yield Windows(batch)
-
-    def update(self, batches: Any, priorities: np.ndarray) -> None:
-        """Windows have no priorities."""
-
-    def flush(self) -> None:
-        """Nothing is sent to the shards."""
 
     def metrics(self) -> dict[str, float]:
         return {"replay_items": int(self._sampler.steps.sum())} if self._sampler else {}

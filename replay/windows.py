@@ -1,6 +1,7 @@
 """Windows of consecutive steps from whole episodes, and the batches that they make."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,6 +14,7 @@ class Window:
     frames: np.ndarray  # (stack - 1 + T, bytes), in the order of `frames_of`
     action: np.ndarray  # (T,)
     returns: np.ndarray  # (T,) from each step to the episode's end
+    advantage: np.ndarray | None = None  # (T,), in the agent's own games
 
 
 @dataclass(frozen=True)
@@ -21,20 +23,26 @@ class Windows:
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """`frames` (B, stack - 1 + T, bytes), where step t sees frames[t : t + stack]; and
-        `action`, `returns`, `timestep` and `real` (B, T). Short windows are padded at their end."""
+        `action`, `returns`, `advantage`, `timestep`, `own` and `real` (B, T). Short windows are
+        padded at their end."""
         lengths = np.array([len(window.action) for window in self.windows])
         size, steps = len(lengths), lengths.max()
         frames = np.empty((size, spec.stack - 1 + steps, spec.frame_bytes), np.uint8)
         action, returns = np.zeros((size, steps), np.int64), np.zeros((size, steps), np.float32)
+        advantage, own = np.zeros_like(returns), np.zeros((size, steps), bool)
         for row, (window, length) in enumerate(zip(self.windows, lengths, strict=True)):
             frames[row, : len(window.frames)] = window.frames
             frames[row, len(window.frames) :] = window.frames[-1]
             action[row, :length], returns[row, :length] = window.action, window.returns
+            if window.advantage is not None:
+                advantage[row, :length], own[row] = window.advantage, True
         starts = np.array([window.start for window in self.windows])
         return {
             "frames": frames,
             "action": action,
             "returns": returns,
+            "advantage": advantage,
+            "own": own,
             "timestep": starts[:, None] + np.arange(steps),
             "real": np.arange(steps) < lengths[:, None],
         }
@@ -48,3 +56,9 @@ def frames_of(start: int, stop: int, stack: int) -> np.ndarray:
 def returns_to_go(rewards: np.ndarray) -> np.ndarray:
     """For each step, its reward and all later ones."""
     return rewards[::-1].cumsum(dtype=np.float64)[::-1]
+
+
+def discounted(returns: np.ndarray, gamma: float) -> np.ndarray:
+    """From an episode's returns-to-go to its discounted ones."""
+    rewards = np.diff(returns[::-1], prepend=0).tolist()
+    return np.array(list(accumulate(rewards, lambda later, now: now + gamma * later))[::-1])

@@ -149,6 +149,21 @@ class Tally(Scripted):
         return super().step(action)
 
 
+class Signs(gym.Env):
+    """Twelve steps, each showing one of two signs. An odd action pays 1."""
+
+    observation_space, action_space = gym.spaces.Discrete(2), gym.spaces.Discrete(6)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return int(self.np_random.integers(2)), {}
+
+    def step(self, action):
+        self.t += 1
+        return int(self.np_random.integers(2)), float(action % 2), self.t == 12, False, {}
+
+
 class Flaky(Scripted):
     """Loses its simulator at the third step of the episodes with these numbers."""
 
@@ -189,6 +204,7 @@ for name, (kind, options) in {
     "Scattered": (Scattered, {}),
     "Recall": (Recall, {}),
     "Tally": (Tally, {}),
+    "Signs": (Signs, {}),
     "Flaky": (Flaky, {}),
     "FlakyAtOnce": (Flaky, {"lost": (0,)}),
     "Hopeless": (Flaky, {"lost": range(99)}),
@@ -323,4 +339,8 @@ TINY_DT = [
     *("--algo=dt-rwkv", "--hidden-units=16", "--width=16", "--window-steps=4", "--batch-size=16"),
     *("--steps-per-timestep=1", "--warmup-updates=5", "--learning-rate=1e-2", "--dropout=0"),
     *("--learner-threads=1", "--device=cpu", "--temperature=1"),
+]
+TINY_STYLES = [
+    *("--algo=styles", "--hidden-units=16", "--rank=3", "--group-steps=6", "--learning-rate=1e-2"),
+    *("--groups-per-update=8", "--learner-threads=1", "--device=cpu"),
 ]

@@ -26,6 +26,7 @@ class DoomEnv(gym.Env[Obs, np.int64]):
         self._engine: Engine | None = None
         game = scenario.load(config)
         self._actions = scenario.actions(game, config.doom_buttons)
+        self._buttons = [button.name for button in game.get_available_buttons()]
         self._variables = game.get_available_game_variables()
         self._timeout = game.get_episode_timeout()
         self.action_space = Discrete(len(self._actions))
@@ -43,7 +44,7 @@ class DoomEnv(gym.Env[Obs, np.int64]):
         self.observation_space = Dict(list(views.items()))
         protocol: dict[str, Any] = {"frame_skip": config.frame_skip, "timeout_tics": self._timeout}
         protocol |= config.model_dump(include={"doom_resolution", "doom_buttons"})
-        protocol["buttons"] = [button.name for button in game.get_available_buttons()]
+        protocol["buttons"] = self._buttons
         protocol["variables"] = [variable.name for variable in self._variables]
         self.metadata = {"render_modes": ["rgb_array"], "protocol": protocol}
 
@@ -95,6 +96,17 @@ class DoomEnv(gym.Env[Obs, np.int64]):
                 self._images["labels"] = cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST)
         values = np.array([game.get_game_variable(each) for each in self._variables], np.float32)
         return self._images | ({"variables": values} if self._variables else {})
+
+    def get_action_meanings(self) -> list[str]:
+        """The buttons of each action. An analog one is named by its direction."""
+
+        def name(button: str, value: float) -> str:
+            if "LEFT_RIGHT" in button:
+                return button.replace("LEFT_RIGHT_DELTA", "RIGHT" if value > 0 else "LEFT")
+            return "-" * (value < 0) + button
+
+        pressed = (zip(self._buttons, action, strict=True) for action in self._actions)
+        return [" ".join(sorted(name(*each) for each in own if each[1])) for own in pressed]
 
     def render(self) -> Any:
         return self._images["screen"]

@@ -75,6 +75,9 @@ class A2CLearner:
             outputs: tuple[Tensor, Tensor] = self.network(inputs)
         return outputs
 
+    def values(self, obs: Tensor) -> Tensor:
+        return self._forward(obs)[1] * self._scale + self._mean
+
     def targets(
         self, batch: dict[str, Tensor], log_probs: Tensor, values: Tensor, last_values: Tensor
     ) -> tuple[Targets, dict[str, Tensor]]:

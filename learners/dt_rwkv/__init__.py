@@ -35,8 +35,7 @@ class DecisionRwkv:
         share = config.batch_size // config.learners
         return WindowTable(
             config.dataset,
-            config.first_episodes,
-            config.hold_out_every,
+            config.selection,
             spec.obs,
             config.window_steps,
             share,
@@ -44,6 +43,7 @@ class DecisionRwkv:
             capacity,
             online_windows=math.ceil(config.online_share * share),
             learners=config.learners,
+            gamma=config.gamma,
         )
 
     def policy(self, config: DecisionConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":

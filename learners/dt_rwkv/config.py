@@ -23,6 +23,7 @@ class DecisionConfig(FinetuneConfig):
     source: ClassVar = {"algo": "rainbow", "preset": "quick"}
     shared_out: ClassVar = ("batch_size",)
     play_settings: ClassVar = ("target_return", "temperature")
+    fitted: ClassVar = ("target_return",)
     inherited: ClassVar = (
         *("tower", "center_inputs", "hidden_units", "layer_norm", "frame_stack", "blocks"),
         *("width", "window_steps", "longest_steps", "steps_per_timestep", "return_unit"),
@@ -137,8 +138,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "target_return": 20,
     },
     "finetune": {
-        "steps": 200_000,
-        "envs_per_actor": 8,
+        "steps": 130_000,
+        "envs_per_actor": 6,
         "learning_rate": 2e-4,
         "publish_every_updates": 16,
         "save_every_minutes": 5,

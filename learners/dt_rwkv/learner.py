@@ -1,4 +1,11 @@
-"""One DT-RWKV update: the cross-entropy of each window's actions."""
+"""One DT-RWKV update: the cross-entropy of a dataset's actions, and a policy gradient for its own.
+
+Imitating its own games would teach the agent nothing new, and would blur what a return means: all
+were played for one target, whatever they achieved (see also Yan et al. 2024).
+"""
+
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 import torch
@@ -13,6 +20,7 @@ from learners.dt_rwkv.network import DecisionNetwork
 from learners.optimizer import Optimizer
 
 _CPU_STEPS = 1024  # a CPU takes a batch in pieces of this many: the reference's would need 13 GB
+_MOST_SURPRISE = 3  # nats; a replayed action that is this unlikely by now is pushed no further
 
 
 class DecisionLearner:
@@ -46,9 +54,12 @@ class DecisionLearner:
         return {"loss": loss, "accuracy": accuracy, "learning_rate": torch.tensor(rate)}, None
 
     @torch.no_grad()
-    def assess(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        terms = torch.stack([self._terms(piece, None) for piece in self._pieces(batch)]).sum(0)
-        return {"loss": terms[0], "accuracy": terms[1]}
+    def assess(self, batches: Iterable[dict[str, Tensor]]) -> dict[str, float]:
+        sums, steps = np.zeros(3), 0
+        for piece in chain.from_iterable(map(self._pieces, batches)):
+            sums += self._terms(piece, None).cpu().numpy()
+            steps += int(piece["real"].sum())
+        return {"loss": float(sums[0] / steps), "accuracy": float(sums[1] / steps)} if steps else {}
 
     def _pieces(self, batch: dict[str, Tensor]) -> list[dict[str, Tensor]]:
         on_cpu = self._compute.device.type == "cpu"
@@ -70,10 +81,16 @@ class DecisionLearner:
         return logits
 
     def _terms(self, batch: dict[str, Tensor], dropout: torch.Generator | None) -> Tensor:
-        """Summed over the real steps: the cross-entropy, the hits, the top logit's square."""
+        """Summed over the real steps: the loss, the hits, the top logit's square."""
         logits, action = self.logits(batch, dropout).flatten(0, 1), batch["action"].flatten()
         top, guess = logits.max(1)
-        terms = F.cross_entropy(logits, action, reduction="none"), guess == action, top.square()
+        losses = F.cross_entropy(logits, action, reduction="none")
+        if not self._config.offline:
+            played = logits / self._config.explore_temperature
+            surprise = F.cross_entropy(played, action, reduction="none")
+            gradient = batch["advantage"].flatten() * surprise * (surprise < _MOST_SURPRISE)
+            losses = torch.where(batch["own"].flatten(), gradient, losses)
+        terms = losses, guess == action, top.square()
         return (torch.stack(terms) * batch["real"].flatten()).sum(1)
 
     def weights(self) -> Weights:

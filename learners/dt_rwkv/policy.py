@@ -27,6 +27,7 @@ class DecisionPolicy:
         for module in self.network.modules():  # autocast would round them again at every step
             if isinstance(module, nn.Linear | nn.Conv2d):
                 module.to(self._dtype)
+        self._temperature = config.explore_temperature if seat.streams else config.temperature
         self._rng = np.random.default_rng(seat.seed)
         kernel_for(torch.device("cpu"))
 
@@ -45,9 +46,7 @@ class DecisionPolicy:
     def act(self, sight: Sight, memory: Memory) -> Choice:
         logits, memory = self.logits(sight, memory)
         # The largest logit, after Gumbel noise, is a draw from the softmax.
-        actions = (logits + self._config.temperature * self._rng.gumbel(size=logits.shape)).argmax(
-            1
-        )
+        actions = (logits + self._temperature * self._rng.gumbel(size=logits.shape)).argmax(1)
         return Choice(actions, {}, memory | {"action": actions})
 
     @torch.inference_mode()

@@ -86,6 +86,12 @@ class RainbowLearner:
             losses, priorities = loss.categorical_loss(out_t, out_tpn, returns, discount, support)
         return losses, priorities, q_values(out_t.detach(), support)
 
+    def values(self, obs: Tensor) -> Tensor:
+        """Q (B, A), with the noise off."""
+        with self._compute.autocast():
+            outputs = self.online(self.online.encoder.prepare(obs, self._compute.dtype))
+        return q_values(outputs, self._support)
+
     def weights(self) -> Weights:
         return to_arrays(self.online.state_dict())
 

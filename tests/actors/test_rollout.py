@@ -87,3 +87,12 @@ def test_seeds_differ_over_runs_actors_restarts_envs_and_evaluation():
             drawn.append(seeds.derive(base, "evaluation game", game))
     assert len(set(drawn)) == len(drawn)
     assert min(drawn) >= 0 and max(drawn) < 2**31
+
+
+def test_an_order_of_several_segments_stores_what_single_ones_do():
+    shards = [PrioritizedShard(ReplaySettings(999, 1, 2, 0.5, 1), 0) for _ in range(2)]
+    apart, joined = (make_actor("Terminates-v0", [shard], range(2)) for shard in shards)
+    results = [apart.collect(4, 0, None) for _ in range(3)]
+    result = joined.collect(12, 0, None, segments=3)
+    assert (result.steps, result.scores) == (sum(each.steps for each in results), [15] * 4)
+    np.testing.assert_equal(*(all_items(shard, one_view((1,), 1)) for shard in shards))

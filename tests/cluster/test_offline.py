@@ -76,8 +76,8 @@ def test_fine_tuning_goes_beyond_the_dataset_and_resumes(train, cli):
 def test_fine_tuning_plays_its_first_step_with_the_trained_agent(train):
     played_dataset("data", "fixtures:Tally-v0", 100)
     train("--dataset=data", TALLY, "--steps=100", "--temperature=0", "--eval-episodes=1")
-    flags = ("--steps=30", "--envs-per-actor=1", "--eval-episodes=0", "--temperature=0")
-    train("--finetune=run", "--out=tuned", *flags)
+    flags = ("--steps=30", "--envs-per-actor=1", "--eval-episodes=0")
+    train("--finetune=run", "--out=tuned", "--explore-temperature=0.01", *flags)
     assert summary("tuned")["updates"] > 0
     assert summary("tuned")["training_score"] == summary()["score"] >= 9
 
@@ -168,3 +168,4 @@ def test_a_run_saved_in_the_released_format_opens_whole(cli):
     assert cli("resume", "run", "--steps", old.manifest.counters.env_steps + 8)[::2] == (0, "")
     np.testing.assert_equal(RUN.checkpoint().read("replay-0-0"), old.read("replay-0-0"))
     assert RUN.checkpoint().read("learner")["updates"] >= old.read("learner")["updates"] > 0
+    assert cli("--algo=dt-rwkv", "--finetune=run", "--inline", "--steps=8", "--out=more")[0] == 0

@@ -15,7 +15,7 @@ import yaml
 from cluster.run_folder import RunFolder
 from fixtures import ROOT
 from hosts.hosts import Machine, Network
-from replay.dataset import Dataset
+from replay.dataset import Dataset, Selection
 
 LAUNCH = "cd ~/playfield && exec python launch.py"
 QUICKLY = "--actors=2 --log-every-seconds=1 --eval-episodes=2 --no-video --learner-threads=1"
@@ -67,7 +67,7 @@ def test_a_job_waits_for_the_worker_then_trains_and_records_on_both_machines(lab
         logs = (machine.tmp / "ray").glob("session_2*/logs/worker-*.err")
         assert any(" x collect in " in log.read_text() for log in logs)
     assert not (lab.worker.home / "playfield" / "data").exists()
-    episodes, _ = Dataset(lab.head.home / "playfield" / "data" / "pole").split(None, 0)
+    episodes, _ = Dataset(lab.head.home / "playfield" / "data" / "pole").split(Selection())
     assert len(episodes) >= summary(folder(lab, "pole"))["episodes"] > 100
 
 

@@ -68,6 +68,18 @@ def windows(rng):
     }
 
 
+def groups(rng):
+    return {
+        "obs": frames(rng, 8, 5, 2),
+        "later": frames(rng, 8, 5, 2),
+        "action": rng.integers(3, size=(8, 5)),
+        "rewards": rng.random((8, 5, 4), "f4"),
+        "reach": rng.integers(1, 5, (8, 5)),
+        "goes_on": rng.random((8, 5)) < 0.8,
+        "real": np.arange(5) < np.sort(rng.integers(1, 6, (8, 1)), axis=0),
+    }
+
+
 CASES = {
     "rainbow": (transitions, 0, {"noisy": False, "target_sync_updates": 2, "max_grad_norm": 0.1}),
     "a2c": (rollout, 1, {"passes": 2, "minibatch_size": None}),
@@ -75,6 +87,12 @@ CASES = {
         windows,
         0,
         {"dropout": 0, "longest_steps": 9, "return_unit": 1, "warmup_updates": 0},
+    ),
+    # Both stages, and a head that gains favour.
+    "styles": (
+        groups,
+        0,
+        {"steps": 3, "first_stage_share": 0.6, "least_share": 0.99, "return_unit": 1},
     ),
 }
 

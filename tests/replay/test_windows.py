@@ -9,7 +9,7 @@ import pytest
 from cluster.backend import InlineHandle
 from fixtures import Counting, first_view, make_queue_actor, one_view, random_dataset
 from replay import episode_replay, parts, shuffle
-from replay.dataset import Dataset
+from replay.dataset import Dataset, Selection
 from replay.episode_replay import EpisodeShard, Played
 from replay.errors import InputError
 from replay.window_table import WindowTable
@@ -26,7 +26,9 @@ def small_row_groups(monkeypatch):
 def shuffler(path, window_steps, **options):
     expected = random_dataset(path, OBS, LENGTHS, **options)
     dataset = Dataset(path)
-    return shuffle.Shuffler(dataset.header, OBS, dataset.split(None, 0)[0], window_steps), expected
+    return shuffle.Shuffler(
+        dataset.header, OBS, dataset.split(Selection())[0], window_steps
+    ), expected
 
 
 def steps_in(windows, expected):
@@ -90,7 +92,7 @@ def test_batches_are_mixed_and_cut_anywhere(tmp_path):
 
 def test_held_out_episodes_are_never_trained_on(tmp_path):
     expected = random_dataset(tmp_path, OBS, LENGTHS)
-    reader = WindowTable(str(tmp_path), 10, 4, OBS, 5, 8, 2).reader([], 0)
+    reader = WindowTable(str(tmp_path), Selection(10, 4), OBS, 5, 8, 2).reader([], 0)
 
     def steps(batches):
         return steps_in((window for batch in batches for window in batch.windows), expected)
@@ -113,7 +115,7 @@ def test_a_damaged_part_is_named(tmp_path):
 def online(tmp_path, obs, capacity=10**6):
     """Its one offline episode has no rewards that are whole numbers."""
     random_dataset(tmp_path, obs, [9])
-    table = WindowTable(str(tmp_path), None, 0, obs, 5, 8, 4, capacity, online_windows=6)
+    table = WindowTable(str(tmp_path), Selection(), obs, 5, 8, 4, capacity, online_windows=6)
     return table, InlineHandle(table.shard(0, 0))
 
 
@@ -159,9 +161,9 @@ def test_only_finished_episodes_join_the_batches_as_they_fill_the_shard(tmp_path
     assert reader.metrics() == {"replay_items": 4}
 
 
-def test_a_full_shard_keeps_the_best_and_is_saved_whole(monkeypatch):
+def test_a_full_shard_keeps_the_newest_and_is_saved_whole(monkeypatch):
     monkeypatch.setattr(episode_replay, "_PIECE_STEPS", 3)
-    shard, loaded = (EpisodeShard(6, 1, 2, seed=0) for _ in range(2))
+    shard, loaded = (EpisodeShard(6, 1, 2, 0.5, seed=0) for _ in range(2))
     for number, score in enumerate([5, 1, 9, 5, 5, 2]):
         shard.add([Played(0, [bytes([number]) * 3], np.full(2, number), np.full(2, score))])
     assert shard.num_pieces() == 2
@@ -170,4 +172,10 @@ def test_a_full_shard_keeps_the_best_and_is_saved_whole(monkeypatch):
     for each in (shard, loaded):
         windows, steps = each.sample(100)
         kept = {(w.action[0], w.returns[0], *w.blocks) for w in windows}
-        assert (steps, kept) == (6, {(2, 9, b"\2\2\2"), (3, 5, b"\3\3\3"), (4, 5, b"\4\4\4")})
+        assert (steps, kept) == (6, {(3, 5, b"\3\3\3"), (4, 5, b"\4\4\4"), (5, 2, b"\5\5\5")})
+        # Each pays its score at its second step.
+        gains = np.array([2.5, 5, 2.5, 5, 1, 2])
+        expected = ((gains - gains.mean()) / gains.std()).reshape(3, 2)
+        for w in windows:
+            own = expected[w.action[0] - 3, w.start : w.start + len(w.action)]
+            assert w.gains == pytest.approx(own, abs=1e-4)

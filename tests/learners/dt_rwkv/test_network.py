@@ -188,7 +188,7 @@ def test_the_loss_is_the_mean_over_real_steps_however_the_batch_is_cut(monkeypat
         loss = F.cross_entropy(logits, batch["action"][batch["real"]])
         total = loss + 0.1 * logits.amax(1).square().mean()
         gradients.append(torch.autograd.grad(total, learner.network.parameters()))
-        assert learner.assess(batch)["loss"] / len(logits) == pytest.approx(loss.item())
+        assert learner.assess([batch])["loss"] == pytest.approx(loss.item())
         assert learner.update(batch, 0)[0]["loss"] == pytest.approx(loss.item())
         actual = [parameter.grad for parameter in learner.network.parameters()]
         torch.testing.assert_close(actual, gradients[0])

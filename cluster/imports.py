@@ -1,6 +1,6 @@
-"""`import` and `export`. What they make gets its name only once it is whole."""
+"""`import`. What it makes gets its name only once it is whole."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,25 +12,33 @@ from actors.config import MAX_ACTIONS, EnvConfig
 from actors.envs import probe
 from actors.recording import header_of
 from actors.views import Observer
+from cluster.human_imports import import_atari_head, import_grand_challenge
 from cluster.inspection import describe, summary_line
 from cluster.monitor import Terminal
 from replay.dataset import Dataset, Header
-from replay.episode import Episode
+from replay.episode import counted
 from replay.errors import InputError, unknown
-from replay.files import check_unused, whole_folder
 from replay.formats import dqn_replay
 from replay.spec import ObsSpec
-from replay.stores import check_place, is_uri, local_path, new_folder
+from replay.stores import check_place, new_folder
 
 
-def import_data(name: str, source: Path, out: str, env: str | None) -> int:
-    importers = {"dqn-replay": _import_dqn_replay, "minari": _import_minari}
+def import_data(name: str, source: Path, out: str, settings: Mapping[str, Any]) -> int:
+    """`settings` are an env's. Only sources of whole screenshots take others than `env`."""
+    importers = {
+        "dqn-replay": _import_dqn_replay,
+        "minari": _import_minari,
+        "atari-head": import_atari_head,
+        "grand-challenge": import_grand_challenge,
+    }
     if name not in importers:
         raise unknown("format", name, importers)
+    if name in ("dqn-replay", "minari") and (others := settings.keys() - {"env"}):
+        raise InputError(f"--{min(others).replace('_', '-')} is not a setting of import {name}")
     check_place(out, "choose another --out")
     terminal = Terminal()
     with new_folder(out) as folder:
-        importers[name](source, folder, env, terminal)
+        importers[name](source, folder, settings, terminal)
         if not Dataset(folder).parts():
             raise InputError(f"{source} has no whole episode")
         facts = describe(folder)
@@ -38,8 +46,10 @@ def import_data(name: str, source: Path, out: str, env: str | None) -> int:
     return 0
 
 
-def _import_dqn_replay(source: Path, folder: Path, env: str | None, terminal: Terminal) -> None:
-    files = dqn_replay.find_files(source)
+def _import_dqn_replay(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
+    files, env = dqn_replay.find_files(source), settings.get("env")
     games = {dqn_replay.game_of(file) for file in files}
     if len(games - {None}) > 1:
         raise InputError(f"{source} holds several games; import one game's folder")
@@ -69,10 +79,12 @@ def _import_dqn_replay(source: Path, folder: Path, env: str | None, terminal: Te
     terminal.print(f"Read {len(files)} file(s), and left out {skipped:,} steps of cut episodes")
 
 
-def _import_minari(source: Path, folder: Path, env: str | None, terminal: Terminal) -> None:
+def _import_minari(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
     from replay.formats import minari
 
-    reader = minari.Source(source)
+    reader, env = minari.Source(source), settings.get("env")
     pack: Callable[[list[Any]], Any]
     if header := reader.exported_header:
         if env:
@@ -81,8 +93,8 @@ def _import_minari(source: Path, folder: Path, env: str | None, terminal: Termin
     else:
         if reader.num_actions > MAX_ACTIONS:
             raise InputError(f"{source} has more than {MAX_ACTIONS:,} actions")
-        settings = EnvConfig.model_construct(env=str(source))  # the name is for errors
-        observer = Observer(reader.dataset.observation_space, settings)
+        defaults = EnvConfig.model_construct(env=str(source))  # the name is for errors
+        observer = Observer(reader.dataset.observation_space, defaults)
         header = Header(
             source=f"Minari {reader.dataset.id}",
             env=None,
@@ -97,7 +109,7 @@ def _import_minari(source: Path, folder: Path, env: str | None, terminal: Termin
 
     with terminal.bar("steps", reader.dataset.total_steps) as advance:
         episodes = reader.episodes(pack, header.last_frames)
-        Dataset.create(folder, header).add_all(_counted(episodes, advance))
+        Dataset.create(folder, header).add_all(counted(episodes, advance))
     if header.env is None:
         terminal.print(
             "The dataset names no env, since none that runs here is known to match; --env gives one"
@@ -148,59 +160,3 @@ def _same_env(played: gym.envs.registration.EnvSpec | None) -> dict[str, Any] | 
     if played.max_episode_steps == known.max_episode_steps:
         return {"env": played.id}
     return None
-
-
-def export_data(name: str, place: str, target: str, view_name: str | None) -> int:
-    if name not in ("minari", "rllib"):
-        raise unknown("format", name, ("minari", "rllib"))
-    if is_uri(target):
-        raise InputError(f"out = {target}: an export is written to a local folder")
-    check_unused(out := Path(target), "choose another --out")
-    dataset, terminal = Dataset(local_path(place)), Terminal()
-    header, index = dataset.header, dataset.index()
-    steps = sum(entry.steps for entries in index.values() for entry in entries)
-    if not steps:
-        raise InputError(f"{place} has no episode")
-    write, advice = (_to_minari if name == "minari" else _to_rllib)(header, out, view_name)
-    with whole_folder(out) as folder, terminal.bar("steps", steps) as advance:
-        write(folder, _counted(dataset.episodes(index), advance))
-    terminal.print(f"Wrote {steps:,} steps to {out}. {advice}")
-    if not header.last_frames:
-        terminal.print("The source kept no last frames, so each repeats the one before")
-    return 0
-
-
-Writer = Callable[[Path, Iterable[Episode]], None]
-
-
-def _to_minari(header: Header, out: Path, view_name: str | None) -> tuple[Writer, str]:
-    from replay.formats import minari
-
-    if view_name:
-        raise InputError("--view is for rllib; a Minari export has every view")
-    minari.check_name(out.resolve())
-    advice = f"Open it with minari.MinariDataset({str(out / 'data')!r})"
-    return lambda folder, episodes: minari.write(folder, header, episodes), advice
-
-
-def _to_rllib(header: Header, out: Path, view_name: str | None) -> tuple[Writer, str]:
-    from replay.formats import rllib
-
-    views = {view.name: view for view in header.obs.views}
-    if view_name is None and len(views) > 1:
-        raise InputError(f"RLlib's networks take one view; choose with --view: {', '.join(views)}")
-    if view_name is not None and view_name not in views:
-        raise unknown("view", view_name, views)
-    view = views[view_name] if view_name else header.obs.views[0]
-    bounds = "0, 1" if view.is_image else "-np.inf, np.inf"
-    advice = (
-        f"Its spaces are Box({bounds}, {rllib.shape_of(header.obs, view)}) "
-        f"and Discrete({header.num_actions})"
-    )
-    return lambda folder, episodes: rllib.write(folder, header.obs, view, episodes), advice
-
-
-def _counted(episodes: Iterable[Episode], advance: Callable[[int], None]) -> Iterator[Episode]:
-    for episode in episodes:
-        yield episode
-        advance(len(episode.actions))

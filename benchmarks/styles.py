@@ -1,0 +1,121 @@
+"""The default `styles` command on its scripted players, beside a single head. Three seeds.
+
+Runs that are already in FOLDER are not trained again.
+"""
+
+import argparse
+import csv
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import launch, machine, new_folder, verdict
+from cluster.run_folder import RunFolder
+from learners.styles.scripts import PLAYERS, grey, ship_column
+from replay.dataset import Dataset, Selection
+
+EPISODES, MINUTES = 30, 10
+NAMES = list(PLAYERS)
+LEAST_GAP = 2  # a head must be this many times as far from any other player as from its own
+
+
+def habits(path: Path, numbers: list[int] | None = None) -> np.ndarray:
+    """Each from 0 to 1: the ship's mean place between the walls; and of the steps that press
+    anything, the share that move, and the share that fire."""
+    dataset, columns, actions = Dataset(path), [], []
+    for listed in dataset.split(Selection())[0]:
+        if numbers is None or listed.number in numbers:
+            episode = dataset.episode(listed)
+            screens = (
+                s for piece in episode.frames() for s in grey(dataset.header.obs, piece[::8])
+            )
+            columns += [column for column in map(ship_column, screens) if column]
+            actions += [action for action in episode.actions.tolist() if action]
+    moves, fires = (np.isin(actions, own).mean() for own in ((2, 3, 4, 5), (1, 4, 5)))
+    return np.array([(fmean(columns) - 19) / 43, moves, fires])
+
+
+def train(path: Path, *flags: object) -> dict[str, Any]:
+    if not RunFolder(path).finished():
+        launch("--algo=styles", "--out", path, "--eval-episodes=0", *flags)
+    return dict(json.loads((path / "summary.json").read_text()))
+
+
+def play(run: Path, stage: int, head: int) -> tuple[float, np.ndarray]:
+    games = run / f"stage-{stage}-style-{head}"
+    if not games.exists():
+        flags = f"--stage={stage}", f"--style={head}", f"--episodes={EPISODES}", "--inline"
+        launch("record", run, "--out", games, *flags)
+    return fmean(json.loads(launch("inspect", games, "--json"))["scores"]), habits(games)
+
+
+def table(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def measure(run: Path, demonstrations: Path) -> dict[str, float]:
+    truth = [NAMES.index(row["player"]) for row in table(demonstrations / "players.csv")]
+    rows = [row for row in table(run / "episodes.csv") if row["held_out"] == "True"]
+
+    def right(players: tuple[int, ...]) -> float:
+        return fmean(players[int(row["style"])] == truth[int(row["episode"])] for row in rows)
+
+    players = max(permutations(range(3)), key=right)  # of each head
+    own = [[n for n, each in enumerate(truth) if each == player] for player in players]
+    wanted = np.stack([habits(demonstrations / "dataset", numbers) for numbers in own])
+    figures, scores = {"right": 100 * right(players)}, {}
+    for stage in (1, 2):
+        with ThreadPoolExecutor(2) as pool:
+            played = list(pool.map(play, [run] * 3, [stage] * 3, range(3)))
+        gaps = []
+        for head, (score, shown) in enumerate(played):
+            distances = np.linalg.norm(wanted - shown, axis=1)
+            gaps.append(np.delete(distances, head).min() / distances[head])
+            print(
+                f"  stage {stage}, {NAMES[players[head]]}: score {score:.0f}, "
+                f"habits {shown.round(2)}, the script's {wanted[head].round(2)}"
+            )
+        scores[stage], figures[f"gap {stage}"] = fmean(score for score, _ in played), min(gaps)
+    return figures | {"first": scores[1], "second": scores[2], "gain": scores[2] / scores[1] - 1}
+
+
+def one_seed(folder: Path, seed: int) -> dict[str, float]:
+    run = folder / f"seed-{seed}"
+    summary = train(run, f"--seed={seed}")
+    # One head, for as many updates as the mixture has, with the same schedule.
+    flags = "--heads=1", "--first-stage-share=1", f"--steps={summary['updates'] // 2}"
+    single = train(run / "single", f"--seed={seed}", "--dataset", run / "dataset", *flags)
+    figures = measure(run, run) | {"minutes": summary["seconds"] / 60}
+    figures |= {"loss": summary["held_out_loss"], "single": single["held_out_loss"]}
+    print(f"Seed {seed}:", *(f"{name} {value:.4g};" for name, value in figures.items()), flush=True)
+    return figures
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=new_folder("styles"), metavar="FOLDER")
+    folder = parser.parse_args().folder
+    print(machine(), flush=True)
+    seeds = [one_seed(folder, seed) for seed in range(3)]
+    middle = {name: median(each[name] for each in seeds) for name in seeds[0]}
+    ahead = median(each["single"] - each["loss"] for each in seeds)
+    met = [
+        verdict("Minutes of training", middle["minutes"], MINUTES, at_most=True),
+        verdict("Held-out episodes given to their player (%)", middle["right"], 90),
+        verdict("Least gap between habits, first stage", middle["gap 1"], LEAST_GAP),
+        verdict("Least gap between habits, second stage", middle["gap 2"], LEAST_GAP),
+        verdict("Log-likelihood over a single head's, in nats a step", ahead, 0.001),
+        verdict("Gain of the second stage (%)", 100 * middle["gain"], 10),
+    ]
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

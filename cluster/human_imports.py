@@ -1,0 +1,100 @@
+"""`import atari-head` and `import grand-challenge`: people's games, a row for each frame."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import gymnasium as gym
+
+from actors.atari import game_of
+from actors.config import EnvConfig
+from actors.envs import probe
+from actors.recording import header_of
+from cluster.backend import this_machine
+from cluster.monitor import Terminal
+from learners.settings import validated
+from replay.dataset import Dataset
+from replay.episode import Episode
+from replay.errors import InputError
+from replay.formats import atari_head, grand_challenge
+from replay.formats.archives import unpacked
+from replay.formats.human_play import Converter, Skipped
+from replay.prefetch import prefetch
+
+Log = atari_head.Trial | grand_challenge.Trajectory
+
+
+def import_atari_head(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
+    asked = _asked_game(settings)
+    with _opened(source, folder, atari_head.wanted, terminal) as found:
+        game, trials, notes = atari_head.find(source, found, _envs(), asked)
+        _convert("Atari-HEAD", game, trials, folder, settings, terminal)
+    for note in notes:
+        terminal.print(note)
+
+
+def import_grand_challenge(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
+    asked = _asked_game(settings)
+    with _opened(source, folder, grand_challenge.entries_of(source, asked), terminal) as found:
+        game, trajectories = grand_challenge.find(source, found, asked)
+        _convert("Atari Grand Challenge", game, trajectories, folder, settings, terminal)
+
+
+@contextmanager
+def _opened(
+    source: Path, scratch: Path, wanted: Callable[[PurePosixPath], bool], terminal: Terminal
+) -> Iterator[Path]:
+    with ExitStack() as stack:
+        with terminal.bar("files of the archive", None) as advance:
+
+            def counted(entry: PurePosixPath) -> bool:
+                advance(1)
+                return wanted(entry)
+
+            found = stack.enter_context(unpacked(source, scratch, counted))
+        yield found
+
+
+def _envs() -> dict[str, str]:
+    """For each game, the id that plays as the people did: with no sticky actions."""
+    ids = (name for name in gym.registry if name.endswith("NoFrameskip-v4"))
+    return {game: name for name in ids if (game := game_of(name))}
+
+
+def _asked_game(settings: Mapping[str, Any]) -> str | None:
+    config = validated(EnvConfig, settings)
+    if "env" not in settings:
+        return None
+    if not (game := game_of(config.env)):
+        raise InputError(f"env = {config.env}: should be an Atari id, such as {_envs()['qbert']}")
+    return game
+
+
+def _convert(
+    source: str,
+    game: str,
+    logs: Sequence[Log],
+    folder: Path,
+    settings: Mapping[str, Any],
+    terminal: Terminal,
+) -> None:
+    config = validated(EnvConfig, {"env": _envs().get(game), "all_actions": True, **settings})
+    spec, _ = probe(config)
+    converter, skipped = Converter(spec.obs, config.frame_skip), Skipped()
+
+    def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
+        threads = int(min(this_machine().cpus, 8))  # decoding leaves Python's lock free
+        for own, left in prefetch(logs, lambda log: log.read(converter, folder), threads, threads):
+            skipped.update(left)
+            yield from own
+            advance(1)
+
+    with terminal.bar("logs", len(logs)) as advance:
+        Dataset.create(folder, header_of(config, spec, source)).add_all(episodes(advance))
+    counts = ", ".join(f"{count:,} {what}" for what, count in skipped.items() if count)
+    terminal.print(f"Read {len(logs):,} log(s) of {game}, and skipped {counts or 'nothing'}")

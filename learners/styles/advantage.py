@@ -1,0 +1,64 @@
+"""A teacher's advantages for a batch of groups, with its views, actions and rewards."""
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from actors.interfaces import EnvSpec
+from learners.compute import Compute
+from learners.styles.loss import n_step_return
+from learners.teacher import Teacher
+from replay.spec import ObsSpec
+
+_LUMA = 0.299, 0.587, 0.114
+
+
+class Advisor:
+    def __init__(self, teacher: Teacher, spec: EnvSpec, compute: Compute) -> None:
+        self._teacher, self._spec, self._critic = teacher, spec, teacher.critic(compute)
+        self._actions = torch.tensor(teacher.actions_for(spec), device=compute.device)
+
+    @torch.no_grad()
+    def advantages(self, batch: dict[str, Tensor]) -> Tensor:
+        """(G, S). Q(s, a) less the best Q; or from state values, the n-step return less V(s)."""
+        now = self._values(batch["obs"])
+        if now.ndim == 3:
+            return now.gather(2, self._actions.take(batch["action"])[..., None])[..., 0] - now.amax(2)
+        rewards = batch["rewards"] * self._teacher.config.reward_scale
+        rewards = rewards.clamp(-1, 1) if self._teacher.spec.clip_rewards else rewards
+        ahead = batch["reach"], batch["goes_on"], self._values(batch["later"])
+        return n_step_return(rewards, *ahead, self._critic.gamma) - now
+
+    def _values(self, obs: Tensor) -> Tensor:
+        theirs = convert(obs.flatten(0, 1), self._spec.obs, self._teacher.spec.obs)
+        return torch.unflatten(self._critic.values(theirs), 0, obs.shape[:2])
+
+
+def convert(obs: Tensor, ours: ObsSpec, theirs: ObsSpec) -> Tensor:
+    """From (B, frames, bytes) to the stack and the views of another spec."""
+    obs = obs[:, -theirs.stack :]
+    if ours.views == theirs.views:
+        return obs
+    result = obs.new_zeros(*obs.shape[:2], theirs.frame_bytes)
+    sources = {view.name: (view, place) for view, place in ours.places.items()}
+    for view, place in theirs.places.items():
+        source, part = sources[view.name][0], obs[..., sources[view.name][1]]
+        if source != view:
+            images = part.reshape(-1, *source.shape).float()
+            if source.shape[0] != view.shape[0]:
+                planes = zip(_LUMA, images.unbind(1), strict=True)
+                images = torch.stack([share * plane for share, plane in planes]).sum(0)[:, None]
+            rows, columns = map(_areas, source.shape[1:], view.shape[1:], [obs.device] * 2)
+            images = rows @ images @ columns.T
+            part = images.round().view(*obs.shape[:2], math.prod(view.shape))
+        result[..., place] = part
+    return result
+
+
+@cache
+def _areas(old: int, new: int, device: torch.device) -> Tensor:
+    """(new, old): how much of each new pixel each old one covers, as the envs resize."""
+    edges = torch.arange(new + 1, device=device)[:, None] * old / new
+    return (edges - torch.arange(old, device=device)).clamp(0, 1).diff(dim=0) * new / old

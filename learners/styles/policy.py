@@ -1,0 +1,42 @@
+"""How the heads act. Each env's memory says which head plays there."""
+
+import numpy as np
+import torch
+
+from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from learners.compute import load_arrays, seeded, set_up_for_play
+from learners.styles.config import StylesConfig
+from learners.styles.network import Stages
+from replay.errors import InputError
+
+
+class StylesPolicy:
+    def __init__(self, config: StylesConfig, spec: EnvSpec, seat: Seat) -> None:
+        self._config, self._dtype = config, set_up_for_play(config.precision, seat.threads)
+        with seeded(seat.seed):
+            self._stages = Stages(config, spec).to(self._dtype)
+        self._network = self._stages.first
+        self._rng = np.random.default_rng(seat.seed)
+        self._styles = range(config.heads) if config.style is None else [config.style]
+        self.names = [f"style {style}" for style in self._styles]
+
+    def load(self, weights: Weights) -> None:
+        load_arrays(self._stages, weights)
+        reached = int(weights["stage"])
+        if (stage := self._config.stage or reached) > reached:
+            raise InputError("stage = 2, but this checkpoint is from the first stage")
+        self._network = self._stages.first if stage == 1 else self._stages.second
+
+    def memory(self, count: int) -> Memory:
+        return {"style": np.resize(self._styles, count)}
+
+    def memory_of(self, player: int) -> Memory:
+        return {"style": np.array([self._styles[player]])}
+
+    @torch.inference_mode()
+    def act(self, sight: Sight, memory: Memory) -> Choice:
+        log_probs, _ = self._network(torch.from_numpy(sight.obs), self._dtype)
+        own = log_probs.numpy()[np.arange(len(sight.obs)), memory["style"]]
+        # The largest log-probability, after Gumbel noise, is a draw from the policy.
+        noise = self._config.temperature * self._rng.gumbel(size=own.shape)
+        return Choice((own + noise).argmax(1), {}, memory)

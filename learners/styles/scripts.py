@@ -1,0 +1,126 @@
+"""Three scripted players of Space Invaders, and a dataset of their games with no labels.
+
+Each reads the screen as an agent does. Its skill in a game is the share of the time that it pays
+attention. Otherwise it does nothing, for a second or two at a time.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import chain, count
+from pathlib import Path
+
+import numpy as np
+
+from actors import seeds
+from actors.atari import game_of
+from actors.envs import make_envs, probe
+from actors.interfaces import Envs
+from actors.recording import header_of
+from learners.algorithm import Screen
+from learners.styles.config import StylesConfig
+from replay.dataset import Dataset
+from replay.episode import Episode, Tape
+from replay.errors import InputError
+from replay.files import whole_folder, write_atomically
+from replay.prefetch import prefetch
+from replay.spec import ObsSpec
+
+STEPS, SIDE = 100_000, 84
+LEFT_WALL, RIGHT_WALL = 21, 62  # the ship's column
+_SKILLS, _LAPSE_STEPS, _SLIPS = (0.3, 1), 24, 0.03
+_GAMES_PER_ENV = 4  # an emulator takes as long to start as half a game does to play
+_MOVES = {-1: "LEFT", 0: "", 1: "RIGHT"}
+
+
+def grey(spec: ObsSpec, frames: np.ndarray) -> np.ndarray:
+    """From (..., bytes) to (..., 84, 84)."""
+    screen = spec.unpack(frames)["screen"]
+    luma = [1] if screen.shape[-3] == 1 else [0.299, 0.587, 0.114]
+    return np.asarray(np.einsum("...chw,c->...hw", screen, np.array(luma, np.float32)))
+
+
+def ship_column(screen: np.ndarray) -> int | None:
+    """None while the ship blinks. The count of lives, in the same rows, is brighter."""
+    row = screen[77] * (np.convolve(screen[74:78].max(0) > 105, np.ones(7), "same") == 0)
+    width = np.convolve(row, np.ones(3), "same")
+    return int(width.argmax()) if width.max() > 240 else None
+
+
+class Ship:
+    def __init__(self) -> None:
+        self.column, self.heading = LEFT_WALL, 1
+
+    def sweeper(self, screen: np.ndarray) -> tuple[int, bool]:
+        """From wall to wall, with the trigger held."""
+        if not LEFT_WALL < self.column < RIGHT_WALL:
+            self.heading = 1 if self.column <= LEFT_WALL else -1
+        return self.heading, True
+
+    def sniper(self, screen: np.ndarray) -> tuple[int, bool]:
+        """Goes under the nearest invader, and fires only when it stands there."""
+        columns = np.flatnonzero((screen[10:62] > 90).sum(0) >= 2)
+        gaps = columns.clip(LEFT_WALL, RIGHT_WALL) - self.column
+        gap = int(gaps[np.abs(gaps).argmin()]) if len(gaps) else 0
+        return int(np.sign(gap)), gap == 0
+
+    def camper(self, screen: np.ndarray) -> tuple[int, bool]:
+        """Stays at the left wall, with the trigger held."""
+        return -(self.column > LEFT_WALL), True
+
+
+PLAYERS = {each.__name__: each for each in (Ship.sweeper, Ship.sniper, Ship.camper)}
+
+
+def play(envs: Envs, player: str, skill: float, rng: np.random.Generator) -> Episode:
+    numbers = {name: number for number, name in enumerate(envs.spec.action_names)}
+    step, ship, awake = envs.step(np.zeros(1, np.int64)), Ship(), True
+    tape = Tape(step.frame[0])
+    while not (step.terminated[0] or step.truncated[0]):
+        screen = grey(envs.spec.obs, step.frame[0])
+        ship.column = ship_column(screen) or ship.column
+        awake ^= rng.random() < (1 / skill - 1 if awake else 1) / _LAPSE_STEPS
+        move, fires = PLAYERS[player](ship, screen) if awake else (0, False)
+        if awake and rng.random() < _SLIPS:
+            move, fires = int(rng.integers(-1, 2)), rng.random() < 0.5
+        action = numbers[_MOVES[move] + "FIRE" * fires or "NOOP"]
+        step = envs.step(np.array([action]))
+        tape.add(action, float(step.reward[0]), step.frame[0])
+    return tape.finish(bool(step.terminated[0]), float(step.score[0]))
+
+
+def record(config: StylesConfig, path: Path, screen: Screen) -> None:
+    """Who played each game goes beside the dataset, in `players.csv`, which no run reads."""
+    if game_of(config.env) != "space_invaders" or config.frame_size != SIDE:
+        raise InputError(
+            f"give --dataset: the scripted players know only Space Invaders, {SIDE} pixels a side"
+        )
+    total, key = config.source_steps or STEPS, ["episode,player,skill"]
+    screen.print(
+        f"No --dataset was given, so three scripted players ({', '.join(PLAYERS)}) first play "
+        f"{total:,} steps of {config.env}, into {path}"
+    )
+
+    def games(number: int) -> list[tuple[str, float, Episode]]:
+        seed = seeds.derive(config.seed, "demonstrations", number)
+        rng = np.random.default_rng(seed)
+        players = rng.choice(list(PLAYERS), _GAMES_PER_ENV).tolist()
+        cast = zip(players, rng.uniform(*_SKILLS, _GAMES_PER_ENV).tolist(), strict=True)
+        with closing(make_envs(config, [seed])) as envs:
+            return [(player, skill, play(envs, player, skill, rng)) for player, skill in cast]
+
+    def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
+        threads, steps = min(os.cpu_count() or 1, 8), 0
+        for player, skill, episode in chain.from_iterable(
+            prefetch(count(), games, threads - 1, threads)
+        ):
+            key.append(f"{len(key) - 1},{player},{skill:.2f}")
+            yield episode
+            advance(len(episode.actions))
+            if (steps := steps + len(episode.actions)) >= total:
+                return
+
+    header = header_of(config, probe(config)[0], f"three scripted players, seed {config.seed}")
+    with whole_folder(path) as folder, screen.bar("steps", total) as advance:
+        Dataset.create(folder, header).add_all(episodes(advance))
+    write_atomically(path.with_name("players.csv"), "\n".join([*key, ""]).encode())

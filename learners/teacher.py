@@ -1,0 +1,84 @@
+"""Another run that values a dataset's actions, though it may see and act in its own way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from actors.interfaces import EnvSpec
+from learners.algorithm import Critic
+from learners.config import Place, RunConfig
+from learners.offline import DatasetConfig
+from replay.errors import InputError
+from replay.spec import View
+
+if TYPE_CHECKING:
+    from learners.compute import Compute
+
+TEACHER_FRAMES = 4  # that batches hold for a teacher, whatever the learner's own stack
+_JOYSTICK = ("UP", "DOWN", "LEFT", "RIGHT", "FIRE")
+
+
+class TeacherConfig(DatasetConfig):
+    """Teacher"""
+
+    teacher: Place = None
+    """A Rainbow or A2C run that values the actions; without one, the dataset's returns do."""
+
+
+@dataclass(frozen=True)
+class Teacher:
+    config: RunConfig
+    spec: EnvSpec
+    critic: "Callable[[Compute], Critic]"
+
+    def __str__(self) -> str:
+        return f"a run of {self.config.algo} on {self.config.env}"
+
+    def check(self, config: TeacherConfig, spec: EnvSpec) -> None:
+        """Refuse differences that cannot be reconciled."""
+        from actors.atari import game_of
+
+        def refuse(reason: str) -> None:
+            raise InputError(f"teacher = {config.teacher}: {reason}")
+
+        if (game_of(self.config.env) or self.config.env) != (game_of(config.env) or config.env):
+            refuse(f"it plays {self.config.env}, and not {config.env}")
+        if (skip := self.spec.protocol.get("frame_skip")) != spec.protocol.get("frame_skip"):
+            refuse(f"its steps are {skip} frames, and the dataset's {config.frame_skip}")
+        if (stack := self.spec.obs.stack) > max(spec.obs.stack, TEACHER_FRAMES):
+            refuse(f"it sees {stack} frames at once; give --frame-stack {stack}")
+        ours = {view.name: view for view in spec.obs.views}
+        for view in self.spec.obs.views:
+            if view.name not in ours or not _converts(ours[view.name], view):
+                refuse(
+                    f"it sees {view.name} as {view.shape}, which the dataset's views cannot give"
+                )
+
+    def actions_for(self, spec: EnvSpec) -> list[int]:
+        """For each of the env's actions, the teacher's that presses most of its buttons and no
+        other. A game ignores what its own set of actions leaves out."""
+        if not spec.action_names or spec.action_names == self.spec.action_names:
+            return list(range(spec.num_actions))
+        theirs = [_buttons(name) for name in self.spec.action_names]
+        return [
+            max(range(len(theirs)), key=lambda n: (theirs[n] <= pressed, len(theirs[n] & pressed)))
+            for pressed in map(_buttons, spec.action_names)
+        ]
+
+
+@runtime_checkable
+class Pupil(Protocol):
+    def consult(self, teacher: Teacher) -> None: ...
+
+
+def _converts(ours: View, theirs: View) -> bool:
+    """Any size of an image can be made from another, and grey from RGB."""
+    if ours.is_image and theirs.is_image and not (ours.binary or theirs.binary):
+        return ours.shape[0] == theirs.shape[0] or (ours.shape[0], theirs.shape[0]) == (3, 1)
+    return ours == theirs
+
+
+def _buttons(action: str) -> set[str]:
+    """ALE runs the joystick's together, and ViZDoom's are words."""
+    joystick = [button for button in _JOYSTICK if button in action]
+    return set(joystick if "".join(joystick) == action else action.split()) - {"NOOP"}

@@ -1,0 +1,216 @@
+import math
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from actors.config import EnvConfig
+from actors.envs import probe
+from actors.interfaces import EnvSpec, Seat
+from fixtures import act, one_view
+from learners.algorithm import Critic
+from learners.compute import set_up
+from learners.settings import build_config
+from learners.styles import held_out, loss
+from learners.styles.advantage import Advisor, convert
+from learners.styles.augment import Augmenter
+from learners.styles.config import mirrored_actions
+from learners.styles.learner import StylesLearner
+from learners.styles.network import StyleNetwork
+from learners.styles.policy import StylesPolicy
+from learners.teacher import Teacher
+
+CPU = set_up("cpu", "fp32", 1)
+SPEC = EnvSpec(one_view((1, 36, 36), 2), 3, False, {}, ("NOOP", "LEFTFIRE", "RIGHTFIRE"))
+
+
+def settings(**changes):
+    return build_config({"algo": "styles", "hidden_units": 8, "return_unit": 1} | changes)
+
+
+def draw(depth=2, groups=4, steps=5):
+    torch.manual_seed(0)
+    size = groups, steps
+    obs, later = torch.randint(256, (2, *size, depth, 1296), dtype=torch.uint8)
+    return {
+        "obs": obs,
+        "later": later,
+        "action": torch.randint(3, size),
+        "rewards": 3 * torch.rand(*size, 2),
+        "reach": torch.full(size, 2),
+        "goes_on": torch.rand(size) < 0.7,
+        "real": torch.arange(steps) < torch.randint(2, steps + 1, (groups, 1)),
+    }
+
+
+def test_the_batched_heads_equal_the_formula_head_by_head():
+    network, obs = StyleNetwork(settings(layer_norm=False, rank=2), SPEC), draw()["obs"][0]
+    log_probs, values = network(obs, torch.float32)
+    phi = network.encoder(network.encoder.prepare(obs, torch.float32))
+    for k in range(3):
+        first, second = (
+            (each.shared.weight + (each.down[k].T @ each.up[k]).T, each.shared.bias)
+            for each in (network.hidden, network.out)
+        )
+        outputs = F.linear(F.linear(phi, *first).relu(), *second)
+        torch.testing.assert_close(log_probs[:, k], outputs[:, :3].log_softmax(1))
+        torch.testing.assert_close(values[:, k], outputs[:, 3])
+
+
+@pytest.mark.parametrize(("posterior", "join"), [("product", math.prod), ("sum", sum)])
+def test_the_losses_equal_their_formulas(posterior, join):
+    real, advantage = draw()["real"], torch.randn(4, 5)
+    log_p = torch.rand(4, 5, 3).log().requires_grad_()
+    log_z = loss.evidence(log_p, real, posterior).log_softmax(1)
+    first = loss.mixture_loss(log_p, log_z)
+    second = loss.weighted_loss(log_p, log_z.exp(), loss.step_weights(advantage, real))
+    assert not log_z.requires_grad
+    for g in range(4):
+        p, size = log_p[g, real[g]].detach().exp().numpy(), int(real[g].sum())
+        z = np.array([join(p[:, k]) for k in range(3)])
+        z, w = z / z.sum(), advantage[g, :size].exp().numpy()
+        assert first[g, :size].tolist() == pytest.approx(-np.log(p @ z), rel=1e-4)
+        assert second[g].sum().item() / size == pytest.approx(-w @ np.log(p) @ z / w.sum(), 1e-4)
+
+
+def test_a_very_unlikely_action_keeps_its_gradient():
+    logits = torch.tensor([[[[200.0, 0], [300, 0]]]], requires_grad=True)
+    log_p = loss.taken(logits.log_softmax(3), torch.ones(1, 1, dtype=torch.long))
+    loss.mixture_loss(log_p, torch.full((1, 2), 0.5).log()).backward()
+    assert logits.grad[0, 0, 0].tolist() == [1, -1]
+
+
+def test_pairwise_kl():
+    log_probs = torch.randn(3, 4).log_softmax(1)
+    pairs = [(i.exp() * (i - j)).sum() for i, j in permutations(log_probs, 2)]
+    torch.testing.assert_close(loss.pairwise_kl(log_probs), torch.stack(pairs).mean())
+
+
+def test_a_held_out_style_never_comes_from_the_actions_that_it_scores():
+    """Head k always takes action k. One episode keeps to one, and the other changes half way."""
+    log_probs = torch.tensor([[0.99, 0.01], [0.01, 0.99]]).log().expand(1, 20, 2, 2)
+    late = (torch.arange(20) >= 10)[None]
+    batch = {"episode": torch.tensor([7]), "late": late, "real": torch.ones_like(late)}
+    steady, fickle = (
+        held_out.figures([(batch | {"action": action.long()}, [log_probs])])
+        for action in (batch["real"], late)
+    )
+    assert (steady["accuracy"], steady["loss"]) == pytest.approx((1, -math.log(0.99)), abs=1e-4)
+    assert (fickle["accuracy"], fickle["loss"]) == pytest.approx((0, -math.log(0.01)), abs=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"action_delay_steps": 2}, {"merge_frames": True}])
+def test_play_sees_what_training_does(options):
+    config, batch = (
+        settings(temperature=0, style=1, **options),
+        draw(2 + options.get("action_delay_steps", 0), 1, 60),
+    )
+    learner = StylesLearner(config, SPEC, CPU, 0)
+    learner.network.first.encoder.calibrate(learner.network.first.see(batch["obs"][0, :, :2]), CPU.team)
+    (policy := StylesPolicy(config, SPEC, Seat(0, 1))).load(learner.weights())
+    actions, _ = act(policy, batch["obs"][0, :, :2].numpy())
+    by_action = [
+        learner._likelihoods(learner.network.first, batch | {"action": torch.full((1, 60), a)})[0]
+        for a in range(3)
+    ]
+    assert actions.tolist() == torch.stack(by_action)[:, 0, :, 1].argmax(0).tolist()
+    flipped, _ = act(policy, batch["obs"][0, :, :2].flip(1).numpy())
+    assert (flipped == actions).all() == config.merge_frames
+
+
+def test_the_second_stage_starts_from_the_first_and_leaves_it_frozen(no_read_back):
+    config = settings(steps=4, shift_pixels=2, mirror=True, shadow=0.3, rotation_degrees=3)
+    learner, batch, weights = StylesLearner(config, SPEC, CPU, 0), draw(), []
+    for _ in range(4):
+        with no_read_back:
+            learner.update(batch, 0)
+        weights.append(learner.weights())
+    assert [int(each["stage"]) for each in weights] == [1, 1, 2, 2]
+    for name in (name for name in weights[0] if name.startswith("first.")):
+        np.testing.assert_equal(weights[3][name], weights[1][name])
+        moved = weights[3][name.replace("first", "second")] - weights[1][name]
+        assert np.abs(moved).max() < 3e-3 and (moved.any() or name.endswith("mean"))
+
+
+@pytest.mark.parametrize(("least_share", "lives"), [(0, False), (0.25, True)])
+def test_a_head_that_wins_no_group_is_handed_some(least_share, lives):
+    learner = StylesLearner(settings(least_share=least_share), SPEC, CPU, 0)
+    real, shares = torch.ones(6, 16, dtype=torch.bool), []
+    torch.manual_seed(0)
+    for _ in range(600):
+        log_p = torch.randn(6, 16, 3) - torch.tensor([1, 1, 4])
+        shares.append(learner._assign(log_p, real).exp().mean(0)[2].item())
+    assert np.mean(shares[200:]) == pytest.approx(0.25 / 3 * lives, abs=0.01)
+
+
+def augment(**changes):
+    obs = torch.zeros(200, 2, 36, 36, dtype=torch.uint8)
+    obs[:, :, 10, 8] = 200
+    augmenter = Augmenter(settings(**changes), SPEC, torch.Generator().manual_seed(0))
+    images, actions = augmenter(obs.flatten(2), torch.ones(200, dtype=torch.long))
+    assert images[:, 0].equal(images[:, 1])
+    light, place = images[:, 0].max(1)
+    return light, place // 36, place % 36, actions
+
+
+def test_augmentation():
+    light, row, column, actions = augment(mirror=True)
+    seen = set(zip(*(each.tolist() for each in (light, row, column, actions)), strict=True))
+    assert seen == {(200, 10, 8, 1), (200, 10, 27, 2)}
+    light, row, column, _ = augment(shift_pixels=2)
+    assert (light == 200).all() and len(set((36 * row + column).tolist())) == 25
+    light, *_ = augment(brightness=0.2)
+    assert 160 <= light.min() < 165 and 235 < light.max() <= 240
+    light, *_ = augment(shadow=0.5)
+    assert 100 <= light.min() < 110 and 60 < (light == 200).sum() < 140
+    _, row, column, _ = augment(rotation_degrees=20)
+    assert row.max() - row.min() >= 5
+    assert ((row - 17.5).hypot(column - 17.5) - math.hypot(7.5, 9.5)).abs().max() < 0.8
+
+
+def test_mirrored_actions_of_real_games():
+    def mirrored(env, **changes):
+        return mirrored_actions(probe(EnvConfig(env=env, **changes))[0])
+
+    assert mirrored("PongNoFrameskip-v4") == [0, 1, 3, 2, 5, 4]
+    assert mirrored("doom/basic", doom_buttons=2) == [0, 2, 1, 3, 5, 4]
+
+
+def teacher(values, stack=1, names=("NOOP", "FIRE", "LEFT"), **changes):
+    spec = EnvSpec(one_view((1, 36, 36), stack), 3, True, {}, names)
+    return Teacher(build_config({"algo": "a2c"} | changes), spec, lambda _: Critic(0.5, values))
+
+
+def test_a_teachers_advantages_have_its_baseline_rewards_and_actions():
+    batch = draw()
+    first_pixel, later_pixel = (batch[name][:, :, -1, 0].float() for name in ("obs", "later"))
+    by_q = teacher(
+        lambda obs: obs[:, 0, :1] * torch.tensor([1.0, 3, 2]), names=("NOOP", "X", "LEFT")
+    )
+    assert by_q.actions_for(SPEC) == [0, 2, 0]
+    expected = first_pixel * torch.tensor([-2, -1, -2])[batch["action"]]
+    torch.testing.assert_close(Advisor(by_q, SPEC, CPU).advantages(batch), expected)
+
+    by_v = teacher(lambda obs: obs[:, 0, 0].float(), reward_scale=0.5)
+    now, then = (batch["rewards"] / 2).clamp(max=1).unbind(2)
+    expected = now + then / 2 + later_pixel * batch["goes_on"] / 4 - first_pixel
+    torch.testing.assert_close(Advisor(by_v, SPEC, CPU).advantages(batch), expected)
+
+
+def test_a_teacher_gets_its_own_preprocessing_and_actions():
+    from actors.envs import make_envs
+
+    envs = [
+        make_envs(EnvConfig(env="SpaceInvadersNoFrameskip-v4", **each), [0])
+        for each in (
+            {"grayscale": False, "all_actions": True, "frame_size": 96},
+            {"frame_stack": 2},
+        )
+    ]
+    ours, theirs = (np.stack([e.step(np.zeros(1, int)).frame for _ in range(4)], 1) for e in envs)
+    converted = convert(torch.from_numpy(ours), envs[0].spec.obs, envs[1].spec.obs).numpy()
+    assert np.abs(converted.astype(int) - theirs[:, 2:]).mean() < 2 < theirs.std() / 10
+    actions = Teacher(None, envs[1].spec, None).actions_for(envs[0].spec)
+    assert actions == [0, 1, 0, 2, 3, 0, 2, 3, 2, 3, 1, 4, 5, 1, 4, 5, 4, 5]
