@@ -134,7 +134,7 @@ def _window_batch(settings: dict[str, int]) -> dict[str, Tensor]:
 def _group_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     size, ahead = (
         (settings["groups_per_update"], settings["group_steps"]),
-        settings["advantage_steps"],
+        20,
     )
     return {
         "obs": _frames(*size),

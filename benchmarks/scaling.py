@@ -96,7 +96,7 @@ def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[fl
     """The steps of an order, and the driver's CPU milliseconds for one and for a version."""
     config, counters = build_config(SETTINGS | {"minutes": SECONDS / 60}), Counters()
     # A warm-up that never ends lets the actors run free.
-    pace = make_pace(config, ReplayNeeds(10**15, 1, 1, 1, 1, 1), len(actors), counters)
+    pace = make_pace(config, ReplayNeeds(10**15, 1, 1, 10**15, 1, 1), len(actors), counters)
     workers = cast(Any, SimpleNamespace(actors=actors, shards=[], learners=[None]))
     workers.save, workers.assess = list, dict
     weights, terminal = {"w": np.ones(weight_bytes, np.uint8)}, Terminal()

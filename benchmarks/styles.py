@@ -26,19 +26,22 @@ LEAST_GAP = 2  # a head must be this many times as far from any other player as 
 
 
 def habits(path: Path, numbers: list[int] | None = None) -> np.ndarray:
-    """Each from 0 to 1: the ship's mean place between the walls; and of the steps that press
-    anything, the share that move, and the share that fire."""
+    """Each from 0 to 1: the ship's mean place between the walls, the share of its steps in which
+    it moves, and the share in which the stick is pushed."""
     dataset, columns, actions = Dataset(path), [], []
     for listed in dataset.split(Selection())[0]:
         if numbers is None or listed.number in numbers:
             episode = dataset.episode(listed)
-            screens = (
-                s for piece in episode.frames() for s in grey(dataset.header.obs, piece[::8])
-            )
-            columns += [column for column in map(ship_column, screens) if column]
-            actions += [action for action in episode.actions.tolist() if action]
-    moves, fires = (np.isin(actions, own).mean() for own in ((2, 3, 4, 5), (1, 4, 5)))
-    return np.array([(fmean(columns) - 19) / 43, moves, fires])
+            for piece in episode.frames():
+                screens = grey(
+                    dataset.header.obs,
+                    piece[: len(piece) // 8 * 8].reshape(-1, 8, piece.shape[1])[:, :3:2],
+                )
+                columns += [list(map(ship_column, pair)) for pair in screens]
+            actions += episode.actions.tolist()
+    before, after = np.array([pair for pair in columns if all(pair)]).T
+    pushed = np.mean(np.array(actions) > 1)
+    return np.array([(before.mean() - 19) / 43, np.mean(before != after), pushed])
 
 
 def train(path: Path, *flags: object) -> dict[str, Any]:

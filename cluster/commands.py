@@ -63,8 +63,12 @@ def train(settings: Mapping[str, Any], out: str | None) -> int:
     elif code := _train_source(config, source_of(config, settings, dataset), run):
         return code
     settings = with_dataset(config, settings, dataset)
-    with run.lock():
-        return _start(settings, resolve(settings), run, locked=True)
+    try:
+        with run.lock():
+            return _start(settings, resolve(settings), run, locked=True)
+    except InputError as error:
+        again = f"--dataset {shlex.quote(str(dataset))} and another --out"
+        raise InputError(f"{error}; the games are kept, for {again}") from error
 
 
 def _train_source(config: RunConfig, source: Mapping[str, Any], run: RunFolder) -> int:
@@ -114,6 +118,8 @@ def resume(path: str, name: str, changes: Mapping[str, Any]) -> int:
         if changes.get("inline"):  # which runs one learner
             settings["learners"] = 1
         config = changed(settings, changes)
+        if settings.get("teacher") and not config.model_dump()["teacher"]:
+            raise InputError(f"{path} has fitted no values of its own, so it needs a teacher")
         if checkpoint:
             checkpoint.verify()
             done = checkpoint.manifest.counters
@@ -166,7 +172,7 @@ def evaluate(
         evaluator.start(checkpoint.read("weights"), episodes, seed, video is not None, window)
         if not as_json:
             agent = f"{checkpoint.path}, {config.play_summary()}" if play else checkpoint.path
-            print(f"Playing {episodes} games of {config.env} with {agent}", flush=True)
+            print(f"Playing {config.games(episodes)} with {agent}", flush=True)
         result = evaluator.advance(math.inf)
     assert result is not None
     origin = {"checkpoint": checkpoint.path.name, "env_steps": env_steps, "seed": seed} | play

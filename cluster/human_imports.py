@@ -30,10 +30,12 @@ def import_atari_head(
 ) -> None:
     asked = _asked_game(settings)
     with _opened(source, folder, atari_head.wanted, terminal) as found:
-        game, trials, notes = atari_head.find(source, found, _envs(), asked)
-        _convert("Atari-HEAD", game, trials, folder, settings, terminal)
-    for note in notes:
-        terminal.print(note)
+        game, trials, skipped, chains = atari_head.find(source, found, _envs(), asked)
+        _convert("Atari-HEAD", game, trials, skipped, folder, settings, terminal)
+    if not chains:
+        terminal.print(
+            "With no meta_data.csv, a trial may be held out apart from one that it resumes"
+        )
 
 
 def import_grand_challenge(
@@ -41,8 +43,8 @@ def import_grand_challenge(
 ) -> None:
     asked = _asked_game(settings)
     with _opened(source, folder, grand_challenge.entries_of(source, asked), terminal) as found:
-        game, trajectories = grand_challenge.find(source, found, asked)
-        _convert("Atari Grand Challenge", game, trajectories, folder, settings, terminal)
+        game, trajectories, skipped = grand_challenge.find(source, found, asked)
+        _convert("Atari Grand Challenge", game, trajectories, skipped, folder, settings, terminal)
 
 
 @contextmanager
@@ -79,13 +81,14 @@ def _convert(
     source: str,
     game: str,
     logs: Sequence[Log],
+    skipped: Skipped,
     folder: Path,
     settings: Mapping[str, Any],
     terminal: Terminal,
 ) -> None:
     config = validated(EnvConfig, {"env": _envs().get(game), "all_actions": True, **settings})
     spec, _ = probe(config)
-    converter, skipped = Converter(spec.obs, config.frame_skip), Skipped()
+    converter = Converter(spec.obs, config.frame_skip)
 
     def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
         threads = int(min(this_machine().cpus, 8))  # decoding leaves Python's lock free

@@ -144,6 +144,10 @@ def data_lines(config: RunConfig) -> Iterator[str]:
             f"{min(returns):g} to {max(returns):g}; {len(held_out):,} more are held out"
         )
         yield from config.remarks_on(returns)
+        for name, wished in ALGORITHMS[config.algo].presets[config.preset].items():
+            fixed = name in EnvConfig.model_fields.keys() - _FREE - {"env"}
+            if fixed and (actual := getattr(config, name)) != wished:
+                yield f"The dataset has {name} {actual}, in place of the preset's {wished}"
 
 
 def with_dataset(config: RunConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:

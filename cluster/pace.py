@@ -103,11 +103,13 @@ class RatioPace(Pace):
         self.warmup = max(needs.warmup_steps, actors * config.envs_per_actor * needs.reach)
         self._needs = needs
         self._steps_per_update = needs.batch_size / needs.replay_ratio
-        self._segments = segments_per_order(actors)
+        # What is on order must fit the replay, or it could be overwritten before any is drawn.
+        one_each = actors * config.envs_per_actor * config.segment_steps
+        fitting = needs.capacity // (CALLS_IN_FLIGHT * one_each)
+        self._segments = max(1, min(segments_per_order(actors), fitting))
         # Actors may lead the learner by just enough for every worker to have a call queued.
         self.lead = CALLS_IN_FLIGHT * (
-            config.publish_every_updates * self._steps_per_update
-            + actors * config.envs_per_actor * config.segment_steps * self._segments
+            config.publish_every_updates * self._steps_per_update + one_each * self._segments
         )
 
     def order(self, done: Counters) -> Order | None:

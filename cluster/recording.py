@@ -48,13 +48,13 @@ def record(
         count, claim = _share(config, sum(node.cpus for node in backend.nodes()), episodes)
         actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
         stack.callback(close_all, backend, actors)
-        terminal.print(f"Recording {episodes:,} games of {config.env} on {count} actor(s)")
+        terminal.print(f"Recording {config.games(episodes)} on {count} actor(s)")
         # Games are assigned beforehand, so that short ones cannot crowd out long ones.
         stored, calls = backend.put(weights), {}
         for i, actor in enumerate(actors):
             own = len(range(i, episodes, count)), seeds.derive(seed, "recording", i)
             calls[actor.call("start", stored, *own, False)] = actor
-        advance = stack.enter_context(terminal.bar("games", episodes))
+        advance = stack.enter_context(terminal.bar("games", episodes * config.players))
         deadline, shown = time.monotonic() + START_SECONDS, 0
         while calls:
             try:

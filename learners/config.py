@@ -97,9 +97,18 @@ class RunConfig(EnvConfig):
         return None
 
     @property
+    def players(self) -> int:
+        """Who each play all the games of an evaluation."""
+        return 1
+
+    @property
     def unit(self) -> str:
         """What `steps` counts."""
         return "updates" if self.offline else "steps"
+
+    def games(self, count: int) -> str:
+        each = f" for each of {self.players} players" if self.players > 1 else ""
+        return f"{count:,} games of {self.env}{each}"
 
     def play_summary(self) -> str:
         values = {name: getattr(self, name) for name in self.play_settings}

@@ -4,6 +4,7 @@ Imitating its own games would teach the agent nothing new, and would blur what a
 were played for one target, whatever they achieved (see also Yan et al. 2024).
 """
 
+import math
 from collections.abc import Iterable
 from itertools import chain
 
@@ -20,7 +21,7 @@ from learners.dt_rwkv.network import DecisionNetwork
 from learners.optimizer import Optimizer
 
 _CPU_STEPS = 1024  # a CPU takes a batch in pieces of this many: the reference's would need 13 GB
-_MOST_SURPRISE = 3  # nats; a replayed action that is this unlikely by now is pushed no further
+_LEAST_CHANCE = 0.3  # of an even one; a replayed action that has fallen below is pushed no further
 
 
 class DecisionLearner:
@@ -88,7 +89,8 @@ class DecisionLearner:
         if not self._config.offline:
             played = logits / self._config.explore_temperature
             surprise = F.cross_entropy(played, action, reduction="none")
-            gradient = batch["advantage"].flatten() * surprise * (surprise < _MOST_SURPRISE)
+            likely = surprise < math.log(logits.shape[1] / _LEAST_CHANCE)
+            gradient = batch["advantage"].flatten() * surprise * likely
             losses = torch.where(batch["own"].flatten(), gradient, losses)
         terms = losses, guess == action, top.square()
         return (torch.stack(terms) * batch["real"].flatten()).sum(1)

@@ -37,7 +37,7 @@ class Styles:
             config.group_steps,
             config.groups_per_update // config.learners,
             max(depth, TEACHER_FRAMES) if config.teacher else depth,
-            config.advantage_steps,
+            config.horizon,
             config.learners,
         )
 

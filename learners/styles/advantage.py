@@ -25,7 +25,9 @@ class Advisor:
         """(G, S). Q(s, a) less the best Q; or from state values, the n-step return less V(s)."""
         now = self._values(batch["obs"])
         if now.ndim == 3:
-            return now.gather(2, self._actions.take(batch["action"])[..., None])[..., 0] - now.amax(2)
+            return now.gather(2, self._actions.take(batch["action"])[..., None])[..., 0] - now.amax(
+                2
+            )
         rewards = batch["rewards"] * self._teacher.config.reward_scale
         rewards = rewards.clamp(-1, 1) if self._teacher.spec.clip_rewards else rewards
         ahead = batch["reach"], batch["goes_on"], self._values(batch["later"])

@@ -49,7 +49,7 @@ class StylesConfig(TeacherConfig):
     weight_decay: float = Field(1e-5, ge=0)
     """Adam's L2 penalty."""
     epochs: Count | None = Field(None, ge=1, le=10**6)
-    """Passes over the dataset for each stage, on average. Replaces the preset's steps."""
+    """Passes over the dataset in the first stage. Replaces the preset's steps."""
     first_stage_share: float = Field(0.5, gt=0, le=1)
     """The share of the budget that fits the mixture. The rest weighs actions by advantage."""
 
@@ -57,8 +57,8 @@ class StylesConfig(TeacherConfig):
     """A step's weight is the softmax, over its group, of its advantage divided by this."""
     normalize_advantages: bool = True
     """Give each update's advantages a deviation of 1, whatever the size of the rewards."""
-    advantage_steps: Count = Field(20, ge=1, le=1000)
-    """Steps of reward in an advantage that comes from state values."""
+    advantage_steps: Count | None = Field(None, ge=1, le=1000)
+    """Steps of reward in an advantage from state values; auto is 1 with a teacher, else 20."""
     gamma: float = Field(0.97, ge=0, lt=1)
     """Discount per step of the values that are fitted without a teacher."""
     value_weight: float = Field(0.5, ge=0)
@@ -86,6 +86,16 @@ class StylesConfig(TeacherConfig):
         return self.group_steps * self.groups_per_update
 
     @property
+    def horizon(self) -> int:
+        """A teacher's returns may end with each life, which a dataset does not mark. A long
+        horizon would credit the steps before a death with the value of the next life."""
+        return self.advantage_steps or (1 if self.teacher else 20)
+
+    @property
+    def players(self) -> int:
+        return self.heads if self.style is None else 1
+
+    @property
     def augments(self) -> bool:
         changes = self.shift_pixels, self.rotation_degrees, self.brightness, self.shadow
         return self.mirror or any(changes)
@@ -96,7 +106,9 @@ class StylesConfig(TeacherConfig):
         fitted: dict[str, Any] = {"return_unit": rate * horizon or 1}
         if self.epochs:
             groups = sum(math.ceil(episode.steps / self.group_steps) for episode in episodes)
-            fitted["steps"] = math.ceil(2 * self.epochs * groups / self.groups_per_update)
+            fitted["steps"] = math.ceil(
+                self.epochs * groups / self.groups_per_update / self.first_stage_share
+            )
         return fitted
 
     def remarks_on(self, returns: Sequence[float]) -> list[str]:
@@ -144,9 +156,10 @@ _INVADERS = "SpaceInvadersNoFrameskip-v4"
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "env": _INVADERS,
-        "steps": 4_000,
-        "groups_per_update": 6,
+        "steps": 2_000,
+        "groups_per_update": 8,
         "group_steps": 16,
+        "advantage_temperature": 0.5,
         "hold_out_every": 5,
         "max_grad_norm": 1,
         "save_every_minutes": 10,

@@ -1,7 +1,7 @@
 """Three scripted players of Space Invaders, and a dataset of their games with no labels.
 
-Each reads the screen as an agent does. Its skill in a game is the share of the time that it pays
-attention. Otherwise it does nothing, for a second or two at a time.
+Each reads the screen as an agent does, and has its own way to move. Its skill, which is drawn anew
+for each game, is how quick it is on the trigger: the chance that it fires in a step.
 """
 
 import os
@@ -26,9 +26,9 @@ from replay.files import whole_folder, write_atomically
 from replay.prefetch import prefetch
 from replay.spec import ObsSpec
 
-STEPS, SIDE = 100_000, 84
+STEPS, SIDE = 80_000, 84
 LEFT_WALL, RIGHT_WALL = 21, 62  # the ship's column
-_SKILLS, _LAPSE_STEPS, _SLIPS = (0.3, 1), 24, 0.03
+_SKILLS, _SLIPS = (0.01, 0.1), 0.03  # a slip is a move at random
 _GAMES_PER_ENV = 4  # an emulator takes as long to start as half a game does to play
 _MOVES = {-1: "LEFT", 0: "", 1: "RIGHT"}
 
@@ -48,42 +48,40 @@ def ship_column(screen: np.ndarray) -> int | None:
 
 
 class Ship:
+    """Each player says which way to push the stick: -1, 0 or 1."""
+
     def __init__(self) -> None:
         self.column, self.heading = LEFT_WALL, 1
 
-    def sweeper(self, screen: np.ndarray) -> tuple[int, bool]:
-        """From wall to wall, with the trigger held."""
+    def sweeper(self, screen: np.ndarray) -> int:
+        """Goes from wall to wall."""
         if not LEFT_WALL < self.column < RIGHT_WALL:
             self.heading = 1 if self.column <= LEFT_WALL else -1
-        return self.heading, True
+        return self.heading
 
-    def sniper(self, screen: np.ndarray) -> tuple[int, bool]:
-        """Goes under the nearest invader, and fires only when it stands there."""
+    def flanker(self, screen: np.ndarray) -> int:
+        """Keeps under the invaders' right flank, and stands still once it is there."""
         columns = np.flatnonzero((screen[10:62] > 90).sum(0) >= 2)
-        gaps = columns.clip(LEFT_WALL, RIGHT_WALL) - self.column
-        gap = int(gaps[np.abs(gaps).argmin()]) if len(gaps) else 0
-        return int(np.sign(gap)), gap == 0
+        gap = min(columns[-1] - 2, RIGHT_WALL) - self.column if len(columns) else 0
+        return int(np.sign(gap)) * (abs(gap) > 2)
 
-    def camper(self, screen: np.ndarray) -> tuple[int, bool]:
-        """Stays at the left wall, with the trigger held."""
-        return -(self.column > LEFT_WALL), True
+    def camper(self, screen: np.ndarray) -> int:
+        """Leans on the left wall."""
+        return -1
 
 
-PLAYERS = {each.__name__: each for each in (Ship.sweeper, Ship.sniper, Ship.camper)}
+PLAYERS = {each.__name__: each for each in (Ship.sweeper, Ship.flanker, Ship.camper)}
 
 
 def play(envs: Envs, player: str, skill: float, rng: np.random.Generator) -> Episode:
     numbers = {name: number for number, name in enumerate(envs.spec.action_names)}
-    step, ship, awake = envs.step(np.zeros(1, np.int64)), Ship(), True
+    step, ship = envs.step(np.zeros(1, np.int64)), Ship()
     tape = Tape(step.frame[0])
     while not (step.terminated[0] or step.truncated[0]):
         screen = grey(envs.spec.obs, step.frame[0])
         ship.column = ship_column(screen) or ship.column
-        awake ^= rng.random() < (1 / skill - 1 if awake else 1) / _LAPSE_STEPS
-        move, fires = PLAYERS[player](ship, screen) if awake else (0, False)
-        if awake and rng.random() < _SLIPS:
-            move, fires = int(rng.integers(-1, 2)), rng.random() < 0.5
-        action = numbers[_MOVES[move] + "FIRE" * fires or "NOOP"]
+        move = int(rng.integers(-1, 2)) if rng.random() < _SLIPS else PLAYERS[player](ship, screen)
+        action = numbers[_MOVES[move] + "FIRE" * (rng.random() < skill) or "NOOP"]
         step = envs.step(np.array([action]))
         tape.add(action, float(step.reward[0]), step.frame[0])
     return tape.finish(bool(step.terminated[0]), float(step.score[0]))
@@ -114,7 +112,7 @@ def record(config: StylesConfig, path: Path, screen: Screen) -> None:
         for player, skill, episode in chain.from_iterable(
             prefetch(count(), games, threads - 1, threads)
         ):
-            key.append(f"{len(key) - 1},{player},{skill:.2f}")
+            key.append(f"{len(key) - 1},{player},{skill:.3f}")
             yield episode
             advance(len(episode.actions))
             if (steps := steps + len(episode.actions)) >= total:

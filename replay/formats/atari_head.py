@@ -12,7 +12,7 @@ from replay.formats.archives import unpacked
 from replay.formats.human_play import ACTIONS, Converter, Row, Skipped, choose_game, screens_in
 from replay.formats.tables import read_table
 
-_TRIAL = re.compile(r"(\d+)_[a-z]+_\d+_.*\.(txt|csv)", re.I)
+_TRIAL = re.compile(r"(\d+)_[a-z]+_\d+_", re.I)
 _COLUMNS = "frame_id", "episode_id", "score", "unclipped_reward", "action"
 _META = "meta_data.csv"
 
@@ -36,33 +36,46 @@ class Trial:
         if not (source := folder if whole else archive or folder):
             return [], Skipped(["trials with no screenshots"])
         with unpacked(source, scratch, wanted) as found:
-            return converter.episodes(stem, self.family, rows, screens_in(found))
+            screens = screens_in(found)
+            if rows and rows[-1][1:] == (None, 0, None, False):  # a last row with no values
+                screens.pop(rows.pop().frame, None)
+            return converter.episodes(stem, self.family, rows, screens)
 
     def _rows(self) -> list[Row]:
-        rows: list[Row] = []
-        episode = None
+        numbered = []
         for cells in read_table(self.table, self.shown, _COLUMNS):
             if not (match := re.search(r"\d+$", cells.text["frame_id"])):
                 raise InputError(f"{cells.where}: frame_id should end in the frame's number")
-            before, now = episode, cells.count("episode_id")
-            episode = before if now is None else now
-            if before not in (None, episode):
-                rows[-1] = rows[-1]._replace(game_over=True)
             action, reward = cells.count("action", ACTIONS), cells.number("unclipped_reward")
-            rows.append(Row(int(match[0]), action, reward or 0, cells.number("score")))
-        if rows and rows[-1][1:] == (None, 0, None, False):  # a last row with no values
-            rows.pop()
+            row = Row(int(match[0]), action, reward or 0, cells.number("score"))
+            numbered.append((row, cells.count("episode_id")))
+        rows: list[Row] = []
+        episode = None
+        # A spreadsheet may have sorted them otherwise.
+        for row, now in sorted(numbered, key=lambda each: each[0].frame):
+            if None not in (episode, now) and episode != now:
+                rows[-1] = rows[-1]._replace(game_over=True)
+            episode = episode if now is None else now
+            rows.append(row)
         return rows
 
 
 def find(
     source: Path, folder: Path, games: Collection[str], asked: str | None
-) -> tuple[str, list[Trial], list[str]]:
-    """The game, its trials in order, and notes for the user. `folder` is `source`, unpacked."""
-    matches = ((_TRIAL.fullmatch(path.name), path) for path in sorted(_files(folder), reverse=True))
-    tables = {int(match[1]): path for match, path in matches if match}
+) -> tuple[str, list[Trial], Skipped, bool]:
+    """The game, its trials in order, what is left, and whether chains are known. `folder` is
+    `source`, unpacked."""
+    found = [(int(m[1]), path) for path in _files(folder) if (m := _TRIAL.match(path.name))]
+    copies = [(number, path) for number, path in found if path.suffix.lower() in (".txt", ".csv")]
+    # The original comes last and wins: a copy has a longer name, or is a .csv.
+    tables = dict(sorted(copies, key=lambda each: (-len(each[1].name), each[1].name.lower(), each)))
     if not tables:
-        raise InputError(f"{source} has no trial's table, <trial>_<subject>_<n>_<date>.txt")
+        raise InputError(
+            f"{source} has no trial's table, <trial>_<subject>_<n>_<date>.txt; name one game's "
+            "folder or zip"
+        )
+    orphans = {number for number, _ in found} - tables.keys()
+    skipped = {"second tables": len(copies) - len(tables), "trials with no table": len(orphans)}
     near = [each / _META for each in source.absolute().parents[:2]]
     metas = (p for p in chain(_files(folder), near) if p.name.lower() == _META and p.is_file())
     meta = next(metas, None)
@@ -85,14 +98,13 @@ def find(
         for number, path in sorted(tables.items())
         if game_of(number) in (game, None)
     ]
-    note = f"With no {_META}, a trial that resumes another may be held out apart from it"
-    return game, trials, [] if meta else [note]
+    return game, trials, Skipped(skipped), meta is not None
 
 
 def _files(folder: Path) -> Iterator[Path]:
     """Without looking into the trials' own folders, which hold thousands."""
     for path in folder.iterdir():
-        if path.is_dir() and not _TRIAL.fullmatch(f"{path.name}.txt"):
+        if path.is_dir() and not _TRIAL.match(path.name):
             yield from _files(path)
         else:
             yield path

@@ -51,15 +51,16 @@ class Trajectory:
             values = cells.number("reward") or 0, cells.number("score")
             over = bool(cells.count("terminal", 2))
             rows.append(Row(frame, cells.count("action", ACTIONS), *values, over))
+        rows.sort(key=lambda row: row.frame)  # a spreadsheet may have sorted them otherwise
         # Releases number their screenshots from 0 or from 1.
         if rows and abs(shift := rows[0].frame - min(screens)) == 1:
             screens = {number + shift: path for number, path in screens.items()}
         converter = replace(converter, recolor=from_javatari)
-        return converter.episodes(self.table.stem, None, rows, screens)
+        return converter.episodes(self.table.stem, self.table.stem, rows, screens)
 
 
-def find(source: Path, folder: Path, asked: str | None) -> tuple[str, list[Trajectory]]:
-    """The game, and its trajectories in order. `folder` is `source`, unpacked."""
+def find(source: Path, folder: Path, asked: str | None) -> tuple[str, list[Trajectory], Skipped]:
+    """The game, its trajectories in order, and what is left. `folder` is `source`, unpacked."""
     roots = [folder, *(each for each in folder.iterdir() if each.is_dir())]
     root = next((each for each in roots if "trajectories" in _inside(each)), folder)
     tables, screens = (_inside(_inside(root).get(name)) for name in ("trajectories", "screens"))
@@ -68,12 +69,21 @@ def find(source: Path, folder: Path, asked: str | None) -> tuple[str, list[Traje
         raise InputError(f"{source} has no trajectories/GAME for {', '.join(games)}")
     game = choose_game(source, set(found), asked)
     shots, files = _inside(screens.get(found[game])), _inside(tables[found[game]])
-    matches = (re.fullmatch(r"(\d+)\.(txt|csv)", name) for name in sorted(files, reverse=True))
-    numbered = {int(match[1]): files[match[0]] for match in matches if match}
-    return game, [
-        Trajectory(path, str(source / path.relative_to(folder)), shots.get(path.stem))
-        for _, path in sorted(numbered.items())
-    ]
+    matches = [m for name in sorted(files) if (m := re.fullmatch(r"(\d+)\.(txt|csv)", name))]
+    numbered = {int(match[1]): files[match[0]] for match in matches}  # a .txt comes last, and wins
+    orphans = {int(name) for name in shots if name.isdecimal()} - numbered.keys()
+    skipped = {
+        "second tables": len(matches) - len(numbered),
+        "trajectories with no table": len(orphans),
+    }
+    return (
+        game,
+        [
+            Trajectory(path, str(source / path.relative_to(folder)), shots.get(path.stem))
+            for _, path in sorted(numbered.items())
+        ],
+        Skipped(skipped),
+    )
 
 
 def _inside(folder: Path | None) -> dict[str, Path]:

@@ -43,9 +43,13 @@ class Converter:
     def episodes(
         self, name: str, family: str | None, rows: Sequence[Row], screens: Mapping[int, Path]
     ) -> tuple[list[Episode], Skipped]:
-        """A game is cut, and counts as truncated, wherever a row or its screenshot is missing."""
+        """`rows` are in the order of their frames. A game is cut, and counts as truncated,
+        wherever a row or its screenshot is missing."""
         skipped = Skipped({"rows with no screenshot": sum(r.frame not in screens for r in rows)})
-        episodes = []
+        frames, episodes = {row.frame for row in rows}, []
+        if len(frames) < len(rows):
+            raise InputError(f"the table of {name} has a frame twice")
+        skipped["frames with no row"] = len(screens.keys() - frames)
         for run in _runs(rows, screens):
             if any(row.action is not None for row in run):
                 episodes.append(self._episode(name, run, screens))
@@ -73,7 +77,10 @@ class Converter:
 
     def _screen(self, name: str, path: Path) -> np.ndarray:
         """Grey (H, W), or RGB (H, W, 3)."""
-        data = path.read_bytes() if path.stat().st_size <= _MAX_PNG_BYTES else b""
+        try:
+            data = path.read_bytes() if path.stat().st_size <= _MAX_PNG_BYTES else b""
+        except OSError as error:
+            raise InputError(f"cannot read {path.name} of {name}: {error.strerror}") from error
         fits = data[12:24] == b"IHDR" + struct.pack(">II", WIDTH, HEIGHT)
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR) if fits else None
         if image is None:

@@ -1,7 +1,7 @@
-"""Comma-separated tables, as their makers wrote them or as a spreadsheet saved them again."""
+"""Tables of numbers, as their makers wrote them or as a spreadsheet saved them again."""
 
-import csv
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,6 +10,7 @@ from pathlib import Path
 from replay.errors import InputError
 
 MAX_ROWS, MAX_BYTES = 5_000_000, 4 * 10**9
+_MOST_COLUMNS = 32  # those beyond are points of gaze
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -40,21 +41,26 @@ def read_table(path: Path, shown: str, columns: Sequence[str]) -> Iterator[Cells
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{shown} is larger than {MAX_BYTES / 1e9:g} GB")
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, skipinitialspace=True)
-            rows = (row for row in reader if any(map(str.strip, row)))
-            headers = ([_tidy(cell) for cell in row] for row in islice(rows, 2))
+        with path.open(encoding="utf-8-sig") as file:
+            # No cell holds a separator, so quotes mean nothing.
+            lines = enumerate(
+                (re.split("[,;\t]", line, maxsplit=_MOST_COLUMNS) for line in file), 1
+            )
+            rows = ((number, row) for number, row in lines if any(map(_tidy, row[:_MOST_COLUMNS])))
+            headers = ([_tidy(cell) for cell in row] for _, row in islice(rows, 2))
             if not (header := next((each for each in headers if set(columns) <= set(each)), None)):
                 raise InputError(f"{shown} should have the columns {','.join(columns)}")
             places = {name: header.index(name) for name in columns}
-            for row in rows:
-                if reader.line_num > MAX_ROWS:
+            for number, row in rows:
+                if number > MAX_ROWS:
                     raise InputError(f"{shown} has more than {MAX_ROWS:,} rows")
                 text = {name: _tidy(row[n]) if n < len(row) else "" for name, n in places.items()}
-                yield Cells(f"{shown}, line {reader.line_num}", text)
-    except (OSError, UnicodeError, csv.Error) as error:
+                yield Cells(f"{shown}, line {number}", text)
+    except UnicodeError as error:
+        raise InputError(f"{shown} is not UTF-8 text; save it as that") from error
+    except OSError as error:
         raise InputError(f"cannot read {shown}: {error}") from error
 
 
 def _tidy(cell: str) -> str:
-    return "" if (text := cell.strip().lower()) == "null" else text
+    return "" if (text := cell.strip(' "\n').lower()) == "null" else text

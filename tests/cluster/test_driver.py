@@ -139,6 +139,7 @@ def test_ten_times_the_actors_get_no_more_orders_a_second(drive):
         assert world.counters.env_steps == 20_000_016
         rates.append(len(world.orders) / world.counters.env_steps * actors)
     assert rates[1] == pytest.approx(rates[0], rel=0.01)
+    assert World(needs=REPLAY, actors=400).pace.lead < REPLAY.capacity
 
 
 @pytest.mark.parametrize("seed", range(40))

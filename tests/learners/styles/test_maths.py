@@ -108,7 +108,9 @@ def test_play_sees_what_training_does(options):
         draw(2 + options.get("action_delay_steps", 0), 1, 60),
     )
     learner = StylesLearner(config, SPEC, CPU, 0)
-    learner.network.first.encoder.calibrate(learner.network.first.see(batch["obs"][0, :, :2]), CPU.team)
+    learner.network.first.encoder.calibrate(
+        learner.network.first.see(batch["obs"][0, :, :2]), CPU.team
+    )
     (policy := StylesPolicy(config, SPEC, Seat(0, 1))).load(learner.weights())
     actions, _ = act(policy, batch["obs"][0, :, :2].numpy())
     by_action = [

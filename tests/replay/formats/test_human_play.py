@@ -184,6 +184,19 @@ def test_the_grand_challenge_gives_the_same_steps_in_any_form(cli, form):
     ]
 
 
+@pytest.mark.parametrize("separator", ["\t", ";"])
+def test_a_table_may_be_sorted_and_copied_and_all_that_is_left_out_is_counted(cli, separator):
+    table = write_trial("qbert", 1, [*ROWS[:-1], *[(1, 0, 0, 0)] * 3])
+    header, *lines = table.read_text().replace(",", separator).splitlines()
+    table.write_text("\n".join([header, *sorted(lines[:-3]), separator.join(["null"] * 7)]))
+    for copy in (f"{table.stem} (1).txt", f"{table.stem}.csv"):
+        table.with_name(copy).touch()
+    write_trial("qbert", 2, ROWS, packed=True).unlink()
+    stdout = cli("import", "atari-head", "qbert", "--out=data")[1]
+    assert "2 second tables, 1 trials with no table, 3 frames with no row" in stdout
+    assert shades() == STEPS
+
+
 def test_a_missing_screenshot_cuts_the_game(cli):
     (write_trial("qbert", 1, [(0, 0, 1, 2)] * 9).with_suffix("") / "RZ_77_4.png").unlink()
     assert "1 rows with no screenshot" in cli("import", "atari-head", "qbert", "--out=data")[1]
