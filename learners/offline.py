@@ -68,7 +68,7 @@ class FinetuneConfig(DatasetConfig):
 
     finetune: Place = None
     """Go on from this run's latest checkpoint, learning also from the agent's own games."""
-    capacity: Count = Field(20_000, ge=1, le=10**10)
+    capacity: Count = Field(30_000, ge=1, le=10**10)
     """Steps of those games that the replay holds, the newest."""
     replay_ratio: float = Field(3, gt=0, le=10_000)
     """Steps trained on for each new step."""
@@ -78,6 +78,9 @@ class FinetuneConfig(DatasetConfig):
     """The temperature at which actors play those games."""
     gamma: float = Field(0.97, ge=0, le=1)
     """Discount per step of the rewards that judge each of their actions."""
+    relabelled_share: float = Field(0.1, ge=0, le=1)
+    """The share of their windows that is learned as a dataset's are, under the returns achieved.
+    Of the rest, only the actions that did better than usual are, under the returns asked for."""
 
     @property
     def offline(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -25,19 +25,18 @@ class Played:
     blocks: list[bytes]
     action: np.ndarray
     returns: np.ndarray
-    gains: np.ndarray = field(default_factory=lambda: np.zeros(0))  # a shard adds these
+    advantage: np.ndarray | None = None
 
     def cut(self, start: int, stop: int, stack: int) -> "Played":
         """From a whole episode."""
         blocks = self.blocks[max(start - stack + 1, 0) // BLOCK_FRAMES : -(-stop // BLOCK_FRAMES)]
-        own = slice(start, stop)
-        return Played(start, blocks, self.action[own], self.returns[own], self.gains[own])
+        return Played(start, blocks, self.action[start:stop], self.returns[start:stop])
 
     def window(self, spec: ObsSpec) -> Window:
         frames = frames_of(self.start, self.start + len(self.action), spec.stack)
         block, offset = np.divmod(frames, BLOCK_FRAMES)
         frames = decompress(spec, self.blocks, block - block[0], offset)
-        return Window(self.start, frames, self.action, self.returns, self.gains)
+        return Window(self.start, frames, self.action, self.returns, self.advantage)
 
 
 class EpisodeWriter:
@@ -68,49 +67,59 @@ class EpisodeWriter:
             unless_lost(call)
 
 
+@dataclass(frozen=True)
+class Lessons:
+    """What is made of the agent's own games."""
+
+    target_return: float = 0  # that they were played for
+    gamma: float = 1
+    relabelled_share: float = 1
+
+
 class EpisodeShard:
-    """Keeps the newest episodes. A step's gain is its discounted return; in a window that is drawn,
-    it is in deviations from the mean of all that the shard holds."""
+    """Keeps the newest episodes. A window that is drawn either has the returns that were achieved,
+    or those that were asked for, and advantages. An advantage is a discounted return, in deviations
+    from the mean of all that the shard holds."""
 
     def __init__(
-        self, capacity: int, stack: int, window_steps: int, gamma: float, seed: int
+        self, capacity: int, stack: int, window_steps: int, lessons: Lessons, seed: int
     ) -> None:
-        self._capacity, self._stack, self._length, self._gamma = (
-            capacity,
-            stack,
-            window_steps,
-            gamma,
-        )
-        self._rng = np.random.default_rng(seed)
+        self._capacity, self._stack, self._length = capacity, stack, window_steps
+        self._lessons, self._rng = lessons, np.random.default_rng(seed)
         self._episodes = deque[Played]()
+        self._gains = deque[np.ndarray]()  # the discounted returns of each
         self._steps = 0
 
     def add(self, episodes: list[Played]) -> None:
         for each in episodes:
             # The arrays of a message are views, which would pin Ray's object store.
-            action, returns = each.action.astype("i4"), each.returns.astype("f4")
-            gains = discounted(each.returns, self._gamma).astype("f4")
-            self._episodes.append(Played(0, each.blocks, action, returns, gains))
-            self._steps += len(action)
+            own = Played(0, each.blocks, each.action.astype("i4"), each.returns.astype("f4"))
+            self._episodes.append(own)
+            self._gains.append(discounted(each.returns, self._lessons.gamma))
+            self._steps += len(own.action)
         while self._steps > self._capacity and len(self._episodes) > 1:
-            self._steps -= len(self._episodes.popleft().action)
+            self._episodes.popleft()
+            self._steps -= len(self._gains.popleft())
 
     def sample(self, count: int) -> tuple[list[Played], int]:
         """Windows that hold every step equally often, if there are any; and the steps stored."""
-        if not (episodes := list(self._episodes)):
+        if not self._episodes:
             return [], 0
-        gains = np.concatenate([each.gains for each in episodes])
-        mean, deviation = gains.mean(), gains.std() + 1e-6
+        episodes, gains = list(self._episodes), list(self._gains)
+        mean, deviation = (joined := np.concatenate(gains)).mean(), joined.std() + 1e-6
         # As in a dataset, a window may hang over either end of its episode, and is cut there.
         ends = np.cumsum([len(each.action) + self._length - 1 for each in episodes])
         windows = []
         for draw in self._rng.integers(ends[-1], size=count).tolist():
-            index = int(ends.searchsorted(draw, "right"))
-            episode = episodes[index]
+            episode = episodes[index := int(ends.searchsorted(draw, "right"))]
             start = len(episode.action) - int(ends[index] - draw)
-            stop = min(start + self._length, len(episode.action))
-            window = episode.cut(max(start, 0), stop, self._stack)
-            windows.append(replace(window, gains=(window.gains - mean) / deviation))
+            start, stop = max(start, 0), min(start + self._length, len(episode.action))
+            window = episode.cut(start, stop, self._stack)
+            if self._rng.random() >= self._lessons.relabelled_share:
+                asked = window.returns - episode.returns[0] + self._lessons.target_return
+                advantage = (gains[index][start:stop] - mean) / deviation
+                window = replace(window, returns=asked, advantage=advantage)
+            windows.append(window)
         return windows, self._steps
 
     def news(self) -> str:

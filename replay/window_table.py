@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from replay.dataset import Dataset, Selection
-from replay.episode_replay import EpisodeSampler, EpisodeShard, EpisodeWriter, Played
+from replay.episode_replay import EpisodeSampler, EpisodeShard, EpisodeWriter, Lessons, Played
 from replay.handle import Handle
 from replay.spec import ObsSpec
 from replay.table import HELD_OUT_STEPS, DatasetReader
@@ -25,10 +25,10 @@ class WindowTable:
     capacity: int = 0  # steps in each shard
     online_windows: int = 0  # of each batch, once the shards are full
     learners: int = 1  # who each take `batch_size` windows
-    gamma: float = 1  # of the advantages in the shards' episodes
+    lessons: Lessons = field(default_factory=Lessons)
 
     def shard(self, seed: int, incarnation: int) -> EpisodeShard:
-        return EpisodeShard(self.capacity, self.obs.stack, self.window_steps, self.gamma, seed)
+        return EpisodeShard(self.capacity, self.obs.stack, self.window_steps, self.lessons, seed)
 
     def writer(self, shards: Sequence[Handle], num_streams: int) -> EpisodeWriter:
         return EpisodeWriter(shards, num_streams)

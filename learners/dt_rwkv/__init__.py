@@ -29,9 +29,10 @@ class DecisionRwkv:
         return ReplayNeeds(0, steps, config.replay_ratio, config.capacity, 1, speed)
 
     def table(self, config: DecisionConfig, spec: "EnvSpec", capacity: int) -> "Table":
+        from replay.episode_replay import Lessons
         from replay.window_table import WindowTable
 
-        assert config.dataset is not None
+        assert config.dataset is not None and config.target_return is not None
         share = config.batch_size // config.learners
         return WindowTable(
             config.dataset,
@@ -43,7 +44,7 @@ class DecisionRwkv:
             capacity,
             online_windows=math.ceil(config.online_share * share),
             learners=config.learners,
-            gamma=config.gamma,
+            lessons=Lessons(config.target_return, config.gamma, config.relabelled_share),
         )
 
     def policy(self, config: DecisionConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":

@@ -138,8 +138,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "target_return": 20,
     },
     "finetune": {
-        "steps": 130_000,
-        "envs_per_actor": 6,
+        "steps": 240_000,
+        "envs_per_actor": 4,
         "learning_rate": 2e-4,
         "publish_every_updates": 16,
         "save_every_minutes": 5,

@@ -1,10 +1,10 @@
-"""One DT-RWKV update: the cross-entropy of a dataset's actions, and a policy gradient for its own.
+"""One DT-RWKV update: the cross-entropy of each window's actions.
 
-Imitating its own games would teach the agent nothing new, and would blur what a return means: all
-were played for one target, whatever they achieved (see also Yan et al. 2024).
+In fine-tuning, the agent imitates those of its own that did better than usual (Oh et al. 2018).
+Imitating all would teach it nothing new. Pushing down the worse ones is unstable, since a game
+is thousands of steps old by the time that it ends.
 """
 
-import math
 from collections.abc import Iterable
 from itertools import chain
 
@@ -21,7 +21,7 @@ from learners.dt_rwkv.network import DecisionNetwork
 from learners.optimizer import Optimizer
 
 _CPU_STEPS = 1024  # a CPU takes a batch in pieces of this many: the reference's would need 13 GB
-_LEAST_CHANCE = 0.3  # of an even one; a replayed action that has fallen below is pushed no further
+_OWN_WEIGHT, _MOST_ADVANTAGE = 2, 3  # which make the mean weight of its own steps nearly 1
 
 
 class DecisionLearner:
@@ -39,7 +39,8 @@ class DecisionLearner:
         if self._updates == 0:
             self.network.encoder.calibrate(self._obs(batch)[batch["real"].flatten()], team)
         self._updates += 1
-        seen = torch.cat([batch["returns"].flatten(), self.network.return_range])
+        achieved = batch["returns"] if config.offline else batch["returns"] * ~batch["own"]
+        seen = torch.cat([achieved.flatten(), self.network.return_range])
         low, high = team.least(torch.stack([seen.min(), -seen.max()]))
         self.network.return_range.copy_(torch.stack([low, -high]))
         steps, totals = team.share_of(batch["real"].sum()), []
@@ -89,9 +90,8 @@ class DecisionLearner:
         if not self._config.offline:
             played = logits / self._config.explore_temperature
             surprise = F.cross_entropy(played, action, reduction="none")
-            likely = surprise < math.log(logits.shape[1] / _LEAST_CHANCE)
-            gradient = batch["advantage"].flatten() * surprise * likely
-            losses = torch.where(batch["own"].flatten(), gradient, losses)
+            weights = _OWN_WEIGHT * batch["advantage"].flatten().clamp(0, _MOST_ADVANTAGE)
+            losses = torch.where(batch["own"].flatten(), weights * surprise, losses)
         terms = losses, guess == action, top.square()
         return (torch.stack(terms) * batch["real"].flatten()).sum(1)
 

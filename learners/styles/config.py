@@ -58,8 +58,8 @@ class StylesConfig(TeacherConfig):
     normalize_advantages: bool = True
     """Give each update's advantages a deviation of 1, whatever the size of the rewards."""
     advantage_steps: Count | None = Field(None, ge=1, le=1000)
-    """Steps of reward in an advantage from state values; auto is 1 with a teacher, else 20."""
-    gamma: float = Field(0.97, ge=0, lt=1)
+    """Steps of reward in an advantage from state values; auto is 1 with a teacher, else 12."""
+    gamma: float = Field(0.98, ge=0, lt=1)
     """Discount per step of the values that are fitted without a teacher."""
     value_weight: float = Field(0.5, ge=0)
     """Weight of their squared error in the first stage's loss."""
@@ -89,7 +89,7 @@ class StylesConfig(TeacherConfig):
     def horizon(self) -> int:
         """A teacher's returns may end with each life, which a dataset does not mark. A long
         horizon would credit the steps before a death with the value of the next life."""
-        return self.advantage_steps or (1 if self.teacher else 20)
+        return self.advantage_steps or (1 if self.teacher else 12)
 
     @property
     def players(self) -> int:
@@ -159,7 +159,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "steps": 2_000,
         "groups_per_update": 8,
         "group_steps": 16,
-        "advantage_temperature": 0.5,
+        "advantage_temperature": 0.25,
         "hold_out_every": 5,
         "max_grad_norm": 1,
         "save_every_minutes": 10,

@@ -10,7 +10,7 @@ from cluster.backend import InlineHandle
 from fixtures import Counting, first_view, make_queue_actor, one_view, random_dataset
 from replay import episode_replay, parts, shuffle
 from replay.dataset import Dataset, Selection
-from replay.episode_replay import EpisodeShard, Played
+from replay.episode_replay import EpisodeShard, Lessons, Played
 from replay.errors import InputError
 from replay.window_table import WindowTable
 from replay.windows import Windows, returns_to_go
@@ -163,7 +163,7 @@ def test_only_finished_episodes_join_the_batches_as_they_fill_the_shard(tmp_path
 
 def test_a_full_shard_keeps_the_newest_and_is_saved_whole(monkeypatch):
     monkeypatch.setattr(episode_replay, "_PIECE_STEPS", 3)
-    shard, loaded = (EpisodeShard(6, 1, 2, 0.5, seed=0) for _ in range(2))
+    shard, loaded = (EpisodeShard(6, 1, 2, Lessons(7, 0.5, 0.5), seed=0) for _ in range(2))
     for number, score in enumerate([5, 1, 9, 5, 5, 2]):
         shard.add([Played(0, [bytes([number]) * 3], np.full(2, number), np.full(2, score))])
     assert shard.num_pieces() == 2
@@ -171,11 +171,13 @@ def test_a_full_shard_keeps_the_newest_and_is_saved_whole(monkeypatch):
         loaded.load_piece(shard.save_piece(piece))
     for each in (shard, loaded):
         windows, steps = each.sample(100)
-        kept = {(w.action[0], w.returns[0], *w.blocks) for w in windows}
+        kept = {(w.action[0], w.returns[0], *w.blocks) for w in windows if w.advantage is None}
         assert (steps, kept) == (6, {(3, 5, b"\3\3\3"), (4, 5, b"\4\4\4"), (5, 2, b"\5\5\5")})
         # Each pays its score at its second step.
         gains = np.array([2.5, 5, 2.5, 5, 1, 2])
         expected = ((gains - gains.mean()) / gains.std()).reshape(3, 2)
-        for w in windows:
+        assert 30 < len(asked := [w for w in windows if w.advantage is not None]) < 70
+        for w in asked:
+            assert (w.returns == 7).all()
             own = expected[w.action[0] - 3, w.start : w.start + len(w.action)]
-            assert w.gains == pytest.approx(own, abs=1e-4)
+            assert w.advantage == pytest.approx(own, abs=1e-4)
