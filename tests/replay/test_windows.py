@@ -176,7 +176,8 @@ def test_a_full_shard_keeps_the_newest_and_is_saved_whole(monkeypatch):
         # Each pays its score at its second step.
         gains = np.array([2.5, 5, 2.5, 5, 1, 2])
         expected = ((gains - gains.mean()) / gains.std()).reshape(3, 2)
-        assert 30 < len(asked := [w for w in windows if w.advantage is not None]) < 70
+        asked = [w for w in windows if w.advantage is not None]
+        assert 30 < len(asked) < 70
         for w in asked:
             assert (w.returns == 7).all()
             own = expected[w.action[0] - 3, w.start : w.start + len(w.action)]

@@ -74,7 +74,7 @@ def emulated():
     ale.setFloat("repeat_action_probability", 0)
     ale.loadROM(ale_py.roms.get_rom_path("space_invaders"))
     ale.reset_game()
-    actions, log = np.random.default_rng(0).choice([1, 11, 11, 4, 14], size=70), []
+    actions, log = np.array([11] * 62 + [4, 17, 0, 3, 12, 12]), []
     for action in actions.repeat(4).tolist():
         log.append((ale.getScreenRGB()[..., ::-1].copy(), action, ale.act(action)))
     return actions, log
