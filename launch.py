@@ -165,12 +165,13 @@ def import_data(argv: list[str]) -> int:
         "Make a dataset from data in another format.",
         "The settings are for sources of whole screenshots. --no-grayscale keeps their colours.",
     )
-    formats = "dqn-replay, minari, atari-head or grand-challenge"
+    formats = "dqn-replay, minari, atari-head, grand-challenge or doom-hdf5"
     parser.add_argument("format", type=str.lower, metavar="FORMAT", help=formats)
     parser.add_argument("source", type=Path, metavar="SOURCE")
     parser.add_argument("--out", required=True, metavar="DATASET", help="A new folder or URI.")
     parser.add_argument("--env", metavar="ID", help="Where it was played [as the source says]")
-    parser.add_settings(RunConfig, ["frame_size", "grayscale", "max_noops", "max_episode_steps"])
+    views = ["frame_size", "frame_width", "grayscale", "doom_variables", "doom_resolution"]
+    parser.add_settings(RunConfig, [*views, "frame_skip", "max_noops", "max_episode_steps"])
     flags = {name: value for name, value in parser.read(argv).items() if value is not None}
     from cluster import imports
 

@@ -86,8 +86,7 @@ class AtariEnvs:
                 use_fire_reset=config.fire_on_reset,
             )
 
-        size = config.frame_size
-        self._emulators = [emulator(size, size, config.grayscale)]
+        self._emulators = [emulator(*config.frame_shape, config.grayscale)]
         if film:
             # The vector env cannot render. A twin with the same seeds plays the same game.
             self._emulators.append(emulator(210, 160, grayscale=False))
@@ -100,7 +99,7 @@ class AtariEnvs:
         self._limit = config.max_episode_steps
         names = tuple(action.name for action in self._emulators[0].ale.get_action_set())
         num_actions = len(names)
-        screen = View("screen", (1 if config.grayscale else 3, size, size))
+        screen = View("screen", (1 if config.grayscale else 3, *config.frame_shape))
         self.spec = EnvSpec(
             ObsSpec((screen,), config.frame_stack or 4),
             num_actions,
@@ -135,6 +134,9 @@ class AtariEnvs:
         return Step(
             frame, reward * ~first, self._scores, first, terminated, self._capped, life_lost
         )
+
+    def restart(self) -> None:
+        self._ended = self._capped = np.ones_like(self._ended)
 
     def _advance(
         self, emulator: AtariVectorEnv, actions: np.ndarray, capped: np.ndarray

@@ -34,6 +34,8 @@ class EnvConfig(Settings):
     """A Gymnasium id (`module:Id` imports it first), hexagon, doom/SCENARIO, or a ViZDoom .cfg."""
     frame_size: Count = Field(84, ge=MIN_IMAGE_SIDE, le=MAX_IMAGE_SIDE)
     """Images are resized to this many pixels a side, unless they are binary."""
+    frame_width: Count | None = Field(None, ge=MIN_IMAGE_SIDE, le=MAX_IMAGE_SIDE)
+    """Their width, if they are not to be square."""
     grayscale: bool = True
     """Turn RGB images grey."""
     frame_stack: Count | None = Field(None, ge=1, le=32)
@@ -60,6 +62,8 @@ class EnvConfig(Settings):
     """ViZDoom: the size that the engine draws at."""
     doom_buttons: Count = Field(1, ge=1, le=8)
     """ViZDoom: the most buttons that one action presses together."""
+    doom_variables: str | None = None
+    """ViZDoom: the game variables to observe, with commas between; auto is those of the .cfg."""
     doom_depth: bool = False
     """ViZDoom: observe the depth buffer too."""
     doom_labels: bool = False
@@ -70,6 +74,10 @@ class EnvConfig(Settings):
     def _anchor_path(cls, env: str) -> str:
         """Workers, `resume` and `eval` may run in another folder."""
         return os.path.abspath(os.path.expanduser(env)) if env.lower().endswith(".cfg") else env
+
+    @property
+    def frame_shape(self) -> tuple[int, int]:
+        return self.frame_size, self.frame_width or self.frame_size
 
     @property
     def is_doom(self) -> bool:

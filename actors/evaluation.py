@@ -101,9 +101,8 @@ def _side_by_side(games: list[Game], policy: Policy, names: Sequence[str]) -> np
     pictures = []
     for game, name in zip(games, names, strict=True):
         screen = titled(game.screen(), f"{name}: {game.score:g}") if name else game.screen()
-        pictures.append(screen)
-        if isinstance(policy, Narrator):
-            pictures.append(policy.picture(game.memory, len(screen)))
+        narrates = isinstance(policy, Narrator) and policy.narrate
+        pictures.append(narrates(screen, game.sight, game.memory) if narrates else screen)
     return np.hstack(pictures)
 
 

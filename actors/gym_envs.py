@@ -90,6 +90,9 @@ class GymEnvs:
         self._losses[self._ended] = 0
         return Step(frame, reward, score, first, terminated, truncated, life_lost)
 
+    def restart(self) -> None:
+        self._ended = np.ones_like(self._ended)
+
     def _reset(self, i: int) -> Any:
         while True:
             try:

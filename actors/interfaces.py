@@ -46,6 +46,9 @@ class Envs(Protocol):
 
     def step(self, actions: np.ndarray) -> Step: ...
 
+    def restart(self) -> None:
+        """Drop the episodes in play, so that the next step opens new ones."""
+
     def render(self) -> np.ndarray:
         """The first env's screen, (H, W, 3) uint8. The envs must have been made for filming."""
 
@@ -62,7 +65,7 @@ class Sight(NamedTuple):
 
 class Choice(NamedTuple):
     actions: np.ndarray
-    extras: dict[str, np.ndarray]  # each (N,), stored with the actions
+    extras: dict[str, np.ndarray]  # each (N, ...), stored with the actions
     memory: Memory
 
 
@@ -91,8 +94,8 @@ class Ensemble(Protocol):
 class Narrator(Protocol):
     """A policy with something to show beside its game."""
 
-    def picture(self, memory: Memory, height: int) -> np.ndarray:
-        """(height, W, 3) uint8, from the memory of one env."""
+    def narrate(self, screen: np.ndarray, sight: Sight, memory: Memory) -> np.ndarray:
+        """The picture to show for one env, whose last action left this memory."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Actor:
         self._memory = self._policy.memory(len(env_seeds))
         self._stack = FrameStack(self._envs.spec.obs, len(env_seeds))
         self._recorder = Recorder(record) if record else None
+        self._records, self._sends = True, True
         self._rows = self._version = 0
         self._scores = deque[float](maxlen=5)
         self._play(np.zeros(len(env_seeds), np.int64))
@@ -55,8 +56,15 @@ class Actor:
     def _play(self, actions: np.ndarray) -> None:
         self._step = self._envs.step(actions)
         self._obs = self._stack.push(self._step.frame, self._step.first)
-        if self._recorder:
+        if self._recorder and self._records:
             self._recorder.note(actions, self._step)
+
+    def begin(self, records: bool) -> None:
+        """Start a phase in which games go only to the dataset, or only to the table. They start
+        anew, since a policy's memory of them may come from a network that has since changed."""
+        self._records, self._sends = records, not records
+        self._envs.restart()
+        self._play(np.zeros(len(self._streams), np.int64))
 
     def collect(
         self, rows: int, version: int, weights: Weights | None, ticket: int = 0, segments: int = 1
@@ -94,19 +102,20 @@ class Actor:
             "terminated": rows.terminated | (rows.life_lost & self._config.life_loss_ends_return),
         }
         ended = rows.terminated | rows.truncated
-        self._table.add(
-            Rollout(
-                np.concatenate([history, rows.frame.swapaxes(0, 1)], axis=1),
-                outcomes,
-                {name: np.stack([choice[name] for choice in choices]) for name in choices[0]},
-                ended,
-                self._streams,
-                self._incarnation,
-                self._rows,
-                self._version,
-                ticket,
+        if self._sends:
+            self._table.add(
+                Rollout(
+                    np.concatenate([history, rows.frame.swapaxes(0, 1)], axis=1),
+                    outcomes,
+                    {name: np.stack([choice[name] for choice in choices]) for name in choices[0]},
+                    ended,
+                    self._streams,
+                    self._incarnation,
+                    self._rows,
+                    self._version,
+                    ticket,
+                )
             )
-        )
         self._rows += length
         # The newest row also opens the next rollout, and is counted there.
         scores = rows.score[:-1][ended[:-1]].tolist()

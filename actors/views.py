@@ -34,10 +34,11 @@ class ImageReader:
             and not np.issubdtype(space.dtype, np.floating)
             and all(MIN_IMAGE_SIDE <= side <= MAX_IMAGE_SIDE for side in sides)
         )
-        size = config.frame_size
+        size = config.frame_shape
         self._to_gray = config.grayscale and channels == 3 and not binary
-        self._skips_pixels = max(sides) >= 2 * size  # if interpolated, which is four times as fast
-        shape = (1 if self._to_gray else channels, *(sides if binary else (size, size)))
+        # Interpolating is four times as fast as averaging, but may skip pixels.
+        self._skips_pixels = any(old >= 2 * new for old, new in zip(sides, size, strict=True))
+        shape = (1 if self._to_gray else channels, *(sides if binary else size))
         self.view = View(name, shape, binary)
 
     def __call__(self, obs: Any) -> np.ndarray:
@@ -55,7 +56,9 @@ class ImageReader:
         if self._to_gray:
             image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
         method = cv2.INTER_AREA if self._skips_pixels else cv2.INTER_LINEAR
-        return _planes(np.atleast_3d(cv2.resize(image, self.view.shape[1:], interpolation=method)))
+        return _planes(
+            np.atleast_3d(cv2.resize(image, self.view.shape[:0:-1], interpolation=method))
+        )
 
 
 class VectorReader:

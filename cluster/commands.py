@@ -22,7 +22,7 @@ from cluster.run_folder import RunFolder
 from cluster.training import Training
 from learners.algorithm import Demonstrator
 from learners.config import RunConfig
-from learners.offline import DatasetConfig
+from learners.offline import OfflineConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
 from replay.dataset import Dataset
@@ -53,7 +53,7 @@ def train(settings: Mapping[str, Any], out: str | None) -> int:
         if folder.is_relative_to(run_folder) or run_folder.is_relative_to(folder):
             raise InputError(f"record = {config.record}: should be apart from the run folder")
         check_place(config.record, "choose another --record")
-    if not isinstance(config, DatasetConfig) or config.dataset:
+    if not isinstance(config, OfflineConfig) or config.dataset:
         return _start(settings, config, run)
 
     dataset, algorithm = run.path.resolve() / "dataset", ALGORITHMS[config.algo]

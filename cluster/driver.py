@@ -15,6 +15,7 @@ from cluster.monitor import Monitor
 from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
 from cluster.run_folder import RunFolder
 from cluster.workers import MAX_LOSSES_IN_A_ROW, ShardLostError, Workers
+from learners.algorithm import Phase
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
 from replay.errors import PlayfieldError, WorkerLostError
@@ -63,7 +64,15 @@ class Driver:
         counters = self._counters
         self._origin = time.monotonic() - counters.seconds
         time_to_save = Every(60 * self._config.save_every_minutes, counters.seconds)
+        if self._pace.phase:
+            self._begin(self._pace.phase)
         while not (interrupted() or self._pace.finished(counters)):
+            ending = self._pace.phase
+            if phase := self._pace.next_phase(counters):
+                self._monitor.log()
+                if ending and ending.unit == "updates":
+                    self._monitor.assessed(self._workers.assess())
+                self._begin(phase)
             if time_to_save(counters.seconds):
                 checkpoint = self._save()
                 self._monitor.assessed(self._workers.assess())
@@ -79,6 +88,10 @@ class Driver:
         if not interrupted():
             self._monitor.assessed(self._workers.assess())
         return final
+
+    def _begin(self, phase: Phase) -> None:
+        self._monitor.phase = phase.name
+        self.publish(self._workers.begin(phase))
 
     def _hand_out(self) -> None:
         counters, workers, pace = self._counters, self._workers, self._pace

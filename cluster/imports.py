@@ -1,22 +1,24 @@
 """`import`. What it makes gets its name only once it is whole."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from actors import atari
 from actors.config import MAX_ACTIONS, EnvConfig
 from actors.envs import probe
 from actors.recording import header_of
-from actors.views import Observer
+from actors.views import ImageReader, Observer
 from cluster.human_imports import import_atari_head, import_grand_challenge
 from cluster.inspection import describe, summary_line
 from cluster.monitor import Terminal
+from learners.settings import validated
 from replay.dataset import Dataset, Header
-from replay.episode import counted
+from replay.episode import Episode, counted
 from replay.errors import InputError, unknown
 from replay.formats import dqn_replay
 from replay.spec import ObsSpec
@@ -30,6 +32,7 @@ def import_data(name: str, source: Path, out: str, settings: Mapping[str, Any]) 
         "minari": _import_minari,
         "atari-head": import_atari_head,
         "grand-challenge": import_grand_challenge,
+        "doom-hdf5": _import_doom_hdf5,
     }
     if name not in importers:
         raise unknown("format", name, importers)
@@ -77,6 +80,33 @@ def _import_dqn_replay(
             dataset.add_all(buffer.episodes(advance))
             skipped += buffer.partial_steps
     terminal.print(f"Read {len(files)} file(s), and left out {skipped:,} steps of cut episodes")
+
+
+def _import_doom_hdf5(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
+    from replay.formats import doom_hdf5
+
+    files = doom_hdf5.find_files(source)
+    if not (config := validated(EnvConfig, settings)).is_doom:
+        raise InputError("these files do not name their scenario; give --env doom/NAME or a .cfg")
+    spec, _ = probe(config)
+    sizes = len(spec.protocol["variables"]), len(spec.protocol["buttons"]), spec.num_actions
+
+    def pack(screens: np.ndarray, variables: np.ndarray) -> np.ndarray:
+        read = ImageReader("screen", gym.spaces.Box(0, 255, screens.shape[1:], np.uint8), config)
+        return spec.obs.pack({"screen": np.stack(list(map(read, screens))), "variables": variables})
+
+    def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
+        for file in files:
+            yield from filter(None, [doom_hdf5.read(file, *sizes, pack)])
+            advance(1)
+
+    with terminal.bar("files", len(files)) as advance:
+        dataset = Dataset.create(folder, header_of(config, spec, "ViZDoom episodes in HDF5"))
+        dataset.add_all(episodes(advance))
+    empty = len(files) - sum(map(len, dataset.index().values()))
+    terminal.print(f"Read {len(files):,} file(s), {empty:,} of them empty. They hold no rewards")
 
 
 def _import_minari(

@@ -66,6 +66,7 @@ class Monitor:
         self._values: dict[str, list[float]] = defaultdict(list)
         self._progress = 0.0
         self._loss = math.nan
+        self.phase = ""
         self.held_out: dict[str, float] = {}  # the latest figures
         self._bar = Progress(
             BarColumn(12),
@@ -170,7 +171,7 @@ class Monitor:
         score = f"{fmean(counters.recent_scores):.1f}" if counters.recent_scores else "-"
         quality = f"loss {self._loss:.3f}" if config.offline else f"score {score}"
         time_left = timedelta(seconds=round(max(left, 0))) if left < 1e9 else "-"
-        return (
+        return f"{self.phase} | " * bool(self.phase) + (
             f"{quality} | {done:,} {config.unit} | {speed:,.{int(speed < 100)}f} {config.unit}/s | "
             f"{time_left} left"
         )

@@ -15,7 +15,7 @@ from cluster.run_folder import RunFolder
 from learners.algorithm import Appraiser
 from learners.checkpoint import Checkpoint
 from learners.config import RunConfig
-from learners.offline import DatasetConfig, FinetuneConfig
+from learners.offline import DatasetConfig, FinetuneConfig, OfflineConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config
 from learners.teacher import Teacher, TeacherConfig
@@ -157,7 +157,7 @@ def with_dataset(config: RunConfig, given: Mapping[str, Any], dataset: Path) -> 
     return own | {"env": config.env, "dataset": str(dataset)}
 
 
-def source_of(config: DatasetConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:
+def source_of(config: OfflineConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:
     """The settings of a run that records `dataset`."""
     env = set(EnvConfig.model_fields)
     source = config.source | config.model_dump(include=(env | _FOR_THE_SOURCE) & {"env", *given})

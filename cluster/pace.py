@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds
+from learners.algorithm import DatasetNeeds, Needs, Phase, QueueNeeds, ReplayNeeds
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 
@@ -42,12 +42,13 @@ class Pace(ABC):
     """Decides how much work may be handed out, from the work done and the work in flight."""
 
     warmup = 0
+    phase: Phase | None = None
 
     def __init__(self, config: RunConfig, most_updates: int | None = None) -> None:
-        self._config = config
+        self._config, self._last_step = config, config.steps or math.inf
         self._per_call = min(config.publish_every_updates, most_updates or 2**31)
         self._open: set[Order] = set()
-        self._tickets = 0  # the next unused one
+        self.tickets = 0  # the next unused one
 
     @abstractmethod
     def order(self, done: Counters) -> Order | None:
@@ -67,6 +68,10 @@ class Pace(ABC):
     def shard_replaced(self, done: Counters, saved: Counters | None) -> None:  # noqa: B027
         """It holds what it did at `saved`, or nothing."""
 
+    def next_phase(self, done: Counters) -> Phase | None:
+        """Move on to it, if the present one is over and the run is not."""
+        return None
+
     def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
         return {}
 
@@ -76,19 +81,23 @@ class Pace(ABC):
         return min(1.0, max(self._config.position(done) / steps, done.seconds / 60 / minutes))
 
     def finished(self, done: Counters) -> bool:
-        out_of_time = done.seconds >= 60 * (self._config.minutes or math.inf)
-        return out_of_time or (self._collected_all(done) and not self.updates_to_run(done, 0))
+        return self._out_of_time(done) or (
+            self._collected_all(done) and not self.updates_to_run(done, 0)
+        )
+
+    def _out_of_time(self, done: Counters) -> bool:
+        return done.seconds >= 60 * (self._config.minutes or math.inf)
 
     def _collected_all(self, done: Counters) -> bool:
-        return self._config.position(done) >= (self._config.steps or math.inf) and not self._open
+        return done.env_steps >= self._last_step and not self._open
 
     def _steps_ordered(self, done: Counters) -> int:
         rows = sum(order.rows for order in self._open)
         return done.env_steps + rows * self._config.envs_per_actor
 
     def _issue(self, rows: int, tickets: int, segments: int = 1) -> Order:
-        self._open.add(order := Order(rows, self._tickets, segments))
-        self._tickets += tickets
+        self._open.add(order := Order(rows, self.tickets, segments))
+        self.tickets += tickets
         return order
 
 
@@ -158,10 +167,19 @@ class LagPace(Pace):
     issued only when its update is at most `max_lag_updates` past the newest weights, so the bound
     holds however slow any actor is."""
 
-    def __init__(self, config: RunConfig, needs: QueueNeeds, actors: int, start: Counters) -> None:
+    def __init__(
+        self,
+        config: RunConfig,
+        needs: QueueNeeds,
+        actors: int,
+        start: Counters,
+        last_step: float = math.inf,
+        first_ticket: int = 0,
+    ) -> None:
         super().__init__(config)
-        self._needs = needs
-        self._first_update = start.updates
+        self._needs, self.tickets = needs, first_ticket
+        self._last_step = min(self._last_step, last_step)
+        self._first_update = start.updates - first_ticket // needs.rollouts_per_update
         self._lost: list[Order] = []
         # Long orders save calls, but every actor and the learner must be able to hold one.
         rows = config.segment_steps * segments_per_order(actors)
@@ -172,29 +190,38 @@ class LagPace(Pace):
         if self._lost:
             return self._lost.pop(0)
         needs, count = self._needs, self._rollouts_per_order
-        to_whole_batch = -self._tickets % needs.rollouts_per_update
-        if self._steps_ordered(done) >= (self._config.steps or math.inf):
+        to_whole_batch = -self.tickets % needs.rollouts_per_update
+        if self._steps_ordered(done) >= self._last_step:
             count = min(count, to_whole_batch)
         trained = (done.updates - self._first_update) * needs.rollouts_per_update
-        if self._tickets + count > trained + needs.window:
+        if self.tickets + count > trained + needs.window:
             # Rather than a short order, wait for room; unless the learner waits for this one.
-            count = to_whole_batch if self._tickets < trained + needs.rollouts_per_update else 0
+            count = to_whole_batch if self.tickets < trained + needs.rollouts_per_update else 0
         return self._issue(count * needs.rollout_steps, tickets=count) if count else None
 
     def lost(self, order: Order) -> None:
         self._lost.append(order)
 
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
-        arrived = min((order.ticket for order in self._open), default=self._tickets)
+        arrived = min((order.ticket for order in self._open), default=self.tickets)
         earned = self._first_update + arrived // self._needs.rollouts_per_update
         return min(earned - done.updates - updates_in_flight, self._config.publish_every_updates)
 
     def _collected_all(self, done: Counters) -> bool:
-        return super()._collected_all(done) and self._tickets % self._needs.rollouts_per_update == 0
+        return super()._collected_all(done) and self.tickets % self._needs.rollouts_per_update == 0
 
 
 class OfflinePace(Pace):
     """There are no actors, so the learner never waits."""
+
+    def __init__(
+        self, config: RunConfig, most_updates: int | None, last_update: int | None
+    ) -> None:
+        super().__init__(config, most_updates)
+        self._last_update = last_update or math.inf
+
+    def _collected_all(self, done: Counters) -> bool:
+        return done.updates >= self._last_update
 
     def order(self, done: Counters) -> None:
         return None
@@ -203,7 +230,7 @@ class OfflinePace(Pace):
         raise AssertionError("no order was given")
 
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
-        left = (self._config.steps or math.inf) - done.updates - updates_in_flight
+        left = self._last_update - done.updates - updates_in_flight
         return int(max(0, min(left, self._per_call)))
 
 
@@ -211,7 +238,7 @@ def make_pace(
     config: RunConfig, needs: Needs, actors: int, start: Counters, most_updates: int | None = None
 ) -> Pace:
     if isinstance(needs, DatasetNeeds):
-        return OfflinePace(config, most_updates)
+        return OfflinePace(config, most_updates, config.steps)
     if isinstance(needs, QueueNeeds):
         return LagPace(config, needs, actors, start)
     return RatioPace(config, needs, actors, most_updates)

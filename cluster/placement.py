@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from cluster.backend import Resources
-from learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds
+from learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds, RoundsNeeds
 from learners.config import RunConfig
 from replay.errors import InputError
 from replay.prioritized import ROW_BYTES
@@ -34,6 +34,7 @@ class Plan:
     shard_capacity: int = 0
     shard_claim: Resources = field(default_factory=Resources)
     most_updates_per_call: int | None = None
+    threads_alone: int = 1  # of a learner, in a phase with no actors
 
     def place_of(self, actor: int) -> int:
         """Among the seats, which decide an actor's shard and how much it explores. Those that start
@@ -83,7 +84,13 @@ def make_plan(
         claimed = min(claimed, home_cpus)
         claim = Resources(int(claimed) or claimed, int(with_gpu))  # Ray splits only a single core
         device, places = "cuda" if with_gpu else "cpu", tuple(node.node for node in homes)
-        plan = Plan(device, places, threads, claim, threads if config.inline else 1)
+        plan = Plan(
+            device, places, threads, claim, threads if config.inline else 1, threads_alone=threads
+        )
+        if isinstance(needs, RoundsNeeds) and not with_gpu:
+            alone = config.learner_threads or max(1, int(min(home_cpus, MAX_THREADS)))
+            most = max(1, int(MAX_CALL_SECONDS * alone * learners / needs.update_seconds))
+            return replace(plan, most_updates_per_call=most, threads_alone=alone)
         if with_gpu or isinstance(needs, QueueNeeds):
             return plan
         # A run can only stop between calls, and a large network takes a CPU long.

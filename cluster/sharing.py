@@ -4,7 +4,16 @@ from functools import partial
 from pathlib import Path
 
 from cluster.backend import Backend, Resources
-from replay.stores import LocalStore, Offer, Store, UriStore, WorkerStore, is_uri, local_path
+from replay.stores import (
+    LocalStore,
+    Offer,
+    Store,
+    UriStore,
+    WorkerStore,
+    is_uri,
+    local_path,
+    store_at,
+)
 
 
 def share(backend: Backend, name: str, place: str) -> Store:
@@ -18,12 +27,12 @@ def share(backend: Backend, name: str, place: str) -> Store:
     return WorkerStore(backend.spawn(f"files-{name}", partial(LocalStore, folder), here))
 
 
-def offer(backend: Backend, place: str) -> Offer:
+def offer(place: str, store: Store, grows: bool = False) -> Offer:
     """The dataset as it is now, so that every learner gets the same one."""
-    folder = local_path(place)
+    path = Path(place).absolute() if grows else local_path(place)
     sizes = {
         name: size
-        for name, size in LocalStore(folder).sizes().items()
+        for name, size in (store_at(place) if grows else LocalStore(path)).sizes().items()
         if name.endswith((".json", ".parquet"))
     }
-    return Offer(folder, sizes, share(backend, "dataset", place))
+    return Offer(path, sizes, store, grows)

@@ -21,10 +21,11 @@ from cluster.monitor import Monitor, Terminal
 from cluster.origins import data_lines, parent_of
 from cluster.pace import make_pace
 from cluster.placement import make_plan
+from cluster.rounds import RoundsPace
 from cluster.run_folder import RunFolder
 from cluster.sharing import offer, share
 from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, Workers
-from learners.algorithm import ReplayNeeds
+from learners.algorithm import ReplayNeeds, RoundsNeeds
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
 from learners.offline import DatasetConfig
@@ -82,12 +83,18 @@ class Training:
         config, run = self._config, self._run
         self._counters = checkpoint.manifest.counters.model_copy() if checkpoint else Counters()
         with ExitStack() as stack:
-            self._data = self._open_data(stack, resuming=locked)
+            self._data = self._share_data()
             stack.callback(self._close_workers)
             weights = self._start_workers(checkpoint)
             self._workers.wait_for_actors()
             if not locked:  # made this late, a start that fails leaves no folder behind
                 run.check_unused()
+            if place := self._data.record_place:
+                header = header_of(
+                    config, self._spec, f"{config.algo} training, seed {config.seed}"
+                )
+                stack.enter_context(recording(place, header, resuming=locked))
+            if not locked:
                 stack.enter_context(run.lock())
             run.write_config(config)
             if checkpoint:
@@ -101,15 +108,14 @@ class Training:
             self._conclude("interrupted" if signals else "finished", final, evaluation)
             return 128 + signals[0] if signals else 0
 
-    def _open_data(self, stack: ExitStack, resuming: bool) -> Data:
-        config, record, dataset = self._config, None, None
-        if config.record:
-            header = header_of(config, self._spec, f"{config.algo} training, seed {config.seed}")
-            stack.enter_context(recording(config.record, header, resuming))
-            record = share(self._backend, "record", config.record)
+    def _share_data(self) -> Data:
+        config, place, dataset = self._config, self._config.record, None
+        if isinstance(self._needs, RoundsNeeds):
+            place = place or str(self._run.path / "dataset")
         if isinstance(config, DatasetConfig) and config.dataset:
-            dataset = offer(self._backend, config.dataset)
-        return Data(record, dataset, self._teacher)
+            dataset = offer(config.dataset, share(self._backend, "dataset", config.dataset))
+        record = share(self._backend, "record", place) if place else None
+        return Data(place, record, dataset, self._teacher)
 
     def _start_workers(self, checkpoint: Checkpoint | None, again: bool = False) -> Weights | None:
         """Returns the weights that actors are to start with."""
@@ -167,7 +173,9 @@ class Training:
     ) -> tuple[Checkpoint, Evaluation | None]:
         config, plan, counters, run = self._config, self._plan, self._counters, self._run
         run.reset_reports(counters.seconds)
-        pace = make_pace(config, self._needs, plan.seats, counters, plan.most_updates_per_call)
+        sizes, needs = (plan.seats, counters, plan.most_updates_per_call), self._needs
+        rounds = isinstance(needs, RoundsNeeds) and RoundsPace(config, needs, *sizes)
+        pace = rounds or make_pace(config, needs, *sizes)
         if config.steps and config.steps <= pace.warmup:
             self._terminal.print(
                 f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up"
@@ -220,8 +228,8 @@ class Training:
             f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
             "evaluation games; Ctrl-C saves and exits"
         )
-        if config.record:
-            yield f"Recording finished games to {config.record}"
+        if self._data.record_place:
+            yield f"Recording finished games to {self._data.record_place}"
         if checkpoint:
             done = config.position(self._counters)
             yield f"Resuming from {checkpoint.path}, at {done:,} {config.unit}"
@@ -250,7 +258,14 @@ class Training:
     def _summary(self, status: str, evaluation: Evaluation | None) -> dict[str, Any]:
         scores = self._counters.recent_scores
         training_score = fmean(scores) if scores else None
-        inner = {"recent_scores", "incarnation", "weights_version", "refill_steps"}
+        inner = {
+            "recent_scores",
+            "incarnation",
+            "weights_version",
+            "refill_steps",
+            "phase",
+            "phase_start",
+        }
         return {
             "status": status,
             **self._counters.model_dump(exclude=inner),

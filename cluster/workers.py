@@ -13,6 +13,8 @@ from actors.interfaces import EnvSpec, Seat, Weights
 from actors.rollout import Actor
 from cluster.backend import Backend, Resources
 from cluster.placement import Plan
+from cluster.sharing import offer
+from learners.algorithm import Phase
 from learners.checkpoint import Arrays, Checkpoint, Counters
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
@@ -45,6 +47,7 @@ class ShardLostError(WorkerLostError):
 class Data:
     """What the run reads and writes, as a worker on any machine reaches it."""
 
+    record_place: str | None = None
     record: Store | None = None
     dataset: Offer | None = None
     teacher: Teacher | None = None
@@ -64,7 +67,7 @@ class Workers:
         """When starting `again`, machines may be gone. The learners and one actor then claim no
         cores, so that they fit on whatever is left; a GPU is waited for as a node is."""
         self._backend, self._config, self._plan, self._counters = backend, config, plan, counters
-        self._record, self._teacher = data.record, data.teacher
+        self._data, self._phase = data, cast(Phase | None, None)
         self._learner_seconds = max(START_SECONDS, again * 60 * config.wait_minutes)
         if data.dataset:
             self._learner_seconds += sum(data.dataset.sizes.values()) / _COPIED_BYTES_PER_SECOND
@@ -101,8 +104,8 @@ class Workers:
                 f"the learners' devices would use {' and '.join(sorted(precisions))}, whose "
                 "gradients cannot be mixed; choose one with --precision"
             )
-        if self._teacher:
-            self._ask_learners("loading the teacher", "consult", self._teacher)
+        if self._data.teacher:
+            self._ask_learners("loading the teacher", "consult", self._data.teacher)
         if len(self.learners) > 1:
             self._join_learners()
         # Asked for only now, so that they cannot take what the others need.
@@ -165,10 +168,25 @@ class Workers:
             streams=range(place * envs, (place + 1) * envs),
             num_streams=plan.seats * envs,
         )
-        table = self._table.writer(list(self.shards), seat.num_streams)
-        build = partial(Actor, config, self._make_policy, table, seat, incarnation, self._record)
+        table, record = self._table.writer(list(self.shards), seat.num_streams), self._data.record
+        build = partial(Actor, config, self._make_policy, table, seat, incarnation, record)
         claim = plan.actor_claim if claims else Resources()
-        return self._backend.spawn(f"actor-{index}.{incarnation}", build, claim)
+        actor = self._backend.spawn(f"actor-{index}.{incarnation}", build, claim)
+        if self._phase:
+            actor.call("begin", self._phase.unit == "episodes")
+        return actor
+
+    def begin(self, phase: Phase) -> Weights:
+        """No call may be in flight. Returns the weights for the actors."""
+        self._phase, data, alone = phase, self._data, phase.unit == "updates"
+        for actor in () if alone else self.actors:
+            actor.call("begin", phase.unit == "episodes")  # before any later call of ours
+        assert data.record_place and data.record
+        own = offer(data.record_place, data.record, grows=True)
+        threads = self._plan.threads_alone if alone else self._plan.learner_threads
+        seconds = START_SECONDS + sum(own.sizes.values()) / _COPIED_BYTES_PER_SECOND
+        call = "begin", phase, threads, data.dataset, own
+        return dict(self._ask_learners("starting a phase", *call, seconds=seconds)[0])
 
     def _new_incarnation(self) -> int:
         self._counters.incarnation += 1

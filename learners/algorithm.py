@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from actors.interfaces import EnvSpec, Policy, Seat, Weights
 from learners.config import RunConfig
@@ -44,6 +44,27 @@ class QueueNeeds:
     def window(self) -> int:
         """The most rollouts that may be asked for and not yet trained on."""
         return self.rollouts_per_update * (self.max_lag_updates + 1)
+
+
+class Phase(NamedTuple):
+    """It lasts until the counter that `unit` names has risen by `length`.
+
+    In one of `episodes`, actors add their games to the run's dataset and nothing is learned. In one
+    of `updates`, the learner reads the datasets alone. In one of `env_steps`, it reads the queue.
+    """
+
+    name: str
+    unit: Literal["episodes", "updates", "env_steps"]
+    length: int
+
+
+@dataclass(frozen=True)
+class RoundsNeeds(QueueNeeds):
+    """Go round these phases until the budget is spent. Actors begin new games with each."""
+
+    phases: tuple[Phase, ...]
+    first: int
+    update_seconds: float  # roughly, of one CPU thread on the datasets
 
 
 @dataclass(frozen=True)
@@ -86,6 +107,12 @@ class Labeller(Protocol):
     """A learner that has something to say about each episode of its dataset."""
 
     def label(self, batch: "dict[str, Tensor]") -> dict[str, Any]: ...
+
+
+@runtime_checkable
+class Phased(Protocol):
+    def begin(self, phase: str) -> None:
+        """Called again for the same phase when a run resumes."""
 
 
 class Critic(NamedTuple):

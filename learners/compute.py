@@ -87,11 +87,11 @@ def to_arrays(tensors: dict[str, torch.Tensor], prefix: str = "") -> dict[str, n
 
 def to_tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, torch.Tensor]:
     """Copies of the arrays whose names start with `prefix`, named without it."""
-    return {
-        name.removeprefix(prefix): torch.from_numpy(array.copy())
-        for name, array in arrays.items()
-        if name.startswith(prefix)
-    }
+    return {name: torch.from_numpy(array.copy()) for name, array in under(arrays, prefix).items()}
+
+
+def under(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
 
 
 def load_arrays(module: torch.nn.Module, arrays: dict[str, np.ndarray]) -> None:

@@ -136,7 +136,7 @@ class RunConfig(EnvConfig):
 class NetworkConfig(RunConfig):
     """Network"""
 
-    tower: Literal["small", "nature", "hexagon"] = "small"
+    tower: Literal["small", "nature", "hexagon", "residual"] = "small"
     """The convolutions over each image."""
     center_inputs: bool = True
     """Subtract the mean of the first frames, so that what moves stands out."""
@@ -161,4 +161,5 @@ class NetworkConfig(RunConfig):
         """Roughly, the samples a second of one thread, at three passes forward and one back."""
         if not obs.has_images:
             return 4_000
-        return 3_000 if self.tower == "small" else 1_000
+        pixels = sum(view.shape[1] * view.shape[2] for view in obs.views if view.is_image)
+        return {"small": 3_000, "residual": 80}.get(self.tower, 1_000) * min(84 * 84 / pixels, 1)

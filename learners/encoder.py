@@ -18,12 +18,14 @@ class Layout(NamedTuple):
     convs: tuple[tuple[int, int, int], ...]  # (channels, kernel, stride)
     leaky: bool = False
     padded: bool = False  # where a stride would leave the far edges unseen
+    blocks: tuple[int, ...] = ()  # the channels of residual blocks that follow, each at stride 2
 
 
 TOWERS = {
     "small": Layout(((16, 4, 4), (32, 3, 2), (64, 4, 2)), padded=True),
     "nature": Layout(((32, 8, 4), (64, 4, 2), (64, 3, 1))),
     "hexagon": Layout(((32, 7, 3), (64, 5, 2), (64, 3, 1)), leaky=True),
+    "residual": Layout(((64, 7, 2), (64, 3, 2)), blocks=(128, 128, 256, 256)),
 }
 VECTOR_FEATURES = 128
 _PATCH = 4  # the usual first stride; four pixels also move as one int32
@@ -132,7 +134,12 @@ class ImageTower(nn.Module):
                 width,
                 tuple((side + 2 * pad - kernel) // stride + 1 for side in sides),
             )
-        self.convs.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.blocks = nn.Sequential()
+        for width in layout.blocks:
+            self.blocks.append(Residual(channels, width))
+            channels, sides = width, tuple(-(-side // 2) for side in sides)
+        for layers in (self.convs, self.blocks):
+            layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.features = channels * math.prod(sides)
 
     def calibrate(self, obs: Tensor, team: Team) -> None:
@@ -163,7 +170,21 @@ class ImageTower(nn.Module):
         x = self._activate(F.conv2d(x, weight, first.bias, stride))
         for conv in others:
             x = self._activate(conv(x))
+        x = self.blocks(x)
         return x.permute(0, 2, 3, 1).flatten(1)  # free in channels-last
+
+
+class Residual(nn.Module):
+    """Two convolutions beside a shortcut (He et al. 2016), which halve the sides."""
+
+    def __init__(self, inputs: int, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(inputs, channels, 3, stride=2, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+        self.shortcut = nn.Conv2d(inputs, channels, 1, stride=2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu_(self.second(F.relu_(self.first(x))) + self.shortcut(x))
 
 
 def _mean_frame(obs: Tensor, team: Team) -> Tensor:

@@ -17,12 +17,8 @@ if TYPE_CHECKING:
 class DatasetConfig(NetworkConfig):
     """Dataset"""
 
-    source: ClassVar[dict[str, Any]]  # the run whose games are the dataset, if none is given
-
     dataset: Place = None
     """The episodes to learn from, which also give the env. Without it, some are recorded first."""
-    source_steps: Count | None = Field(None, ge=1, le=10**12)
-    """Environment steps to record then; auto is the algorithm's choice."""
     first_episodes: Count | None = Field(None, ge=1)
     """Use only this many, the oldest."""
     hold_out_every: Count = Field(20, ge=0)
@@ -31,10 +27,6 @@ class DatasetConfig(NetworkConfig):
     """Use only this many, those with the highest scores."""
     top_percent: float = Field(100, gt=0, le=100)
     """Use only this percentage of the episodes, those with the highest scores."""
-
-    @property
-    def offline(self) -> bool:
-        return True
 
     @property
     def selection(self) -> Selection:
@@ -61,7 +53,20 @@ class DatasetConfig(NetworkConfig):
         return self
 
 
-class FinetuneConfig(DatasetConfig):
+class OfflineConfig(DatasetConfig):
+    """Without a dataset"""
+
+    source: ClassVar[dict[str, Any]]  # the run whose games are then the dataset
+
+    source_steps: Count | None = Field(None, ge=1, le=10**12)
+    """Environment steps to record first; auto is the algorithm's choice."""
+
+    @property
+    def offline(self) -> bool:
+        return True
+
+
+class FinetuneConfig(OfflineConfig):
     """Online fine-tuning"""
 
     inherited: ClassVar[tuple[str, ...]]  # the settings that the weights depend on

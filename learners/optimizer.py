@@ -28,6 +28,7 @@ class Optimizer:
             **options,
         )
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.precision == "fp16")
+        self._unclipped: Tensor | None = None
 
     def step(self, losses: Iterable[Tensor], rate: float) -> None:
         """Descend their sum. Each is differentiated before the next is asked for."""
@@ -38,9 +39,17 @@ class Optimizer:
         self._team.average_gradients(self._parameters.values())
         if (max_norm := self._config.max_grad_norm) is not None:
             self._scaler.unscale_(self._adam)
-            nn.utils.clip_grad_norm_(self._parameters.values(), max_norm)
+            self._unclipped = nn.utils.clip_grad_norm_(self._parameters.values(), max_norm)
         self._scaler.step(self._adam)
         self._scaler.update()
+
+    @torch.no_grad()
+    def norms(self) -> dict[str, Tensor]:
+        """Of the weights, and of the last gradient before it was clipped."""
+        weights, gradient = list(self._parameters.values()), self._unclipped
+        if gradient is None:
+            gradient = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
+        return {"gradient_norm": gradient, "weight_norm": nn.utils.get_total_norm(weights)}
 
     def state(self) -> Weights:
         state: Weights = {}

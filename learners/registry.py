@@ -4,6 +4,7 @@ from typing import Any
 
 from learners.a2c import A2C
 from learners.algorithm import Algorithm
+from learners.curiosity import Curiosity
 from learners.dt_rwkv import DecisionRwkv
 from learners.rainbow import Rainbow
 from learners.styles import Styles
@@ -13,4 +14,5 @@ ALGORITHMS: dict[str, Algorithm[Any]] = {
     "a2c": A2C(),
     "dt-rwkv": DecisionRwkv(),
     "styles": Styles(),
+    "curiosity": Curiosity(),
 }

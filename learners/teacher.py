@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from actors.interfaces import EnvSpec
 from learners.algorithm import Critic
 from learners.config import Place, RunConfig
-from learners.offline import DatasetConfig
+from learners.offline import OfflineConfig
 from replay.errors import InputError
 from replay.spec import View
 
@@ -18,7 +18,7 @@ TEACHER_FRAMES = 4  # that batches hold for a teacher, whatever the learner's ow
 _JOYSTICK = ("UP", "DOWN", "LEFT", "RIGHT", "FIRE")
 
 
-class TeacherConfig(DatasetConfig):
+class TeacherConfig(OfflineConfig):
     """Teacher"""
 
     teacher: Place = None

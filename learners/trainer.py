@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from actors.interfaces import Weights
-from learners.algorithm import Assessor, Labeller, Learner
+from learners.algorithm import Assessor, Labeller, Learner, Phase, Phased
 from learners.compute import Compute
 from learners.teacher import Pupil, Teacher
 from learners.team import Meeting
@@ -18,7 +18,8 @@ from replay.errors import PlayfieldError
 from replay.handle import Handle
 from replay.prefetch import prefetch
 from replay.spec import ObsSpec
-from replay.table import HoldsOut, ListsEpisodes, Packed, Reader
+from replay.stores import Offer
+from replay.table import HoldsOut, ListsEpisodes, Packed, Reader, Switches
 
 Batch = dict[str, torch.Tensor]
 
@@ -121,6 +122,14 @@ class Trainer:
             for facts, packed in self._table.each_episode():
                 (batch,) = self._batches([packed])
                 yield facts | self._learner.label(batch)
+
+    def begin(self, phase: Phase, threads: int, given: Offer | None, own: Offer) -> Weights:
+        """Returns the weights that actors are to have in it."""
+        assert isinstance(self._table, Switches) and isinstance(self._learner, Phased)
+        torch.set_num_threads(threads)
+        self._table.begin(phase.unit == "updates", given and given.local_path(), own.local_path())
+        self._learner.begin(phase.name)
+        return self._weights()
 
     def consult(self, teacher: Teacher) -> None:
         assert isinstance(self._learner, Pupil)

@@ -194,15 +194,17 @@ class Offer:
     path: Path
     sizes: dict[str, int]
     store: Store
+    grows: bool = False  # a run's own, which it offers again and again
 
     def local_path(self) -> Path:
         """The folder itself if it is here, or else this machine's copy, which later runs reuse.
         No two parts of datasets have the same name, so the names tell copies apart."""
         if self.sizes.items() <= LocalStore(self.path).sizes().items():
             return self.path
-        key = hashlib.sha256(repr(sorted(self.sizes.items())).encode()).hexdigest()[:20]
+        files = sorted(self.sizes.items())[: 2 if self.grows else None]  # the header and a part
+        key = hashlib.sha256(repr((files, "grows") if self.grows else files).encode()).hexdigest()
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        (folder := Path(home, "playfield", "datasets", key)).mkdir(parents=True, exist_ok=True)
+        (folder := Path(home, "playfield", "datasets", key[:20])).mkdir(parents=True, exist_ok=True)
         with (folder / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # against other learners on this machine
             here = LocalStore(folder)

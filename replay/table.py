@@ -1,6 +1,7 @@
 """What the runtime needs of a table, be it a prioritized replay, a queue or windows."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -54,13 +55,19 @@ class ListsEpisodes(Protocol):
         """What is known of each episode, and a batch of its steps."""
 
 
+@runtime_checkable
+class Switches(Protocol):
+    def begin(self, reads: bool, given: Path | None, own: Path) -> None:
+        """Start a phase that `reads` the user's dataset and the run's own, or one that does not."""
+
+
 class DatasetReader:
-    """What a Reader of a dataset alone has no use for."""
+    """What a Reader with no priorities has no use for."""
 
     shards: Sequence[Handle] = ()
 
     def update(self, batches: Any, priorities: np.ndarray) -> None:
-        """Steps of a dataset have no priorities."""
+        """There are none."""
 
     def flush(self) -> None:
         """Nothing is sent to a shard."""

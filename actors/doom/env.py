@@ -38,7 +38,7 @@ class DoomEnv(gym.Env[Obs, np.int64]):
         if config.doom_depth:
             views["depth"] = Box(0, 255, screen, np.uint8)
         if config.doom_labels:
-            views["labels"] = Box(0, 255, (config.frame_size,) * 2, np.uint8)
+            views["labels"] = Box(0, 255, config.frame_shape, np.uint8)
         if self._variables:
             views["variables"] = Box(-np.inf, np.inf, (len(self._variables),))
         self.observation_space = Dict(list(views.items()))
@@ -92,7 +92,7 @@ class DoomEnv(gym.Env[Obs, np.int64]):
                 self._images["depth"] = state.depth_buffer
             if self._config.doom_labels:  # a blend of two labels would be a third
                 labels: Any = state.labels_buffer
-                size = (self._config.frame_size,) * 2
+                size = self._config.frame_shape[::-1]
                 self._images["labels"] = cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST)
         values = np.array([game.get_game_variable(each) for each in self._variables], np.float32)
         return self._images | ({"variables": values} if self._variables else {})

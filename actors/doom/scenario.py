@@ -52,6 +52,13 @@ def load(config: EnvConfig) -> DoomGame:
     if {"-host", "-join"} & set(game.get_game_args().lower().split()):
         raise InputError(f"{path} is a multiplayer game, which is not supported")
 
+    if config.doom_variables is not None:
+        known = {name.lower(): each for name, each in vizdoom.GameVariable.__members__.items()}
+        names = dict.fromkeys(config.doom_variables.lower().replace(",", " ").split())
+        for name in names.keys() - known.keys():
+            raise unknown("game variable", name, known)
+        game.set_available_game_variables([known[name] for name in names])
+
     resolutions = {
         name.removeprefix("RES_").lower(): value
         for name, value in vizdoom.ScreenResolution.__members__.items()

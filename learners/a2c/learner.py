@@ -1,6 +1,6 @@
 """One A2C update: targets from the newest weights, then one gradient step or several."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,11 +27,13 @@ class Targets(NamedTuple):
 
 
 class A2CLearner:
-    def __init__(self, config: A2CConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
+    def __init__(
+        self, config: A2CConfig, spec: EnvSpec, compute: Compute, seed: int, **adam: Any
+    ) -> None:
         self._config, self._compute, self._team = config, compute, compute.team
         with seeded(seed):
             self.network = ActorCritic(config, spec).to(compute.device)
-        self._optimizer = Optimizer(self.network, config, compute)
+        self.optimizer = Optimizer(self.network, config, compute, **adam)
         self._shuffle = compute.generator(seed)
         # Of the returns. The value head predicts in units of `_scale`, around `_mean`.
         self._mean = torch.zeros((), device=compute.device)
@@ -107,7 +109,7 @@ class A2CLearner:
         terms = torch.stack([policy, (values - targets.returns).square(), loss.entropy(log_probs)])
         policy, value, entropy = self._share(terms, targets.real)
         total = policy + config.value_weight * value - config.entropy_weight * entropy
-        self._optimizer.step([total], rate)
+        self.optimizer.step([total], rate)
         metrics = {"loss": total, "policy_loss": policy, "value_loss": value, "entropy": entropy}
         return {name: each.detach() for name, each in metrics.items()}
 
@@ -140,11 +142,11 @@ class A2CLearner:
 
     def state(self) -> Weights:
         own = to_arrays({"mean": self._mean, "variance": self._variance})
-        return self._optimizer.state() | own | {"updates": np.array(self._updates)}
+        return self.optimizer.state() | own | {"updates": np.array(self._updates)}
 
     def restore(self, weights: Weights, state: Weights) -> None:
         self.network.load_state_dict(to_tensors(weights))
-        self._optimizer.restore(state)
+        self.optimizer.restore(state)
         self._mean.fill_(float(state["mean"]))
         self._variance.fill_(float(state["variance"]))
         self._updates = int(state["updates"])

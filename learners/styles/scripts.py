@@ -89,7 +89,7 @@ def play(envs: Envs, player: str, skill: float, rng: np.random.Generator) -> Epi
 
 def record(config: StylesConfig, path: Path, screen: Screen) -> None:
     """Who played each game goes beside the dataset, in `players.csv`, which no run reads."""
-    if game_of(config.env) != "space_invaders" or config.frame_size != SIDE:
+    if game_of(config.env) != "space_invaders" or config.frame_shape != (SIDE, SIDE):
         raise InputError(
             f"give --dataset: the scripted players know only Space Invaders, {SIDE} pixels a side"
         )

@@ -90,7 +90,7 @@ class Converter:
 
     def _frame(self, screens: list[np.ndarray]) -> np.ndarray:
         (view,) = self.obs.views
-        small = cv2.resize(np.max(screens, 0), view.shape[1:], interpolation=cv2.INTER_AREA)
+        small = cv2.resize(np.max(screens, 0), view.shape[:0:-1], interpolation=cv2.INTER_AREA)
         return np.asarray(
             self.obs.pack({view.name: np.atleast_3d(small).transpose(2, 0, 1)[None]})[0]
         )

@@ -1,0 +1,90 @@
+"""The pace of a run that goes round its phases. Each phase has a pace of its own."""
+
+from collections.abc import Mapping
+
+from cluster.pace import LagPace, OfflinePace, Order, Pace, segments_per_order
+from learners.algorithm import Phase, RoundsNeeds
+from learners.checkpoint import Counters
+from learners.config import RunConfig
+
+
+class RecordingPace(Pace):
+    """Nothing is learned, so actors never wait."""
+
+    def __init__(self, config: RunConfig, actors: int, episodes: int) -> None:
+        super().__init__(config)
+        self._segments, self._episodes = segments_per_order(actors), episodes
+
+    def order(self, done: Counters) -> Order | None:
+        if done.episodes >= self._episodes or self._steps_ordered(done) >= self._last_step:
+            return None
+        return self._issue(self._config.segment_steps * self._segments, 1, self._segments)
+
+    def lost(self, order: Order) -> None:
+        self._open.remove(order)
+
+    def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
+        return 0
+
+    def finished(self, done: Counters) -> bool:
+        return super().finished(done) or (done.episodes >= self._episodes and not self._open)
+
+
+class RoundsPace(Pace):
+    """The counters hold the position: the phases done, and where the present one began."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        needs: RoundsNeeds,
+        actors: int,
+        start: Counters,
+        most_updates: int | None,
+    ) -> None:
+        super().__init__(config, most_updates)
+        self._needs, self._actors = needs, actors
+        self._enter(start)
+
+    def _enter(self, done: Counters) -> None:
+        config, phases = self._config, self._needs.phases
+        self.phase = phase = phases[(self._needs.first + done.phase) % len(phases)]
+        end = done.phase_start + phase.length
+        self._inner: Pace
+        if phase.unit == "episodes":
+            self._inner = RecordingPace(config, self._actors, end)
+        elif phase.unit == "updates":
+            self._inner = OfflinePace(config, self._per_call, end)
+        else:
+            self._inner = LagPace(config, self._needs, self._actors, done, end, self.tickets)
+
+    def next_phase(self, done: Counters) -> Phase | None:
+        if not self._inner.finished(done) or self.finished(done):
+            return None
+        if isinstance(self._inner, LagPace):  # the queue counts on
+            self.tickets = self._inner.tickets
+        done.phase += 1
+        phases = self._needs.phases
+        done.phase_start = getattr(
+            done, phases[(self._needs.first + done.phase) % len(phases)].unit
+        )
+        self._enter(done)
+        return self.phase
+
+    def order(self, done: Counters) -> Order | None:
+        return self._inner.order(done)
+
+    def delivered(self, order: Order) -> None:
+        self._inner.delivered(order)
+
+    def lost(self, order: Order) -> None:
+        self._inner.lost(order)
+
+    def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
+        return self._inner.updates_to_run(done, updates_in_flight)
+
+    def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
+        return {"round": 1 + (self._needs.first + done.phase) // len(self._needs.phases)}
+
+    def finished(self, done: Counters) -> bool:
+        spent = done.env_steps >= self._last_step and self._inner.finished(done)
+        return spent or self._out_of_time(done)

@@ -1,0 +1,140 @@
+"""One update of the state model or of the controller, as the phase asks."""
+
+import copy
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from actors.interfaces import EnvSpec, Weights
+from learners.a2c.learner import A2CLearner
+from learners.compute import Compute, seeded, to_arrays, to_tensors, under
+from learners.curiosity import held_out
+from learners.curiosity.config import CuriosityConfig, variable_names
+from learners.curiosity.network import (
+    CHANGES,
+    LAYERS,
+    StateModel,
+    as_obs,
+    changes,
+    controller_of,
+    surprise,
+)
+from learners.optimizer import Optimizer
+
+Batch = dict[str, Tensor]
+_RETURN_UPDATES = 20  # the intrinsic return is a mean over about this many
+
+
+class CuriosityLearner:
+    """Actors get a frozen copy of the state model, made when the controller's phase begins. So a
+    checkpoint from any moment has the model that its controller was fitted to."""
+
+    def __init__(self, config: CuriosityConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
+        self._config, self._compute, self._names = config, compute, variable_names(spec)
+        with seeded(seed):
+            self.model = StateModel(config, spec).to(compute.device)
+        self.frozen = copy.deepcopy(self.model).requires_grad_(False)
+        options = {"amsgrad": config.amsgrad}
+        self._optimizer = Optimizer(
+            self.model,
+            config.model_copy(update={"max_grad_norm": 1}),
+            compute,
+            weight_decay=config.model_weight_decay,
+            **options,
+        )
+        self.controller = A2CLearner(*controller_of(config, spec), compute, seed, **options)
+        self._tallies = {
+            "changes": torch.zeros(len(self._names), len(CHANGES), device=compute.device),
+            "paid": torch.zeros(2, device=compute.device),  # intrinsic rewards, and episodes' ends
+        }
+        self._state: Tensor | None = None  # streams start anew with each phase, so it is not saved
+        self._phase, self._updates = "model", 0
+
+    def begin(self, phase: str) -> None:
+        self._phase = phase
+        if phase == "controller":
+            self.frozen.load_state_dict(self.model.state_dict())
+
+    def update(self, batch: Batch, progress: float) -> tuple[Batch, None]:
+        fit = self._fit_model if self._phase == "model" else self._fit_controller
+        return fit(batch, progress), None
+
+    def _fit_model(self, batch: Batch, progress: float) -> Batch:
+        config, team, real = self._config, self._compute.team, batch["real"]
+        if self._updates == 0:
+            self.model.encoder.calibrate(batch["obs"].flatten(0, 1), team)
+        self._updates += 1
+        log_probs, happened, self._state = self._predict(batch, self._state)
+        loss = (surprise(log_probs, happened) * real).sum() / team.share_of(real.sum())
+        rate = config.model_learning_rate * config.rate_at(progress) / config.learning_rate
+        self._optimizer.step([loss], rate)
+        self._tallies["changes"] += team.mean(held_out.counts(happened, real))
+        norms = {f"model_{name}": norm for name, norm in self._optimizer.norms().items()}
+        return {"loss": loss.detach(), "model_loss": loss.detach()} | norms
+
+    def _predict(self, batch: Batch, state: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The predictions (T, N, V, 3), what happened (T, N, V), and the state to go on from."""
+        obs, action = batch["obs"], batch["action"]
+        features = self.model.see(obs[:-1].flatten(0, 1), self._compute.dtype)
+        if state is None:
+            state = features.new_zeros(obs.shape[1], LAYERS, 2, self._config.lstm_units)
+        features = features.unflatten(0, action.shape)
+        log_probs, after = self.model(features, action, batch["first"], state)
+        variables = self.model.variables(obs)
+        return log_probs, changes(variables[:-1], variables[1:]), after.detach()
+
+    def _fit_controller(self, batch: Batch, progress: float) -> Batch:
+        """The actors had the same frozen model, so what they saw and foresaw comes with the batch.
+        Only the row after their last is worked out here."""
+        config, real = self._config, batch["real"]
+        variables = self.frozen.variables(batch["obs"])
+        paid = surprise(batch["prediction"], changes(variables[:-1], variables[1:]))
+        paid = config.curiosity_weight * paid * real
+        features = self.frozen.see(batch["obs"][-1], self._compute.dtype)
+        last = torch.cat([features, batch["hidden"][-1] * config.memory], 1)
+        metrics, _ = self.controller.update(
+            batch
+            | {
+                "obs": as_obs(torch.cat([batch["inputs"], last[None]])),
+                "reward": paid + config.game_reward_weight * batch["reward"],
+            },
+            progress,
+        )
+        sums = self._compute.team.mean(torch.stack([paid.sum(), (~real).sum(), real.sum()]))
+        total, ends = self._tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
+        metrics["intrinsic_reward"] = sums[0] / sums[2].clamp(min=1)
+        metrics["intrinsic_return"] = total / ends.clamp(min=1e-3)
+        norms = self.controller.optimizer.norms()
+        return metrics | {f"controller_{name}": norm for name, norm in norms.items()}
+
+    @torch.no_grad()
+    def assess(self, batches: Iterable[Batch]) -> dict[str, float]:
+        state, steps = None, []
+        for batch in batches if self._updates else ():
+            log_probs, happened, state = self._predict(batch, state)
+            steps.append((log_probs[batch["real"]], happened[batch["real"]]))
+        if not steps:
+            return {}
+        log_probs, happened = map(torch.cat, zip(*steps, strict=True))
+        return held_out.figures(log_probs, happened, self._tallies["changes"], self._names)
+
+    def weights(self) -> Weights:
+        return to_arrays(self.frozen.state_dict(), "model.") | to_arrays(
+            self.controller.network.state_dict(), "controller."
+        )
+
+    def state(self) -> Weights:
+        state = to_arrays(self.model.state_dict(), "model/") | to_arrays(self._tallies, "tallies/")
+        state |= {f"controller/{name}": each for name, each in self.controller.state().items()}
+        return state | self._optimizer.state() | {"updates": np.array(self._updates)}
+
+    def restore(self, weights: Weights, state: Weights) -> None:
+        self.frozen.load_state_dict(to_tensors(weights, "model."))
+        self.model.load_state_dict(to_tensors(state, "model/"))
+        self.controller.restore(under(weights, "controller."), under(state, "controller/"))
+        self._optimizer.restore(state)
+        for name, saved in to_tensors(state, "tallies/").items():
+            self._tallies[name].copy_(saved)
+        self._updates = int(state["updates"])

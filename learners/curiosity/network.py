@@ -1,0 +1,88 @@
+"""The state model, and what the controller sees of it."""
+
+import torch
+from torch import Tensor, nn
+
+from actors.interfaces import EnvSpec
+from learners.a2c.config import A2CConfig
+from learners.curiosity.config import VIEW, CuriosityConfig, variable_names
+from learners.encoder import Encoder
+from replay.spec import ObsSpec, View
+
+CHANGES = "falls", "stays", "rises"
+LAYERS = 2
+
+
+class StateModel(nn.Module):
+    """Its state is (N, LAYERS, 2, units): each layer's hidden state and cell."""
+
+    def __init__(self, config: CuriosityConfig, spec: EnvSpec) -> None:
+        super().__init__()
+        self._remembers, self._num_actions = config.memory, spec.num_actions
+        self._place = next(place for view, place in spec.obs.places.items() if view.name == VIEW)
+        self.encoder = Encoder(spec.obs, config)
+        inputs = config.hidden_units + spec.num_actions, config.lstm_units
+        self.cells = nn.ModuleList(nn.LSTMCell(size, config.lstm_units) for size in inputs)
+        self.head = nn.Linear(config.lstm_units, len(variable_names(spec)) * len(CHANGES))
+
+    def see(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
+        """From (B, stack, bytes) to features (B, F). All that follows is in fp32."""
+        with torch.autocast(obs.device.type, dtype, enabled=dtype != torch.float32):
+            features: Tensor = self.encoder(self.encoder.prepare(obs, dtype))
+        return features.float()
+
+    def recall(self, state: Tensor, first: Tensor) -> Tensor:
+        """The state that a step starts from."""
+        return state * (~first & self._remembers)[:, None, None, None]
+
+    def step(self, features: Tensor, action: Tensor, state: Tensor) -> Tensor:
+        choices = torch.arange(self._num_actions, device=action.device)
+        x, layers = torch.cat([features, action[:, None] == choices], 1), []
+        for cell, before in zip(self.cells, state.unbind(1), strict=True):
+            x, memory = cell(x, before.unbind(1))
+            layers += x, memory
+        return torch.stack(layers, 1).view_as(state)
+
+    def predict(self, state: Tensor) -> Tensor:
+        """From the state after a step to log-probabilities (..., V, 3) of its changes."""
+        logits: Tensor = self.head(top(state))
+        return logits.unflatten(-1, (-1, len(CHANGES))).log_softmax(-1)
+
+    def forward(
+        self, features: Tensor, action: Tensor, first: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """T steps, each argument (T, N, ...). Returns the predictions and the last state."""
+        states = []
+        for seen, taken, opens in zip(features, action, first, strict=True):
+            states.append(state := self.step(seen, taken, self.recall(state, opens)))
+        return self.predict(torch.stack(states)), state
+
+    def variables(self, obs: Tensor) -> Tensor:
+        """From (..., stack, bytes) to the newest (..., V)."""
+        return obs[..., -1, self._place].contiguous().view(torch.float32)
+
+
+def top(state: Tensor) -> Tensor:
+    return state[..., -1, 0, :]
+
+
+def changes(before: Tensor, after: Tensor) -> Tensor:
+    """For each variable, its place in CHANGES."""
+    return (after - before).sign().long() + 1
+
+
+def surprise(log_probs: Tensor, happened: Tensor) -> Tensor:
+    """From (..., V, 3) and (..., V) to the mean negative log-likelihood (...)."""
+    return -log_probs.gather(-1, happened[..., None])[..., 0].mean(-1)
+
+
+def controller_of(config: CuriosityConfig, spec: EnvSpec) -> tuple[A2CConfig, EnvSpec]:
+    """To A2C, the features and the top hidden state are a vector that an env shows."""
+    view = View("state", (config.hidden_units + config.lstm_units,))
+    plain = config.model_copy(update={"hidden_units": 0, "center_inputs": False})
+    return plain, EnvSpec(ObsSpec((view,), 1), spec.num_actions, False, {})
+
+
+def as_obs(inputs: Tensor) -> Tensor:
+    """From the controller's (..., D) to frames (..., 1, bytes)."""
+    return inputs.view(torch.uint8)[..., None, :]

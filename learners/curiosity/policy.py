@@ -1,0 +1,70 @@
+"""How the controller acts. The state model steps along with it, on the action that was chosen."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from learners.a2c.policy import A2CPolicy
+from learners.compute import load_arrays, seeded, set_up_for_play, under
+from learners.curiosity.config import CuriosityConfig, variable_names
+from learners.curiosity.network import (
+    CHANGES,
+    LAYERS,
+    StateModel,
+    as_obs,
+    changes,
+    controller_of,
+    surprise,
+    top,
+)
+
+
+class CuriosityPolicy:
+    def __init__(self, config: CuriosityConfig, spec: EnvSpec, seat: Seat) -> None:
+        self._config, self._names = config, variable_names(spec)
+        self._dtype = set_up_for_play(config.precision, seat.threads)
+        with seeded(seat.seed):
+            self._model = StateModel(config, spec)
+        for module in self._model.encoder.modules():  # autocast would round them at every step
+            if isinstance(module, nn.Linear | nn.Conv2d):
+                module.to(self._dtype)
+        self._controller = A2CPolicy(*controller_of(config, spec), seat)
+
+    def load(self, weights: Weights) -> None:
+        load_arrays(self._model, under(weights, "model."))
+        self._controller.load(under(weights, "controller."))
+
+    def memory(self, count: int) -> Memory:
+        return {
+            "state": np.zeros((count, LAYERS, 2, self._config.lstm_units), np.float32),
+            "variables": np.zeros((count, len(self._names)), np.float32),
+        }
+
+    @torch.inference_mode()
+    def act(self, sight: Sight, memory: Memory) -> Choice:
+        model, obs = self._model, torch.from_numpy(sight.obs)
+        state = model.recall(torch.from_numpy(memory["state"]), torch.from_numpy(sight.first))
+        features = model.see(obs, self._dtype)
+        inputs = torch.cat([features, top(state)], 1)
+        actions, extras, _ = self._controller.act(sight._replace(obs=as_obs(inputs).numpy()), {})
+        state = model.step(features, torch.from_numpy(actions), state)
+        foreseen = {"inputs": inputs, "hidden": top(state), "prediction": model.predict(state)}
+        extras |= {name: each.numpy() for name, each in foreseen.items()}
+        after = {"state": state.numpy(), "variables": model.variables(obs).numpy()}
+        return Choice(actions, extras, after)
+
+    @torch.inference_mode()
+    def narrate(self, screen: np.ndarray, sight: Sight, memory: Memory) -> np.ndarray:
+        """Beside the screen: what was foreseen for the step that led to it, and what happened."""
+        from learners.curiosity.panel import beside
+
+        now = self._model.variables(torch.from_numpy(sight.obs))
+        if sight.first[0]:
+            return beside(
+                screen, self._names, now[0].numpy(), np.zeros((len(now[0]), len(CHANGES)))
+            )
+        log_probs = self._model.predict(torch.from_numpy(memory["state"]))
+        happened = changes(torch.from_numpy(memory["variables"]), now)
+        outcome = happened[0].numpy(), surprise(log_probs, happened).item()
+        return beside(screen, self._names, now[0].numpy(), log_probs[0].exp().numpy(), outcome)
