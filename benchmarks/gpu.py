@@ -27,6 +27,7 @@ from learners.settings import build_config
 from replay.spec import ObsSpec, View
 
 ATARI = EnvSpec(ObsSpec((View("screen", (1, 84, 84)),), 4), 6, True, {})
+DOOM = EnvSpec(ObsSpec((View("screen", (1, 84, 84)), View("variables", (7,))), 1), 4, False, {})
 OVER_SERIAL = 1, 1, 3, 20  # for each of the shapes
 MILLIONTHS = {torch.float32: 20, torch.float16: 500, torch.bfloat16: 4000}
 
@@ -147,12 +148,21 @@ def _group_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     }
 
 
+def _stream_batch(settings: dict[str, int]) -> dict[str, Tensor]:
+    size = settings["window_steps"], settings["streams"]
+    obs = torch.randint(256, (size[0] + 1, size[1], 1, DOOM.obs.frame_bytes), dtype=torch.uint8)
+    obs[..., -28:] = torch.randint(3, (*obs.shape[:3], 7)).float().view(torch.uint8)
+    first = torch.rand(size[0] + 1, size[1]) < 0.05
+    return {"obs": obs, "action": torch.randint(4, size), "first": first[:-1], "real": ~first[1:]}
+
+
 # How to make a batch, and the settings that take randomness out of an update.
 LEARNERS: dict[str, tuple[Callable[[dict[str, int]], dict[str, Tensor]], dict[str, float]]] = {
     "rainbow": (_rainbow_batch, {"noisy": False}),
     "a2c": (_a2c_batch, {}),
     "dt-rwkv": (_window_batch, {"dropout": 0}),
     "styles": (_group_batch, {"steps": 4}),  # two updates of each stage
+    "curiosity": (_stream_batch, {"model_learning_rate": 1e-5}),  # its controller is A2C
 }
 FROM_DATASET = {
     "dt-rwkv": {"longest_steps": 3000, "return_unit": 1, "target_return": 20},
@@ -167,7 +177,7 @@ def _updater(config: RunConfig, device: str, precision: str) -> Callable[[], Ten
         n: each.to(device) for n, each in LEARNERS[config.algo][0](config.model_dump()).items()
     }
     compute = set_up(device, precision, torch.get_num_threads())
-    learner = ALGORITHMS[config.algo].learner(config, ATARI, compute, 0)
+    learner = ALGORITHMS[config.algo].learner(config, DOOM if config.is_doom else ATARI, compute, 0)
     return lambda: learner.update(batch, 0)[0]["loss"]
 
 

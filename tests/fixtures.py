@@ -164,6 +164,29 @@ class Signs(gym.Env):
         return int(self.np_random.integers(2)), float(action % 2), self.t == 12, False, {}
 
 
+class Lottery(gym.Env):
+    """Two variables. The first rises at an episode's third step if its first step showed a cue, and
+    else falls, which takes memory to foresee. Action 1 moves the second at random; action 0 pays."""
+
+    observation_space = gym.spaces.Dict(
+        cue=gym.spaces.Box(0, 1, (1,)), variables=gym.spaces.Box(-99, 99, (2,))
+    )
+    action_space = gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue, self.variables = 0, self.np_random.integers(2), np.zeros(2, np.float32)
+        self.length = self.np_random.integers(4, 8)
+        return {"cue": np.float32([self.cue]), "variables": self.variables}, {}
+
+    def step(self, action):
+        self.t += 1
+        moves = (self.t == 3) * (2 * self.cue - 1), (action == 1) * self.np_random.choice([-1, 1])
+        self.variables = self.variables + np.float32(moves)
+        obs = {"cue": np.float32([0]), "variables": self.variables}
+        return obs, float(action == 0), self.t == self.length, False, {}
+
+
 class Flaky(Scripted):
     """Loses its simulator at the third step of the episodes with these numbers."""
 
@@ -205,6 +228,7 @@ for name, (kind, options) in {
     "Recall": (Recall, {}),
     "Tally": (Tally, {}),
     "Signs": (Signs, {}),
+    "Lottery": (Lottery, {}),
     "Flaky": (Flaky, {}),
     "FlakyAtOnce": (Flaky, {"lost": (0,)}),
     "Hopeless": (Flaky, {"lost": range(99)}),
@@ -343,4 +367,10 @@ TINY_DT = [
 TINY_STYLES = [
     *("--algo=styles", "--hidden-units=16", "--rank=3", "--group-steps=6", "--learning-rate=1e-2"),
     *("--groups-per-update=8", "--learner-threads=1", "--device=cpu"),
+]
+TINY_CURIOSITY = [
+    *("--algo=curiosity", "--env=fixtures:Lottery-v0", "--hidden-units=16", "--lstm-units=16"),
+    *("--streams=16", "--window-steps=4", "--model-learning-rate=2e-2", "--rollout-steps=4"),
+    *("--collect-episodes=100", "--model-updates=100", "--controller-steps=1500", "--passes=1"),
+    *("--learning-rate=1e-2", "--segment-steps=8", "--learner-threads=1", "--device=cpu"),
 ]

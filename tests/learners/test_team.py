@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from actors.interfaces import EnvSpec
+from learners.algorithm import Phased
 from learners.compute import set_up
 from learners.registry import ALGORITHMS
 from learners.settings import build_config
@@ -16,7 +17,7 @@ from learners.team import Team
 from replay.errors import WorkerLostError
 from replay.spec import ObsSpec, View
 
-OBS = ObsSpec((View("screen", (1, 36, 36)), View("numbers", (3,))), 2)
+OBS = ObsSpec((View("screen", (1, 36, 36)), View("variables", (3,))), 2)
 SPEC = EnvSpec(OBS, 3, False, {})
 
 
@@ -36,7 +37,7 @@ def frames(rng, *sizes):
     count = np.prod(sizes)
     views = {
         "screen": rng.integers(256, size=(count, 1296)),
-        "numbers": rng.normal(9, 9, (count, 3)),
+        "variables": rng.normal(9, 9, (count, 3)),
     }
     return OBS.pack(views).reshape(*sizes, -1)
 
@@ -80,7 +81,15 @@ def groups(rng):
     }
 
 
+def streams(rng):
+    """Both phases take it: the state model's, and then the controller's."""
+    batch = rollout(rng) | {"first": rng.random((5, 8)) < 0.2}
+    foreseen = {"inputs": (20,), "hidden": (4,), "prediction": (3, 3)}
+    return batch | {name: -rng.random((5, 8, *shape), "f4") for name, shape in foreseen.items()}
+
+
 CASES = {
+    "curiosity": (streams, 1, {"lstm_units": 4, "model_learning_rate": 0.05, "amsgrad": True}),
     "rainbow": (transitions, 0, {"noisy": False, "target_sync_updates": 2, "max_grad_norm": 0.1}),
     "a2c": (rollout, 1, {"passes": 2, "minibatch_size": None}),
     "dt-rwkv": (
@@ -108,7 +117,9 @@ def test_two_learners_update_as_one_does_on_the_joined_batch(algo, tmp_path):
         for team in (Team(), *make_teams(tmp_path / "store"))
     )
     rng, start = np.random.default_rng(0), one.weights()
-    for _ in range(3):
+    for turn in range(4):
+        for learner in (one, *two) if turn == 2 and isinstance(one, Phased) else ():
+            learner.begin("controller")
         batch = {name: torch.from_numpy(array) for name, array in make_batch(rng).items()}
         halves = [{name: x.chunk(2, axis)[rank] for name, x in batch.items()} for rank in range(2)]
         metrics, priorities = one.update(batch, 0.5)
