@@ -169,7 +169,7 @@ class Lottery(gym.Env):
     else falls, which takes memory to foresee. Action 1 moves the second at random; action 0 pays."""
 
     observation_space = gym.spaces.Dict(
-        cue=gym.spaces.Box(0, 1, (1,)), variables=gym.spaces.Box(-99, 99, (2,))
+        cue=gym.spaces.Box(0, 255, (SIDE, SIDE), np.uint8), variables=gym.spaces.Box(-99, 99, (2,))
     )
     action_space = gym.spaces.Discrete(3)
 
@@ -177,13 +177,16 @@ class Lottery(gym.Env):
         super().reset(seed=seed)
         self.t, self.cue, self.variables = 0, self.np_random.integers(2), np.zeros(2, np.float32)
         self.length = self.np_random.integers(4, 8)
-        return {"cue": np.float32([self.cue]), "variables": self.variables}, {}
+        return {
+            "cue": np.full((SIDE, SIDE), 50 * self.cue, np.uint8),
+            "variables": self.variables,
+        }, {}
 
     def step(self, action):
         self.t += 1
         moves = (self.t == 3) * (2 * self.cue - 1), (action == 1) * self.np_random.choice([-1, 1])
         self.variables = self.variables + np.float32(moves)
-        obs = {"cue": np.float32([0]), "variables": self.variables}
+        obs = {"cue": np.zeros((SIDE, SIDE), np.uint8), "variables": self.variables}
         return obs, float(action == 0), self.t == self.length, False, {}
 
 
@@ -372,5 +375,11 @@ TINY_CURIOSITY = [
     *("--algo=curiosity", "--env=fixtures:Lottery-v0", "--hidden-units=16", "--lstm-units=16"),
     *("--streams=16", "--window-steps=4", "--model-learning-rate=2e-2", "--rollout-steps=4"),
     *("--collect-episodes=100", "--model-updates=100", "--controller-steps=1500", "--passes=1"),
-    *("--learning-rate=1e-2", "--segment-steps=8", "--learner-threads=1", "--device=cpu"),
+    *(
+        "--frame-size=36",
+        "--learning-rate=1e-2",
+        "--segment-steps=8",
+        "--learner-threads=1",
+        "--device=cpu",
+    ),
 ]

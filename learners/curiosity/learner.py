@@ -70,7 +70,7 @@ class CuriosityLearner:
         loss = (surprise(log_probs, happened) * real).sum() / team.share_of(real.sum())
         rate = config.model_learning_rate * config.rate_at(progress) / config.learning_rate
         self._optimizer.step([loss], rate)
-        self._tallies["changes"] += team.mean(held_out.counts(happened, real))
+        self._tallies["changes"] += team.size * team.mean(held_out.counts(happened, real))
         norms = {f"model_{name}": norm for name, norm in self._optimizer.norms().items()}
         return {"loss": loss.detach(), "model_loss": loss.detach()} | norms
 
@@ -103,6 +103,7 @@ class CuriosityLearner:
             progress,
         )
         sums = self._compute.team.mean(torch.stack([paid.sum(), (~real).sum(), real.sum()]))
+        sums = sums * self._compute.team.size
         total, ends = self._tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
         metrics["intrinsic_reward"] = sums[0] / sums[2].clamp(min=1)
         metrics["intrinsic_return"] = total / ends.clamp(min=1e-3)

@@ -23,6 +23,8 @@ class StateModel(nn.Module):
         self.encoder = Encoder(spec.obs, config)
         inputs = config.hidden_units + spec.num_actions, config.lstm_units
         self.cells = nn.ModuleList(nn.LSTMCell(size, config.lstm_units) for size in inputs)
+        for cell in self.cells:  # forget gates start open, so that early gradients reach back
+            cell.get_parameter("bias_hh").data.view(4, -1)[1] += 1
         self.head = nn.Linear(config.lstm_units, len(variable_names(spec)) * len(CHANGES))
 
     def see(self, obs: Tensor, dtype: torch.dtype) -> Tensor:

@@ -23,7 +23,13 @@ CPU, ENV = set_up("cpu", "fp32", 1), "fixtures:Lottery-v0"
 
 
 def make(seed=0, **changes):
-    sizes = {"hidden_units": 8, "lstm_units": 8, "streams": 3, "precision": "fp32"}
+    sizes = {
+        "hidden_units": 8,
+        "lstm_units": 8,
+        "streams": 3,
+        "precision": "fp32",
+        "frame_size": 36,
+    }
     config = build_config({"algo": "curiosity", "env": ENV} | sizes | changes)
     spec = probe(config)[0]
     return config, spec, CuriosityLearner(config, spec, CPU, seed)
@@ -49,7 +55,7 @@ def reader_of(config, spec, path, reads=True):
 @pytest.mark.parametrize("window_steps", [1, 3, 20])
 def test_windows_of_any_length_predict_as_whole_episodes_do(tmp_path, window_steps):
     config, spec, learner = make(window_steps=window_steps, hold_out_every=2)
-    episodes = read_dataset(played_dataset(tmp_path, ENV, 16))
+    episodes = read_dataset(played_dataset(tmp_path, ENV, 16, frame_size=36))
     expected = torch.cat([from_its_start(learner.model, *each[:2]) for each in episodes[1::2]])
     state, found = None, []
     for packed in reader_of(config, spec, tmp_path).held_out():
@@ -62,7 +68,7 @@ def test_windows_of_any_length_predict_as_whole_episodes_do(tmp_path, window_ste
 
 def test_streams_hold_whole_training_episodes_in_order(tmp_path):
     config, spec, _ = make(window_steps=3, hold_out_every=3, frame_stack=2)
-    episodes = read_dataset(played_dataset(tmp_path, ENV, 9))
+    episodes = read_dataset(played_dataset(tmp_path, ENV, 9, frame_size=36))
     batches = [each.decode(spec.obs) for each in reader_of(config, spec, tmp_path).take(30)]
     obs = np.concatenate([batch["obs"][:-1] for batch in batches])
     action, first = (np.concatenate([each[n] for each in batches]) for n in ("action", "first"))
@@ -80,7 +86,7 @@ def test_streams_hold_whole_training_episodes_in_order(tmp_path):
 
 def test_every_step_of_a_window_is_trained_on_and_no_gradient_leaves_it(tmp_path, no_read_back):
     config, spec, learner = make(window_steps=6, amsgrad=True)
-    reader = reader_of(config, spec, played_dataset(tmp_path, ENV, 9))
+    reader = reader_of(config, spec, played_dataset(tmp_path, ENV, 9, frame_size=36))
     for batch in (tensors(packed, spec) for packed in reader.take(2)):
         learner._updates = 1  # so that the inputs are not centred anew
         log_probs, happened, _ = learner._predict(batch, learner._state)
