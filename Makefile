@@ -19,9 +19,10 @@ setup-node: .venv/.installed-node
 train: setup
 	exec $(BIN)/python launch.py --algo rainbow $(ARGS)
 
-# Two files at a time, so threads must not spin while they wait.
+# Two files at a time, so threads must not spin while they wait. In their own order, the slow ones
+# with few tests start early.
 test: setup
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Needs root, sshd, rsync, iproute2 and Prometheus. The test hosts install from the wheels fetched here.
 test-cluster: setup

@@ -97,12 +97,13 @@ class Driver:
         counters, workers, pace = self._counters, self._workers, self._pace
         self._crew.hand_out(self._weights)
         # Every rank gets the same calls, and the first reports for all.
-        first = self._learners[0]
+        first, alone = self._learners[0], pace.phase and pace.phase.unit == "updates"
+        plays = bool(workers.actors) and not alone
         while len(first.calls) < CALLS_IN_FLIGHT and (
             updates := pace.updates_to_run(counters, sum(first.calls.values()))
         ):
             for lane, learner in zip(self._learners, workers.learners, strict=True):
-                publish = lane is first and bool(workers.actors)
+                publish = lane is first and plays
                 lane.send(learner.call("train", updates, pace.progress(counters), publish), updates)
 
     def _work(self) -> list[Future]:

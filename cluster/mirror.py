@@ -21,13 +21,17 @@ class Mirror:
         return {name: (size, (root / name).stat().st_mtime_ns) for name, size in sizes.items()}
 
     def fetch(self, unwanted: tuple[str, ...] = ()) -> None:
-        """Into an empty folder, but for the files whose names start like these."""
+        """Into an empty folder, but for the files and folders whose names start like these."""
         files = [PurePosixPath(name) for name in self._there.sizes()]
         if PurePosixPath("config.yaml") not in files:
             raise InputError(f"{self._there.uri} is not a run folder: it has no config.yaml")
         whole = {file.parent for file in files if file.name == MANIFEST}
         cut = {file for file in files if _in_checkpoint(file) and file.parent not in whole}
-        wanted = (file for file in files if file not in cut and not file.name.startswith(unwanted))
+        wanted = (
+            file
+            for file in files
+            if file not in cut and not any(part.startswith(unwanted) for part in file.parts)
+        )
         copy(self._there, self._folder, map(str, wanted))
         # What a killed run left half sent is deleted by the next update.
         self._sent = dict.fromkeys(map(str, cut), (0, 0)) | self._versions()

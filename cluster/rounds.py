@@ -31,7 +31,7 @@ class RecordingPace(Pace):
 
 
 class RoundsPace(Pace):
-    """The counters hold the position: the phases done, and where the present one began."""
+    """The counters hold the position: the number of the phase, and where it began."""
 
     def __init__(
         self,
@@ -43,11 +43,13 @@ class RoundsPace(Pace):
     ) -> None:
         super().__init__(config, most_updates)
         self._needs, self._actors = needs, actors
+        if not (start.env_steps or start.updates):
+            start.phase = needs.first
         self._enter(start)
 
     def _enter(self, done: Counters) -> None:
         config, phases = self._config, self._needs.phases
-        self.phase = phase = phases[(self._needs.first + done.phase) % len(phases)]
+        self.phase = phase = phases[done.phase % len(phases)]
         end = done.phase_start + phase.length
         self._inner: Pace
         if phase.unit == "episodes":
@@ -64,9 +66,7 @@ class RoundsPace(Pace):
             self.tickets = self._inner.tickets
         done.phase += 1
         phases = self._needs.phases
-        done.phase_start = getattr(
-            done, phases[(self._needs.first + done.phase) % len(phases)].unit
-        )
+        done.phase_start = getattr(done, phases[done.phase % len(phases)].unit)
         self._enter(done)
         return self.phase
 
@@ -83,7 +83,7 @@ class RoundsPace(Pace):
         return self._inner.updates_to_run(done, updates_in_flight)
 
     def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
-        return {"round": 1 + (self._needs.first + done.phase) // len(self._needs.phases)}
+        return {"round": 1 + done.phase // len(self._needs.phases)}
 
     def finished(self, done: Counters) -> bool:
         spent = done.env_steps >= self._last_step and self._inner.finished(done)

@@ -63,7 +63,7 @@ class RunFolder:
         """Of a run at a URI, only the networks are fetched, and the `learner` if it is wanted."""
         if not is_uri(place):
             return cls(Path(place))
-        unwanted = ("replay-", "events.", "video.", *(() if learner else ("learner.",)))
+        unwanted = ("replay-", "events.", "video.", "dataset", *(() if learner else ("learner.",)))
         Mirror(folder := scratch_folder(), place).fetch(unwanted)
         return cls(folder)
 

@@ -246,6 +246,8 @@ class Training:
         self._run.sync()
         if self._config.parent and not counters.episodes:
             say("No game ended, so the agent has learned nothing from its own play")
+        if isinstance(self._needs, RoundsNeeds) and counters.phase < len(self._needs.phases) - 1:
+            say(f"The run ended before its first {self._needs.phases[-1].name} phase")
         played = "" if self._config.offline else f"{counters.env_steps:,} steps and "
         say(
             f"{status.title()} at {played}{counters.updates:,} updates, "

@@ -32,8 +32,8 @@ class Counters(BaseModel):
     lost_episodes: int = 0
     lost_seconds: float = 0  # beyond `seconds`: training that was done over, and the restarts
     refill_steps: int = 0  # that warmed up a lost replay again, and paid for no update
-    phase: int = 0  # phases done, if the algorithm has any
-    phase_start: int = 0  # the present one's counter, when it began
+    phase: int = 0  # counted over all rounds, if the algorithm has any
+    phase_start: int = 0  # its counter, when it began
     incarnation: int = 0  # the next unused one
     recent_scores: list[float] = []
 

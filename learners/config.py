@@ -41,7 +41,7 @@ class RunConfig(EnvConfig):
     """Stop after this much training time. Given alone, it replaces the preset's steps."""
 
     record: Place = None
-    """Write every finished training game to a new dataset in this folder or URI."""
+    """Write the finished training games to a new dataset in this folder or URI."""
 
     inline: bool = False
     """Run in this process, without Ray."""
@@ -161,5 +161,4 @@ class NetworkConfig(RunConfig):
         """Roughly, the samples a second of one thread, at three passes forward and one back."""
         if not obs.has_images:
             return 4_000
-        pixels = sum(view.shape[1] * view.shape[2] for view in obs.views if view.is_image)
-        return {"small": 3_000, "residual": 80}.get(self.tower, 1_000) * min(84 * 84 / pixels, 1)
+        return {"small": 3_000, "residual": 8}.get(self.tower, 1_000)

@@ -63,6 +63,8 @@ class LocalStore:
         """An empty piece ends the file."""
         path = self.root / name
         partial = path.with_name(f".{path.name}.partial")
+        with _naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
         with _naming(path), partial.open("ab") as file:
             file.write(piece)
             if not piece:

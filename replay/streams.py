@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from replay.dataset import Dataset, Listed, Selection
+from replay.errors import InputError
 from replay.handle import Handle
 from replay.queue import QueueTable
 from replay.spec import ObsSpec
@@ -42,6 +43,7 @@ class StreamTable(QueueTable):
     stack: int
     streams: int
     window_steps: int
+    held_out_steps: int = HELD_OUT_STEPS
 
     def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> Any:
         return StreamReader(self, shards, seed, rank)
@@ -64,6 +66,8 @@ class StreamReader(DatasetReader):
                     (training, self._held_out), dataset.split(chosen), strict=True
                 ):
                     side += [(dataset, each) for each in listed]
+        if reads and not training:
+            raise InputError(f"{own} has no episode to learn from; name the run's with --record")
         epochs = (self._rng.permutation(len(training)).tolist() for _ in count())
         endless = (training[index] for index in chain.from_iterable(epochs))
         self._batches = self._side_by_side(endless) if reads else None
@@ -75,7 +79,7 @@ class StreamReader(DatasetReader):
     def held_out(self) -> Iterator[Stretches]:
         """Whole episodes, evenly from the oldest to the newest."""
         steps = sum(listed.entry.steps for _, listed in self._held_out)
-        return self._side_by_side(iter(self._held_out[:: steps // HELD_OUT_STEPS + 1]))
+        return self._side_by_side(iter(self._held_out[:: steps // self._table.held_out_steps + 1]))
 
     def _side_by_side(self, episodes: Iterator[tuple[Dataset, Listed]]) -> Iterator[Stretches]:
         """A stream takes the next episode when its own ends. With none left, it is padded."""

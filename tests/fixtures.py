@@ -165,29 +165,31 @@ class Signs(gym.Env):
 
 
 class Lottery(gym.Env):
-    """Two variables. The first rises at an episode's third step if its first step showed a cue, and
-    else falls, which takes memory to foresee. Action 1 moves the second at random; action 0 pays."""
+    """Two variables. The first moves at an episode's third step as its first step's cue said,
+    which takes memory to foresee. Action 1 moves the second at random; action 0 pays."""
 
     observation_space = gym.spaces.Dict(
-        cue=gym.spaces.Box(0, 255, (SIDE, SIDE), np.uint8), variables=gym.spaces.Box(-99, 99, (2,))
+        screen=Counting.observation_space,
+        cue=gym.spaces.Box(-9, 9, (1,)),
+        variables=gym.spaces.Box(-99, 99, (2,)),
     )
     action_space = gym.spaces.Discrete(3)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.t, self.cue, self.variables = 0, self.np_random.integers(2), np.zeros(2, np.float32)
+        self.t, self.cue, self.variables = 0, self.np_random.choice([-1, 1]), np.zeros(2)
         self.length = self.np_random.integers(4, 8)
-        return {
-            "cue": np.full((SIDE, SIDE), 50 * self.cue, np.uint8),
-            "variables": self.variables,
-        }, {}
+        return self.show(), {}
+
+    def show(self):
+        cue = np.array([9 * self.cue * (self.t == 0)])
+        return {"screen": Counting.frame(self.t), "cue": cue, "variables": self.variables}
 
     def step(self, action):
         self.t += 1
-        moves = (self.t == 3) * (2 * self.cue - 1), (action == 1) * self.np_random.choice([-1, 1])
-        self.variables = self.variables + np.float32(moves)
-        obs = {"cue": np.zeros((SIDE, SIDE), np.uint8), "variables": self.variables}
-        return obs, float(action == 0), self.t == self.length, False, {}
+        moves = (self.t == 3) * self.cue, (action == 1) * self.np_random.choice([-1, 1])
+        self.variables = self.variables + moves
+        return self.show(), float(action == 0), self.t == self.length, False, {}
 
 
 class Flaky(Scripted):
@@ -372,8 +374,8 @@ TINY_STYLES = [
     *("--groups-per-update=8", "--learner-threads=1", "--device=cpu"),
 ]
 TINY_CURIOSITY = [
-    *("--algo=curiosity", "--env=fixtures:Lottery-v0", "--hidden-units=16", "--lstm-units=16"),
-    *("--streams=16", "--window-steps=4", "--model-learning-rate=2e-2", "--rollout-steps=4"),
+    *("--algo=curiosity", "--env=fixtures:Lottery-v0", "--hidden-units=64", "--lstm-units=64"),
+    *("--streams=16", "--window-steps=4", "--model-learning-rate=3e-3", "--rollout-steps=4"),
     *("--collect-episodes=100", "--model-updates=100", "--controller-steps=1500", "--passes=1"),
     *(
         "--frame-size=36",

@@ -39,6 +39,7 @@ class Curiosity:
 
     def table(self, config: CuriosityConfig, spec: "EnvSpec", capacity: int) -> "Table":
         from replay.streams import StreamTable
+        from replay.table import HELD_OUT_STEPS
 
         return StreamTable(
             config.rollout_steps,
@@ -47,6 +48,7 @@ class Curiosity:
             spec.obs.stack,
             config.streams // config.learners,
             config.window_steps,
+            min(HELD_OUT_STEPS, int(60 * config.cpu_speed(spec.obs)) + 1),
         )
 
     def policy(self, config: CuriosityConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":

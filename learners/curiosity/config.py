@@ -38,10 +38,10 @@ class CuriosityConfig(DatasetConfig, A2CConfig):
     """Episodes that the state model reads side by side."""
     window_steps: Count = Field(20, ge=1, le=1024)
     """Steps of each in one update. The state goes on across windows, and the gradient does not."""
-    model_learning_rate: float = Field(2e-3, gt=0)
+    model_learning_rate: float = Field(1e-3, gt=0)
     """The state model's rate; `learning_rate` is the controller's."""
-    model_weight_decay: float = Field(1e-4, ge=0)
-    """The state model's L2 penalty."""
+    model_weight_decay: float = Field(0, ge=0)
+    """The state model's L2 penalty. Under Adam it erases the inputs that are not yet of use."""
     amsgrad: bool = False
     """Use the AMSGrad variant of Adam for both."""
 
@@ -127,6 +127,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "gae_lambda": 1,
         "normalize_returns": False,
         "amsgrad": True,
+        "model_weight_decay": 1e-4,
         "learning_rate": 5e-4,
         "model_learning_rate": 5e-4,
         "final_rate_fraction": 1,

@@ -102,11 +102,13 @@ class CuriosityLearner:
             },
             progress,
         )
-        sums = self._compute.team.mean(torch.stack([paid.sum(), (~real).sum(), real.sum()]))
+        sums = self._compute.team.mean(
+            torch.stack([paid.sum(), (~real).sum() * real.any(), real.sum()])
+        )
         sums = sums * self._compute.team.size
         total, ends = self._tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
         metrics["intrinsic_reward"] = sums[0] / sums[2].clamp(min=1)
-        metrics["intrinsic_return"] = total / ends.clamp(min=1e-3)
+        metrics["intrinsic_return"] = torch.where(ends > 0, total / ends, 0)
         norms = self.controller.optimizer.norms()
         return metrics | {f"controller_{name}": norm for name, norm in norms.items()}
 

@@ -40,7 +40,8 @@ def _opened(path: Path) -> Iterator[list[h5py.Dataset]]:
 
 
 def read(path: Path, variables: int, buttons: int, actions: int, pack: Pack) -> Episode | None:
-    """None for an empty one. Its actions are one-hot over the env's `buttons` or its `actions`."""
+    """None for an empty one. Its actions are one-hot over the env's `actions`, or over its
+    `buttons` where each of those is one action."""
     with _opened(path) as (screens, *small):
         steps, shapes = len(screens), [each.shape for each in (screens, *small)]
         if not steps:
@@ -54,7 +55,7 @@ def read(path: Path, variables: int, buttons: int, actions: int, pack: Pack) -> 
                 f"{path} has variables {shapes[1]} and vars {shapes[3]}, and not {steps} of the "
                 f"env's {variables}; --doom-variables names them"
             )
-        if shapes[2] not in ((steps, buttons), (steps, actions)):
+        if shapes[2] not in ((steps, actions), (steps, buttons) if actions == buttons + 1 else ()):
             raise InputError(
                 f"{path} has actions {shapes[2]}, and not {steps} of the env's {buttons} buttons "
                 f"or {actions} actions"

@@ -54,7 +54,8 @@ def test_resume_goes_on_in_the_phase_where_the_run_stopped(cli):
     flags = ("--collect-episodes=30", "--model-updates=18", "--controller-steps=250", "--steps=700")
     saves = ("--save-every-minutes=1e-9", "--keep-checkpoints=999", "--publish-every-updates=3")
     assert cli(*CURIOSITY, *flags, *saves, "--eval-episodes=0")[0] == 0
-    saved = {name: RUN.checkpoint(name) for name in RUN.checkpoint_names()}
+    whole = RunFolder(Path(shutil.copytree("run", "whole")))
+    saved = {name: whole.checkpoint(name) for name in whole.checkpoint_names()}
     for phase in range(3):
         name, old = next(
             (name, each)
@@ -63,7 +64,7 @@ def test_resume_goes_on_in_the_phase_where_the_run_stopped(cli):
             and (done.episodes, done.updates, done.env_steps)[phase] > done.phase_start
         )
         copy, before = (
-            RunFolder(Path(shutil.copytree("run", f"copy{phase}"))),
+            RunFolder(Path(shutil.copytree("whole", f"copy{phase}"))),
             old.manifest.counters,
         )
         assert cli("resume", copy.path, f"--checkpoint={name}", "--steps=700")[::2] == (0, "")
@@ -76,6 +77,9 @@ def test_resume_goes_on_in_the_phase_where_the_run_stopped(cli):
         state, weights = in_control[-1].read("learner"), in_control[-1].read("weights")
         np.testing.assert_equal(state["model/head.weight"], weights["model.head.weight"])
         assert later[-1].manifest.counters.env_steps >= 700
+        if phase == 1:
+            code, _, stderr = cli("resume", "run", f"--checkpoint={name}", "--record=elsewhere")
+            assert code == 2 and "no episode to learn from" in stderr
 
 
 @pytest.mark.parametrize(("preset", "side"), [("quick", 84), ("reference", 240)])

@@ -5,10 +5,10 @@ import pytest
 from actors.interfaces import EnvSpec
 from cluster.backend import Resources
 from cluster.placement import make_plan
-from fixtures import one_view
 from learners.registry import ALGORITHMS
 from learners.settings import build_config
 from replay.errors import InputError
+from replay.spec import ObsSpec, View
 
 LAPTOP = [Resources(2, 0, 8e9)]
 CLUSTER = [Resources(8, 1, 60e9), *[Resources(32, 0, 60e9)] * 4]
@@ -16,7 +16,8 @@ CLUSTER = [Resources(8, 1, 60e9), *[Resources(32, 0, 60e9)] * 4]
 
 def plan(nodes, may_grow=False, **settings):
     config = build_config({"algo": "rainbow"} | settings)
-    needs = ALGORITHMS[config.algo].needs(config, EnvSpec(one_view((1, 84, 84), 4), 6, True, {}))
+    obs = ObsSpec((View("screen", (1, 84, 84)), View("variables", (2,))), 4)
+    needs = ALGORITHMS[config.algo].needs(config, EnvSpec(obs, 6, True, {}))
     return make_plan(config, needs, 400, nodes, may_grow)
 
 

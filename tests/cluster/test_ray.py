@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 from cluster.run_folder import RunFolder
-from fixtures import ROOT, TINY, TINY_A2C, read_dataset
+from fixtures import ROOT, TINY, TINY_A2C, TINY_CURIOSITY, read_dataset
 from replay.dataset import Dataset
 
 ENDLESS = (*TINY, "--steps=1e9", "--log-every-seconds=0.2", "--eval-episodes=2", "--out=run")
@@ -159,6 +159,17 @@ def test_a2c_on_two_learners_learns_and_records_through_a_lost_actor_and_learner
     assert "on 2 actor(s)" in recorder.communicate(timeout=180)[0] and recorder.returncode == 0
     assert [sum(rewards) for _, _, rewards, _ in read_dataset(host.folder / "after")] == [1] * 7
     host.until(lambda: gone(host.processes()))
+
+
+def test_curiosity_on_two_learners_goes_round_its_phases_through_a_lost_actor(host):
+    flags = ("--actors=2", "--learners=2", "--log-every-seconds=0.1", "--model-updates=30")
+    driver = host.start(*TINY_CURIOSITY, *flags, "--steps=4000", "--no-video", "--out=run")
+    host.until(lambda: host.latest("intrinsic_return"), driver)
+    host.processes("ray::Actor")[0].kill()
+    assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
+    assert (host.summary()["actor_restarts"], host.latest("round")) == (1, 2)
+    assert host.summary()["score"] < 1  # a third of 5.5 at random
+    assert 200 <= len(read_dataset(host.run.path / "dataset")) < 340
 
 
 def test_a_killed_driver_leaves_no_process_and_no_file_of_an_engine(host):
