@@ -169,3 +169,17 @@ def test_a_run_saved_in_the_released_format_opens_whole(cli):
     np.testing.assert_equal(RUN.checkpoint().read("replay-0-0"), old.read("replay-0-0"))
     assert RUN.checkpoint().read("learner")["updates"] >= old.read("learner")["updates"] > 0
     assert cli("--algo=dt-rwkv", "--finetune=run", "--inline", "--steps=8", "--out=more")[0] == 0
+
+
+@pytest.mark.parametrize(("name", "steps"), [("styles-1", 22), ("curiosity-1", 300)])
+def test_other_runs_saved_in_the_released_format_open_whole(cli, name, steps):
+    shutil.copytree(ROOT / "tests" / "formats" / name, ".", dirs_exist_ok=True)
+    old = RUN.checkpoint()
+    assert score(cli, "--episodes=2") > 0
+    assert cli("resume", "run", f"--steps={steps}")[::2] == (0, "")
+    assert summary()["updates"] > old.manifest.counters.updates
+    # The first stage, and the state model, are frozen where these runs stopped.
+    weights, before = RUN.checkpoint().read("weights"), old.read("weights")
+    frozen = {name: before[name] for name in before if name.startswith(("first.", "model."))}
+    np.testing.assert_equal(weights, weights | frozen)
+    assert frozen and RUN.checkpoint().read("learner").keys() == old.read("learner").keys()
