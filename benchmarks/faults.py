@@ -9,6 +9,7 @@ import random
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -56,8 +57,8 @@ class Watched:
         return len(alive) + len(set(Path("/dev/shm").iterdir()) - self._shared)
 
 
-def pong(run: RunFolder, disturbed: bool) -> tuple[float, float, int]:
-    """The seconds from the first step to the last, the score, and what was left behind."""
+def pong(run: RunFolder, disturbed: bool) -> tuple[float, int]:
+    """The seconds from the first step to the last, and what was left behind."""
     watched, due = Watched(run, "--algo=rainbow", "--out", run.path), time.monotonic()
     faults = {"shard": SHARD_AT, "learner": LEARNER_AT}
     budget = ALGORITHMS["rainbow"].presets["quick"]["steps"]
@@ -73,15 +74,18 @@ def pong(run: RunFolder, disturbed: bool) -> tuple[float, float, int]:
         sys.exit(f"{run.path} failed")
     summary: dict[str, Any] = json.loads((run.path / "summary.json").read_text())
     left, seconds = watched.leftovers(), summary["seconds"] + summary["lost_seconds"]
-    score = json.loads(launch("eval", run.path, "--json"))["mean"]
     restarts = ", ".join(f"{summary[f'{n}_restarts']} {n}" for n in ("actor", "shard", "learner"))
-    print(f"{run.path.name}: {score:.1f} in {seconds:.0f} s; restarts: {restarts}", flush=True)
-    return seconds, score, left
+    print(f"{run.path.name}: {seconds:.0f} s; restarts: {restarts}", flush=True)
+    return seconds, left
 
 
 def workers(folder: Path) -> bool:
-    calm, _, _ = pong(RunFolder(folder / "undisturbed"), False)
-    seconds, score, left = pong(RunFolder(folder / "disturbed"), True)
+    runs = [RunFolder(folder / name) for name in ("disturbed", "undisturbed")]
+    (seconds, left), (calm, _) = pong(runs[0], True), pong(runs[1], False)
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda run: json.loads(launch("eval", run.path, "--json")), runs)
+        score, unharmed = (result["mean"] for result in results)
+    print(f"Undisturbed score: {unharmed:.2f}")
     met = verdict("Score", score, 18), verdict("Times as long", seconds / calm, 1.5, at_most=True)
     return verdict("Processes and files left", left, 0, at_most=True) and all(met)
 

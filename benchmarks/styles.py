@@ -1,5 +1,6 @@
 """The default `styles` command on its scripted players, beside a single head. Three seeds.
 
+The seeds run at once, each inline on one thread, which makes them repeatable.
 Runs that are already in FOLDER are not trained again.
 """
 
@@ -46,7 +47,8 @@ def habits(path: Path, numbers: list[int] | None = None) -> np.ndarray:
 
 def train(path: Path, *flags: object) -> dict[str, Any]:
     if not RunFolder(path).finished():
-        launch("--algo=styles", "--out", path, "--eval-episodes=0", *flags)
+        alone = "--inline", "--learner-threads=1", "--eval-episodes=0"
+        launch("--algo=styles", "--out", path, *alone, *flags)
     return dict(json.loads((path / "summary.json").read_text()))
 
 
@@ -75,14 +77,12 @@ def measure(run: Path, demonstrations: Path) -> dict[str, float]:
     wanted = np.stack([habits(demonstrations / "dataset", numbers) for numbers in own])
     figures, scores = {"right": 100 * right(players)}, {}
     for stage in (1, 2):
-        with ThreadPoolExecutor(2) as pool:
-            played = list(pool.map(play, [run] * 3, [stage] * 3, range(3)))
-        gaps = []
+        played, gaps = [play(run, stage, head) for head in range(3)], []
         for head, (score, shown) in enumerate(played):
             distances = np.linalg.norm(wanted - shown, axis=1)
             gaps.append(np.delete(distances, head).min() / distances[head])
             print(
-                f"  stage {stage}, {NAMES[players[head]]}: score {score:.0f}, "
+                f"  {run.name}, stage {stage}, {NAMES[players[head]]}: score {score:.0f}, "
                 f"habits {shown.round(2)}, the script's {wanted[head].round(2)}"
             )
         scores[stage], figures[f"gap {stage}"] = fmean(score for score, _ in played), min(gaps)
@@ -106,7 +106,8 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, default=new_folder("styles"), metavar="FOLDER")
     folder = parser.parse_args().folder
     print(machine(), flush=True)
-    seeds = [one_seed(folder, seed) for seed in range(3)]
+    with ThreadPoolExecutor() as pool:
+        seeds = list(pool.map(one_seed, [folder] * 3, range(3)))
     middle = {name: median(each[name] for each in seeds) for name in seeds[0]}
     ahead = median(each["single"] - each["loss"] for each in seeds)
     met = [

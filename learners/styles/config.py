@@ -152,6 +152,7 @@ def mirrored_actions(spec: "EnvSpec") -> list[int]:
     return [names.index(each) for each in swapped]
 
 
+# None clips its gradient, which would undo the weight of a rare action that did well.
 _INVADERS = "SpaceInvadersNoFrameskip-v4"
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
@@ -161,7 +162,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "group_steps": 16,
         "advantage_temperature": 0.25,
         "hold_out_every": 5,
-        "max_grad_norm": 1,
         "save_every_minutes": 10,
     },
     "cluster": {
@@ -172,7 +172,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "groups_per_update": 16,
         "learning_rate": 5e-4,
         "hold_out_every": 10,
-        "max_grad_norm": 1,
         "save_every_minutes": 5,
     },
     "reference": {
