@@ -134,7 +134,7 @@ class ImageTower(nn.Module):
                 width,
                 tuple((side + 2 * pad - kernel) // stride + 1 for side in sides),
             )
-        self.blocks = nn.Sequential()
+        self.blocks = nn.ModuleList()
         for width in layout.blocks:
             self.blocks.append(Residual(channels, width))
             channels, sides = width, tuple(-(-side // 2) for side in sides)
@@ -170,7 +170,8 @@ class ImageTower(nn.Module):
         x = self._activate(F.conv2d(x, weight, first.bias, stride))
         for conv in others:
             x = self._activate(conv(x))
-        x = self.blocks(x)
+        for block in self.blocks:
+            x = block(x)
         return x.permute(0, 2, 3, 1).flatten(1)  # free in channels-last
 
 

@@ -127,7 +127,8 @@ class Trainer:
         """Returns the weights that actors are to have in it."""
         assert isinstance(self._table, Switches) and isinstance(self._learner, Phased)
         torch.set_num_threads(threads)
-        self._table.begin(phase.unit == "updates", given and given.local_path(), own.local_path())
+        path = given.local_path() if given else None
+        self._table.begin(phase.unit == "updates", path, own.local_path())
         self._learner.begin(phase.name)
         return self._weights()
 

@@ -59,7 +59,8 @@ class StreamReader(DatasetReader):
     def begin(self, reads: bool, given: Path | None, own: Path) -> None:
         """A phase that `reads` takes its batches from the datasets as they are now. The selection
         applies to the one that the user gave; of the run's `own`, only the hold-out."""
-        training, self._held_out, selection = [], [], self._table.selection
+        training: Episodes = []
+        self._held_out, selection = [], self._table.selection
         for path, chosen in ((given, selection), (own, Selection(None, selection.hold_out_every))):
             if path and (dataset := Dataset(path)).parts():
                 for side, listed in zip(

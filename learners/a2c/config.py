@@ -13,7 +13,7 @@ MAX_BATCH_STEPS = 65_536
 class A2CConfig(NetworkConfig):
     """A2C"""
 
-    shared_out: ClassVar = ("envs_per_actor", "minibatch_size")
+    shared_out: ClassVar[tuple[str, ...]] = ("envs_per_actor", "minibatch_size")
 
     rollout_steps: Count = Field(8, ge=1, le=4096)
     """Steps of each env in one rollout."""

@@ -36,15 +36,15 @@ class CuriosityLearner:
         with seeded(seed):
             self.model = StateModel(config, spec).to(compute.device)
         self.frozen = copy.deepcopy(self.model).requires_grad_(False)
-        options = {"amsgrad": config.amsgrad}
         self._optimizer = Optimizer(
             self.model,
             config.model_copy(update={"max_grad_norm": 1}),
             compute,
             weight_decay=config.model_weight_decay,
-            **options,
+            amsgrad=config.amsgrad,
         )
-        self.controller = A2CLearner(*controller_of(config, spec), compute, seed, **options)
+        plain, seen = controller_of(config, spec)
+        self.controller = A2CLearner(plain, seen, compute, seed, amsgrad=config.amsgrad)
         self._tallies = {
             "changes": torch.zeros(len(self._names), len(CHANGES), device=compute.device),
             "paid": torch.zeros(2, device=compute.device),  # intrinsic rewards, and episodes' ends

@@ -39,7 +39,7 @@ class StateModel(nn.Module):
 
     def step(self, features: Tensor, action: Tensor, state: Tensor) -> Tensor:
         choices = torch.arange(self._num_actions, device=action.device)
-        x, layers = torch.cat([features, action[:, None] == choices], 1), []
+        x, layers = torch.cat([features, action[:, None] == choices], 1), list[Tensor]()
         for cell, before in zip(self.cells, state.unbind(1), strict=True):
             x, memory = cell(x, before.unbind(1))
             layers += x, memory
@@ -47,8 +47,7 @@ class StateModel(nn.Module):
 
     def predict(self, state: Tensor) -> Tensor:
         """From the state after a step to log-probabilities (..., V, 3) of its changes."""
-        logits: Tensor = self.head(top(state))
-        return logits.unflatten(-1, (-1, len(CHANGES))).log_softmax(-1)
+        return torch.unflatten(self.head(top(state)), -1, (-1, len(CHANGES))).log_softmax(-1)
 
     def forward(
         self, features: Tensor, action: Tensor, first: Tensor, state: Tensor
