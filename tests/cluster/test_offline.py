@@ -62,6 +62,7 @@ def test_fine_tuning_goes_beyond_the_dataset_and_resumes(train, cli):
     train("--dataset=data", TALLY, "--steps=60", "--target-return=12", "--no-use-return")
     before = score(cli)
     flags = ("--capacity=600", "--replay-ratio=2", "--envs-per-actor=4", "--online-share=1")
+    flags += ("--explore-temperature=1",)  # as it is scored
     train("--finetune=run", "--out=tuned", "--steps=6000", "--record=own", *flags)
     assert before < 8 and score(cli, run="tuned") > 11
     tuned = RunFolder(Path("tuned"))

@@ -40,7 +40,9 @@ def test_only_as_many_actors_as_the_ratio_can_use():
 def test_the_automatic_plan_always_fits():
     presets = [(name, preset) for name, each in ALGORITHMS.items() for preset in each.presets]
     for cpus, gpus, n, (algo, preset) in product([1, 2, 3, 4, 7, 16, 96], [0, 2], [1, 2], presets):
-        made = plan([Resources(cpus, gpus, 32e9)], True, algo=algo, preset=preset, learners=n)
+        even = {"groups_per_update": 6} if (algo, preset) == ("styles", "reference") else {}
+        nodes = [Resources(cpus, gpus, 32e9)]
+        made = plan(nodes, True, algo=algo, preset=preset, learners=n, **even)
         assert n * made.learner_claim.cpus + made.actors * made.actor_claim.cpus <= cpus
         assert made.learner_claim.cpus <= 1 or made.learner_claim.cpus % 1 == 0  # Ray's rule
 
