@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from learners.config import NetworkConfig
+from learners.sparse import PATCH, Patches, convolve, find_patches, patch_words
 from learners.team import Team
 from replay.spec import ObsSpec, View
 
@@ -28,7 +29,8 @@ TOWERS = {
     "residual": Layout(((64, 7, 2), (64, 3, 2)), blocks=(128, 128, 256, 256)),
 }
 VECTOR_FEATURES = 128
-_PATCH = 4  # the usual first stride; four pixels also move as one int32
+
+Inputs = list[Tensor | Patches]  # one for each view
 
 
 class Encoder(nn.Module):
@@ -60,7 +62,7 @@ class Encoder(nn.Module):
         for tower, (view, place) in zip(self._towers, self._images, strict=True):
             tower.calibrate(_pixels(view, obs[..., place]), team)
 
-    def prepare(self, obs: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    def prepare(self, obs: Tensor, dtype: torch.dtype) -> Inputs:
         """From (B, stack, frame_bytes) uint8 to the input of `forward`."""
         inputs = [
             tower.prepare(_pixels(view, obs[..., place]), dtype)
@@ -73,7 +75,7 @@ class Encoder(nn.Module):
     def _numbers(self, obs: Tensor) -> Tensor:
         return torch.cat([obs[..., place] for place in self._vectors], 2).view(torch.float32)
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
+    def forward(self, inputs: Inputs) -> Tensor:
         parts = [tower(x) for tower, x in zip(self._towers, inputs, strict=False)]
         if self._vectors:
             parts.append(self.vectors(inputs[-1]))
@@ -111,7 +113,7 @@ class ImageTower(nn.Module):
     Where the first stride is 4, `prepare` folds each 4x4 patch into channels, which turns the first
     convolution into one of stride 1 with the same result. That reaches channels-last by moving
     whole words, where the usual transposition moves single bytes and costs as much as a forward
-    pass on a CPU.
+    pass on a CPU. There, the first layers also skip what the images share (see sparse.py).
     """
 
     mean: Tensor
@@ -120,15 +122,18 @@ class ImageTower(nn.Module):
         super().__init__()
         channels, sides = stack * view.shape[0], view.shape[1:]
         _, kernel, stride = layout.convs[0]
-        self._folds = stride == _PATCH and not any(size % _PATCH for size in (kernel, *sides))
+        self._folds = stride == PATCH and not any(size % PATCH for size in (kernel, *sides))
         self._activate = F.leaky_relu_ if layout.leaky else F.relu_
         self._center = center
         self._scale = (4 if center else 1) / 255  # centred pixels are mostly near zero
         self.register_buffer("mean", torch.zeros(1, channels, *sides))
         self.convs = nn.ModuleList()
+        self._sparse = [(kernel // PATCH, 1)]  # the (kernel, stride) of layers that may be
         for width, kernel, stride in layout.convs:
             uneven = any((side - kernel) % stride for side in sides)
             pad = int(layout.padded and uneven and len(self.convs) > 0)
+            if len(self._sparse) == len(self.convs) and not pad:
+                self._sparse.append((kernel, stride))
             self.convs.append(nn.Conv2d(channels, width, kernel, stride, pad))
             channels, sides = (
                 width,
@@ -148,9 +153,13 @@ class ImageTower(nn.Module):
             frame = _mean_frame(obs.float(), team).round()
             self.mean.copy_(frame.repeat(obs.shape[1], 1, 1))
 
-    def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
+    def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor | Patches:
         """From (B, stack, C, H, W) uint8 to the input of `forward`."""
-        x = self._arrange(obs.flatten(1, 2), dtype)
+        images = obs.flatten(1, 2).contiguous()
+        if self._folds and images.is_cpu:
+            if patches := find_patches(images.numpy(), self.mean.float().numpy(), self._sparse):
+                return patches
+        x = self._arrange(images, dtype)
         return x.sub_(self._arrange(self.mean.to(torch.uint8), dtype)) if self._center else x
 
     def _arrange(self, images: Tensor, dtype: torch.dtype) -> Tensor:
@@ -160,14 +169,18 @@ class ImageTower(nn.Module):
             return torch.from_numpy(_fold(images).numpy().astype(np.float32))
         return _fold(images).to(dtype)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor | Patches) -> Tensor:
         first, *others = self.convs
         assert isinstance(first, nn.Conv2d)
         # The scale goes on the small weight and not on the large input.
         weight, stride = first.weight * self._scale, first.stride
         if self._folds:
-            weight, stride = F.pixel_unshuffle(weight, _PATCH), (1, 1)
-        x = self._activate(F.conv2d(x, weight, first.bias, stride))
+            weight, stride = F.pixel_unshuffle(weight, PATCH), (1, 1)
+        if isinstance(x, Patches):
+            layers = [(weight, first.bias), *((conv.weight, conv.bias) for conv in others)]
+            x, others = convolve(x, layers, self._activate), others[len(x.windows) - 1 :]
+        else:
+            x = self._activate(F.conv2d(x, weight, first.bias, stride))
         for conv in others:
             x = self._activate(conv(x))
         for block in self.blocks:
@@ -214,17 +227,11 @@ def _bytes_of_bits(device: torch.device) -> Tensor:
 def _fold(images: Tensor) -> Tensor:
     """`pixel_unshuffle(images, 4)` for uint8 (B, C, H, W), laid out channels-last."""
     batch, channels, height, width = images.shape
-    rows, columns = height // _PATCH, width // _PATCH
+    rows, columns = height // PATCH, width // PATCH
     words = images.contiguous().view(torch.int32)
     if images.is_cpu:  # NumPy gathers three times as fast as torch permutes
-        order = _fold_order(channels, rows, columns)
+        order = patch_words(channels, height, width).ravel()
         words = torch.from_numpy(words.numpy().reshape(batch, -1).take(order, 1, mode="wrap"))
     else:
-        words = words.view(batch, channels, rows, _PATCH, columns).permute(0, 2, 4, 1, 3)
+        words = words.view(batch, channels, rows, PATCH, columns).permute(0, 2, 4, 1, 3)
     return words.contiguous().view(torch.uint8).view(batch, rows, columns, -1).permute(0, 3, 1, 2)
-
-
-@cache
-def _fold_order(channels: int, rows: int, columns: int) -> np.ndarray:
-    words = np.arange(channels * rows * _PATCH * columns).reshape(channels, rows, _PATCH, columns)
-    return words.transpose(1, 3, 0, 2).ravel()

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from actors.interfaces import EnvSpec
 from learners.a2c.config import A2CConfig
-from learners.encoder import Encoder
+from learners.encoder import Encoder, Inputs
 
 
 class ActorCritic(nn.Module):
@@ -22,7 +22,7 @@ class ActorCritic(nn.Module):
         for parameter in (*self.policy.parameters(), *self.value.parameters()):
             nn.init.zeros_(parameter)
 
-    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """From `encoder.prepare(obs)` to log-probabilities (B, A) and values (B,), in fp32."""
         features = self.encoder(inputs)
         return self.policy(features).float().log_softmax(1), self.value(features).float()[:, 0]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from actors.interfaces import EnvSpec
 from learners.dt_rwkv.config import DecisionConfig
 from learners.dt_rwkv.rwkv import Block
-from learners.encoder import Encoder
+from learners.encoder import Encoder, Inputs
 
 _STD = 0.02
 
@@ -39,7 +39,7 @@ class DecisionNetwork(nn.Module):
         nn.init.normal_(self.head.weight, std=_STD)
         nn.init.zeros_(self.head.bias)
 
-    def see(self, inputs: list[Tensor]) -> Tensor:
+    def see(self, inputs: Inputs) -> Tensor:
         """From `encoder.prepare(obs)` to the state tokens (N, C), without their places."""
         tokens: Tensor = self.state(self.encoder(inputs))
         return tokens.float().tanh()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from actors.interfaces import EnvSpec
-from learners.encoder import Encoder
+from learners.encoder import Encoder, Inputs
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.noisy import NoisyLinear
 
@@ -48,7 +48,7 @@ class QNetwork(nn.Module):
         self.advantage = Stream(features, units, spec.num_actions * atoms, sigma)
         self.value = Stream(features, units, atoms, sigma) if config.dueling else None
 
-    def forward(self, inputs: list[Tensor], noise: torch.Generator | None = None) -> Tensor:
+    def forward(self, inputs: Inputs, noise: torch.Generator | None = None) -> Tensor:
         """From `encoder.prepare(obs)` to fp32 (B, A, atoms): logits, or Q-values with one atom."""
         x = self.encoder(inputs)
         outputs: Tensor = self.advantage(x, noise).unflatten(1, (-1, self._atoms))
