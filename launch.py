@@ -11,15 +11,14 @@ from typing import Any, NoReturn
 # Installed, the folders beside this file are inside `playfield`; this keeps their names the same.
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
-from learners.config import RunConfig
+from learners.config import PLACEMENT, RunConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
 from learners.teacher import TeacherConfig
 from replay.errors import InputError, PlayfieldError, describe, unknown
 
-RESUME_SETTINGS = ["steps", "minutes", "inline", "address", "actors", "learner_threads"]
-RESUME_SETTINGS += ["device", "precision", "record", "dataset", "learners", "nodes", "wait_minutes"]
-RESUME_SETTINGS += ["teacher"]
+RESUME_SETTINGS = ["steps", "minutes", *PLACEMENT, "record", "dataset", "teacher"]
+GRID_SETTINGS = ("env", "seed")
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,7 +37,9 @@ class Parser(argparse.ArgumentParser):
             raise InputError(f"unexpected argument {rest[0]!r}")
         return vars(known)
 
-    def add_settings(self, config_type: type[RunConfig], names: Iterable[str]) -> None:
+    def add_settings(
+        self, config_type: type[RunConfig], names: Iterable[str], several: Iterable[str] = ()
+    ) -> None:
         """A flag for each field, grouped by the class that declares it. Values stay text."""
         groups: dict[type, Any] = {}
         for name in names:
@@ -58,6 +59,7 @@ class Parser(argparse.ArgumentParser):
                     f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **options
                 )
             else:
+                options |= {"nargs": "+"} if name in several else {}
                 groups[owner].add_argument(f"--{flag}", metavar="X", help=text, **options)
 
     def add_play_settings(self) -> None:
@@ -78,7 +80,7 @@ def train(argv: list[str]) -> int:
         "--algo NAME --help adds that algorithm's settings. Values in brackets are the defaults "
         "before the preset. --no-FLAG turns a switch off.",
     )
-    parser.usage = "%(prog)s --algo NAME [--env ID] [--preset NAME] [--out RUN] [settings]"
+    parser.usage = "%(prog)s --algo NAME [--env ID...] [--seed N...] [--out RUN] [settings]"
     parser.add_argument(
         "--config", type=Path, metavar="FILE.yaml", help="Settings under the flags."
     )
@@ -95,15 +97,21 @@ def train(argv: list[str]) -> int:
     settings = read_file(found.config) if found.config else {}
     algo = found.algo or settings.get("algo")
     config_type = type(build_config({"algo": algo})) if algo or not asks_help else RunConfig
-    parser.add_settings(config_type, config_type.model_fields)
+    parser.add_settings(config_type, config_type.model_fields, GRID_SETTINGS)
 
     flags = parser.read(argv)
     out = flags.pop("out")
     del flags["config"]
-    build_config(settings | flags)  # a mistake is named before the slower imports
+    envs, seeds = (flags.get(name, []) for name in GRID_SETTINGS)
+    settings |= flags | {name: flags[name][0] for name in GRID_SETTINGS if name in flags}
+    build_config(settings)  # a mistake is named before the slower imports
+    if len(envs) > 1 or len(seeds) > 1:
+        from cluster.grid import run_grid
+
+        return run_grid(settings, envs, seeds, out)
     from cluster import commands
 
-    return commands.train(settings | flags, out)
+    return commands.train(settings, out)
 
 
 def resume(argv: list[str]) -> int:
@@ -190,6 +198,18 @@ def export_data(argv: list[str]) -> int:
     return exports.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
 
 
+def report(argv: list[str]) -> int:
+    parser = Parser("report", "Compare runs in one HTML page, which needs no other file.")
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="A run, or a folder of runs.")
+    parser.add_argument(
+        "--out", type=Path, default=Path("report.html"), metavar="FILE.html", help="[report.html]"
+    )
+    flags = parser.read(argv)
+    from cluster import report
+
+    return report.report(flags["runs"], flags["out"])
+
+
 def doctor(argv: list[str]) -> int:
     parser = Parser("doctor", "Check this machine, or every node of the cluster that it is in.")
     parser.add_settings(RunConfig, ["address"])
@@ -206,6 +226,7 @@ COMMANDS = {
     "inspect": inspect,
     "import": import_data,
     "export": export_data,
+    "report": report,
     "doctor": doctor,
 }
 

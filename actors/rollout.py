@@ -1,6 +1,5 @@
 """The actor: plays a batch of envs and sends what happened to a table."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from actors.recording import Recorder
 from replay.frames import FrameStack
 from replay.handle import Handle
 from replay.segment import Rollout
+from replay.stopwatch import Spent, Stopwatch
 from replay.stores import Store
 from replay.table import Writer
 
@@ -25,7 +25,7 @@ class Collected:
     steps: int
     scores: list[float]  # raw, of the whole games that ended
     weights_version: int
-    busy_seconds: float
+    spent: Spent
     lost_episodes: int = 0
 
 
@@ -49,13 +49,17 @@ class Actor:
         self._stack = FrameStack(self._envs.spec.obs, len(env_seeds))
         self._recorder = Recorder(record) if record else None
         self._records, self._sends = True, True
+        self._watch = Stopwatch()
+        self.use_shards(table.shards)
         self._rows = self._version = 0
         self._scores = deque[float](maxlen=5)
         self._play(np.zeros(len(env_seeds), np.int64))
+        self._watch.take()  # start-up is no part of training
 
     def _play(self, actions: np.ndarray) -> None:
-        self._step = self._envs.step(actions)
-        self._obs = self._stack.push(self._step.frame, self._step.first)
+        with self._watch("emulator"):
+            self._step = self._envs.step(actions)
+            self._obs = self._stack.push(self._step.frame, self._step.first)
         if self._recorder and self._records:
             self._recorder.note(actions, self._step)
 
@@ -70,24 +74,23 @@ class Actor:
         self, rows: int, version: int, weights: Weights | None, ticket: int = 0, segments: int = 1
     ) -> Collected:
         """Add `rows` from each env, in equal `segments`. These weights choose every action."""
-        started = time.perf_counter()
         if weights is not None and version != self._version:
-            self._policy.load(weights)
+            with self._watch("transfer"):
+                self._policy.load(weights)
             self._version = version
-        steps, scores, lost = zip(
-            *(self._add(rows // segments, ticket) for _ in range(segments)), strict=True
-        )
+        with self._watch("replay"):
+            added = [self._add(rows // segments, ticket) for _ in range(segments)]
+        steps, scores, lost = zip(*added, strict=True)
         self._scores += (joined := list(chain.from_iterable(scores)))
-        return Collected(
-            sum(steps), joined, self._version, time.perf_counter() - started, sum(lost)
-        )
+        return Collected(sum(steps), joined, self._version, self._watch.take(), sum(lost))
 
     def _add(self, length: int, ticket: int) -> tuple[int, list[float], int]:
         """One segment. Returns its steps, its scores and its lost episodes."""
         history, steps, choices = self._obs[:, :-1], [self._step], []
         for _ in range(length):
             sight = Sight(self._obs, self._step.reward, self._step.first)
-            actions, extras, self._memory = self._policy.act(sight, self._memory)
+            with self._watch("inference"):
+                actions, extras, self._memory = self._policy.act(sight, self._memory)
             self._play(actions)
             choices.append(extras | {"action": actions})
             steps.append(self._step)
@@ -122,7 +125,7 @@ class Actor:
         return int((~rows.first[:-1]).sum()), scores, int((rows.first[1:] & ~ended[:-1]).sum())
 
     def use_shards(self, shards: Sequence[Handle]) -> None:
-        self._table.shards = shards
+        self._table.shards = self._watch.timing(shards)
 
     def news(self) -> str:
         scores = ", ".join(f"{score:g}" for score in self._scores) or "none yet"

@@ -12,7 +12,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -48,8 +47,7 @@ class Watched:
         return False
 
     def steps(self) -> int:
-        rows = self.run.metrics() if self.run.metrics_file.exists() else []
-        return int([0, *(row["env_steps"] for row in rows)][-1])
+        return int([0, *(row["env_steps"] for row in self.run.metrics())][-1])
 
     def leftovers(self) -> int:
         _, alive = psutil.wait_procs(list(self._seen), timeout=15)
@@ -72,7 +70,7 @@ def pong(run: RunFolder, disturbed: bool) -> tuple[float, int]:
                 del faults[role]
     if watched.driver.returncode:
         sys.exit(f"{run.path} failed")
-    summary: dict[str, Any] = json.loads((run.path / "summary.json").read_text())
+    summary = run.summary()
     left, seconds = watched.leftovers(), summary["seconds"] + summary["lost_seconds"]
     restarts = ", ".join(f"{summary[f'{n}_restarts']} {n}" for n in ("actor", "shard", "learner"))
     print(f"{run.path.name}: {seconds:.0f} s; restarts: {restarts}", flush=True)

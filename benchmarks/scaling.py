@@ -38,6 +38,7 @@ from learners.rainbow.config import RainbowConfig
 from learners.settings import build_config
 from replay.handle import Handle
 from replay.segment import Rollout
+from replay.stopwatch import Spent
 
 SECONDS, PROCESSES = 4, 32
 WEIGHT_BYTES, VERSIONS_PER_SECOND = 7_000_000, 5  # the Nature CNN, and about what a GPU publishes
@@ -56,7 +57,10 @@ def one_shard(backend: Backend) -> None:
     """Called through Ray by one client at a time, so the figures include the transfers."""
     config, rainbow = cast(RainbowConfig, build_config(SETTINGS)), Rainbow()
     rollouts: list[Rollout] = []
-    seat, writer = Seat(0, 1, range(16), 16), cast(Any, SimpleNamespace(add=rollouts.append))
+    seat, writer = (
+        Seat(0, 1, range(16), 16),
+        cast(Any, SimpleNamespace(add=rollouts.append, shards=[])),
+    )
     actor = Actor(config, partial(rainbow.policy, config), writer, seat, 0)
     for _ in range(4):
         actor.collect(config.segment_steps, 0, None)
@@ -89,7 +93,7 @@ class Player:
     def collect(self, rows: int, version: int, weights: Weights | None, *_: int) -> Collected:
         if version != self._version:
             self._version, self._weights = version, copy.deepcopy(weights)
-        return Collected(16 * rows, [], version, 0)
+        return Collected(16 * rows, [], version, Spent())
 
 
 def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[float, float, float]:

@@ -16,7 +16,14 @@ from actors.window import Window
 from cluster.backend import Resources
 from cluster.connection import open_backend
 from cluster.monitor import Terminal
-from cluster.origins import check_dataset, resolve, source_of, teacher_of, with_dataset
+from cluster.origins import (
+    check_dataset,
+    default_preset,
+    resolve,
+    source_of,
+    teacher_of,
+    with_dataset,
+)
 from cluster.placement import make_plan
 from cluster.run_folder import RunFolder
 from cluster.training import Training
@@ -94,9 +101,8 @@ def _start(
     check_dataset(config, spec)
     teacher, terminal = teacher_of(config, spec), Terminal()
     with open_backend(config, terminal, partial(_check_fit, config, spec, frame_bytes)) as backend:
-        if backend.is_cluster and config.device != "cpu":
-            has_gpu = any(node.gpus >= 1 for node in backend.nodes())
-            config = resolve(settings, default_preset="cluster" if has_gpu else "quick")
+        if (preset := default_preset(config, backend)) != "quick":
+            config = resolve(settings, preset)
         return Training(config, spec, frame_bytes, backend, run, terminal, teacher).run(locked)
 
 

@@ -10,7 +10,7 @@ def plot_curve(run: RunFolder, config: RunConfig) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    rows = list(run.metrics()) if run.metrics_file.exists() else []
+    rows = list(run.metrics())
     x, x_label = ("updates", "updates") if config.offline else ("env_steps", "environment steps")
 
     def draw(axes: Any, along: str, name: str, style: str, label: str) -> None:

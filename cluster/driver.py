@@ -141,7 +141,7 @@ class Driver:
         if trained.weights is not None:
             self.publish(trained.weights)
         metrics = trained.metrics | self._pace.metrics(self._counters, trained.metrics)
-        self._monitor.note("learner", trained.busy_seconds, metrics)
+        self._monitor.note("learner", trained.spent, metrics)
 
     def _on_collected(self, collected: Collected) -> None:
         counters = self._counters
@@ -155,7 +155,7 @@ class Driver:
             self._monitor.say(f"{lost} simulator(s) restarted; their games are not scored")
         lag, actors = counters.weights_version - collected.weights_version, max(len(self._crew), 1)
         metrics: dict[str, float] = {"weight_lag_versions": lag, "actors": actors}
-        self._monitor.note("actor", collected.busy_seconds / actors, metrics)
+        self._monitor.note("actor", collected.spent, metrics, among=actors)
 
     def _replace_shard(self, index: int, error: WorkerLostError) -> None:
         counters = self._counters

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -25,9 +26,15 @@ from cluster.pace import Every
 from cluster.run_folder import RunFolder
 from learners.checkpoint import Counters
 from learners.config import RunConfig
+from replay.stopwatch import Spent
 
 _RESTARTS = ("actor_restarts", "shard_restarts", "learner_restarts")
 _RATE_SECONDS = 30  # speeds are taken over this long
+
+
+def program() -> list[str]:
+    """How the user starts Playfield, for the commands that it suggests."""
+    return ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["playfield"]
 
 
 class Terminal(Console):
@@ -92,8 +99,12 @@ class Monitor:
     def say(self, text: str) -> None:
         self._terminal.print(text)
 
-    def note(self, role: str, busy_seconds: float, values: dict[str, float]) -> None:
-        self._busy[f"{role}_busy"] += busy_seconds
+    def note(self, role: str, spent: Spent, values: dict[str, float], among: int = 1) -> None:
+        """One call's work, by one `among` the workers of this role that report."""
+        for part, seconds in spent.seconds.items():
+            self._busy[f"{role}_{part}"] += seconds / among
+            self._busy[f"{role}_busy"] += seconds / among
+        self._busy["essential_cores"] += spent.essential_cpu_seconds
         self._loss = values.get("loss", self._loss)
         for name, value in values.items():
             self._values[name].append(value)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from actors.config import EnvConfig
 from actors.envs import probe
 from actors.interfaces import EnvSpec
+from cluster.backend import Backend
 from cluster.run_folder import RunFolder
 from learners.algorithm import Appraiser
 from learners.checkpoint import Checkpoint
@@ -29,19 +30,24 @@ _FOR_THE_SOURCE |= {"precision", "video", "eval_episodes", "log_every_seconds", 
 _FOR_THE_SOURCE |= {"nodes", "wait_minutes"}
 
 
-def resolve(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfig:
+def default_preset(config: RunConfig, backend: Backend) -> str:
+    usable = backend.is_cluster and config.device != "cpu"
+    return "cluster" if usable and any(node.gpus >= 1 for node in backend.nodes()) else "quick"
+
+
+def resolve(given: Mapping[str, Any], preset: str = "quick") -> RunConfig:
     """`build_config`, with all that follows from the folders that the settings name."""
-    settings, config = dict(given), build_config(given, default_preset)
+    settings, config = dict(given), build_config(given, preset)
     if parent := parent_of(config):
         assert isinstance(config, FinetuneConfig)
-        saved, default_preset = parent.manifest.config, "finetune"
+        saved, preset = parent.manifest.config, "finetune"
         if saved["algo"] != config.algo:
             raise InputError(f"finetune = {config.finetune}: that is a run of {saved['algo']}")
         fixed = {name: saved[name] for name in config.inherited}
         _refuse_changes(config, settings, fixed, f"{config.finetune} was trained with")
         kept = {"dataset", *vars(config.selection), *EnvConfig.model_fields, *config.play_settings}
         settings = {name: saved[name] for name in kept & saved.keys()} | settings | fixed
-        config = build_config(settings, default_preset)
+        config = build_config(settings, preset)
     if bool(config.parent) != (config.preset == "finetune"):
         raise InputError(
             f"preset = {config.preset}: --finetune and the preset `finetune` go only together, "
@@ -54,7 +60,7 @@ def resolve(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfi
         fitted["frame_stack"] = dataset.header.obs.stack
         settings |= _env_of(dataset, config, settings)
         settings |= {name: value for name, value in fitted.items() if getattr(config, name) is None}
-        config = build_config(settings, default_preset)
+        config = build_config(settings, preset)
     return config
 
 

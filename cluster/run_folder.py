@@ -29,9 +29,13 @@ class Best(BaseModel):
     score: float
 
 
+def name_for(text: str) -> str:
+    """As part of a folder's name. Of a long path, the end tells most."""
+    return re.sub(r"[^\w-]+", "-", text)[-100:].strip("-")
+
+
 def _in_runs(name: str) -> Path:
-    name = re.sub(r"[^\w-]+", "-", name)
-    return Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
+    return Path("runs", f"{name_for(name)}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
 
 
 def _cell(value: Any) -> Any:
@@ -108,13 +112,17 @@ class RunFolder:
         table.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
         write_atomically(self.episodes_file, text.getvalue().encode())
 
-    def finished(self) -> bool:
+    def summary(self) -> dict[str, Any]:
+        """Empty while the run is going, or if it was killed."""
         with suppress(FileNotFoundError, ValueError):
-            return bool(json.loads(self._summary_file.read_bytes()).get("status") == "finished")
-        return False
+            return dict(json.loads(self._summary_file.read_bytes()))
+        return {}
+
+    def finished(self) -> bool:
+        return self.summary().get("status") == "finished"
 
     def metrics(self) -> Iterator[dict[str, Any]]:
-        with self.metrics_file.open() as lines:
+        with suppress(FileNotFoundError), self.metrics_file.open() as lines:
             for line in lines:
                 with suppress(ValueError):  # a kill can leave a line unfinished
                     yield json.loads(line)

@@ -2,7 +2,6 @@
 
 import shlex
 import signal
-import sys
 import time
 import traceback
 from collections.abc import Iterator
@@ -17,13 +16,14 @@ from cluster.backend import Backend
 from cluster.curve import plot_curve
 from cluster.driver import Driver
 from cluster.judge import Judge
-from cluster.monitor import Monitor, Terminal
+from cluster.monitor import Monitor, Terminal, program
 from cluster.origins import data_lines, parent_of
 from cluster.pace import make_pace
 from cluster.placement import make_plan
 from cluster.rounds import RoundsPace
 from cluster.run_folder import RunFolder
 from cluster.sharing import offer, share
+from cluster.time_use import bottleneck, describe_time, time_shares
 from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, Workers
 from learners.algorithm import ReplayNeeds, RoundsNeeds
 from learners.checkpoint import Checkpoint, Counters
@@ -33,13 +33,14 @@ from learners.registry import ALGORITHMS
 from learners.teacher import Teacher
 from replay.errors import InputError, PlayfieldError, WorkerLostError, describe
 
+INTRODUCTION = "Run folder: "  # printed once the workers have started
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Going back to a checkpoint does not undo these.
 _TALLIES = {"incarnation", "actor_restarts", "shard_restarts", "learner_restarts", "lost_seconds"}
 
 
 @contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
+def deferred_signals() -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM for the loop to act on. A third ends the wait: wrappers such as
     `make` and `timeout` can deliver one signal twice."""
     received: list[int] = []
@@ -100,7 +101,7 @@ class Training:
             if checkpoint:
                 run.abandon_after(checkpoint)
             self._terminal.print(*self._introduction(checkpoint), sep="\n")
-            signals = stack.enter_context(_deferred_signals())
+            signals = stack.enter_context(deferred_signals())
             try:
                 final, evaluation = self._train_through_losses(weights, signals)
             except Exception as error:
@@ -209,7 +210,7 @@ class Training:
         config, plan, run = self._config, self._plan, self._run
         budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
         budget += [f"{config.minutes:g} minutes"] if config.minutes else []
-        yield f"Run folder: {run.path}" + (f", copied to {run.place}" if run.mirror else "")
+        yield f"{INTRODUCTION}{run.path}" + (f", copied to {run.place}" if run.mirror else "")
         yield (
             f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
             f"for {' or '.join(budget)}"
@@ -238,6 +239,8 @@ class Training:
 
     def _conclude(self, status: str, final: Checkpoint, evaluation: Evaluation | None) -> None:
         counters, say = self._counters, self._terminal.print
+        shares = time_shares(self._run.metrics())
+        self._facts |= {"time": shares, "bottleneck": " ".join(bottleneck(shares) or ()) or None}
         self._run.write_summary(self._summary(status, evaluation))
         try:
             plot_curve(self._run, self._config)
@@ -248,14 +251,15 @@ class Training:
             say("No game ended, so the agent has learned nothing from its own play")
         if isinstance(self._needs, RoundsNeeds) and counters.phase < len(self._needs.phases) - 1:
             say(f"The run ended before its first {self._needs.phases[-1].name} phase")
+        for line in describe_time(shares):
+            say(line)
         played = "" if self._config.offline else f"{counters.env_steps:,} steps and "
         say(
             f"{status.title()} at {played}{counters.updates:,} updates, "
             f"after {counters.seconds:,.0f} s of training. Saved {final.path}"
         )
         if status == "interrupted":
-            program = ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["playfield"]
-            say(f"To go on: {shlex.join([*program, 'resume', self._run.place])}")
+            say(f"To go on: {shlex.join([*program(), 'resume', self._run.place])}")
 
     def _summary(self, status: str, evaluation: Evaluation | None) -> dict[str, Any]:
         scores = self._counters.recent_scores
@@ -274,6 +278,7 @@ class Training:
             "score": evaluation.mean if evaluation else training_score,
             "training_score": training_score,
             "evaluation": evaluation and evaluation.as_json(),
+            "protocol": self._spec.protocol,
             **self._facts,
         }
 

@@ -20,6 +20,10 @@ def _anchor(folder: str | None) -> str | None:
 
 Place = Annotated[str | None, AfterValidator(_anchor)]  # workers may run in another folder
 
+# Where and on what a run trains, all of which may change when it resumes.
+PLACEMENT: tuple[str, ...] = ("inline", "address", "nodes", "wait_minutes", "actors", "learners")
+PLACEMENT += ("learner_threads", "device", "precision")
+
 
 class RunConfig(EnvConfig):
     """Run"""
@@ -34,7 +38,7 @@ class RunConfig(EnvConfig):
     preset: str
     """Named settings that the config file and the flags then override."""
     seed: Count = Field(0, ge=0, lt=2**63)
-    """Every other seed is derived from this one."""
+    """Every other seed is derived from this one. Several, or several envs, make a grid of runs."""
     steps: Count | None = Field(None, ge=1, le=10**12)
     """Stop after this many environment steps, or updates if the run only reads a dataset."""
     minutes: float | None = Field(None, gt=0)

@@ -157,7 +157,8 @@ class ImageTower(nn.Module):
         """From (B, stack, C, H, W) uint8 to the input of `forward`."""
         images = obs.flatten(1, 2).contiguous()
         if self._folds and images.is_cpu:
-            if patches := find_patches(images.numpy(), self.mean.float().numpy(), self._sparse):
+            patches = find_patches(images.numpy(), self.mean.float().numpy(), self._sparse)
+            if patches is not None:
                 return patches
         x = self._arrange(images, dtype)
         return x.sub_(self._arrange(self.mean.to(torch.uint8), dtype)) if self._center else x

@@ -18,6 +18,7 @@ from replay.errors import PlayfieldError
 from replay.handle import Handle
 from replay.prefetch import prefetch
 from replay.spec import ObsSpec
+from replay.stopwatch import Spent, Stopwatch
 from replay.stores import Offer
 from replay.table import HoldsOut, ListsEpisodes, Packed, Reader, Switches
 
@@ -29,7 +30,7 @@ class Trained:
     updates: int
     weights: Weights | None
     metrics: dict[str, float]
-    busy_seconds: float
+    spent: Spent
 
 
 class Trainer:
@@ -38,6 +39,8 @@ class Trainer:
         self._on_gpu = compute.device.type == "cuda"
         self._latest: dict[str, float] = {}
         self._labels = self._label_all()
+        self._watch = Stopwatch()
+        self.use_shards(table.shards)
 
     def _decode(self, packed: Packed) -> Batch:
         batch = {name: torch.from_numpy(array) for name, array in packed.decode(self._spec).items()}
@@ -59,7 +62,7 @@ class Trainer:
         self._compute.team.join(meeting, address, self._compute.device, seconds)
 
     def use_shards(self, shards: Sequence[Handle]) -> None:
-        self._table.shards = shards
+        self._table.shards = self._watch.timing(shards)
 
     def _batches(self, packed: Iterable[Packed]) -> Iterator[Batch]:
         # On a CPU a decoding thread would only take time from the update.
@@ -71,29 +74,32 @@ class Trainer:
 
     def train(self, updates: int, progress: float, publish: bool = True) -> Trained:
         """Run some updates. The device is only waited for after the last."""
-        started = asked = time.perf_counter()
-        packed, priorities, waited = self._table.take(updates), [], 0.0
+        watch, priorities = self._watch, []
         metrics: dict[str, list[torch.Tensor]] = {}
-        for batch in self._batches(packed):
-            waited += time.perf_counter() - asked
-            scalars, priority = self._learner.update(batch, progress)
-            for name, scalar in scalars.items():
-                metrics.setdefault(name, []).append(scalar)
-            if priority is not None:
-                priorities.append(priority)
-            asked = time.perf_counter()
+        watch.take()  # what came between two calls, such as a save, is no part of either
+        with watch("replay"):
+            for batch in self._batches(packed := self._table.take(updates)):
+                with watch("learning"):
+                    scalars, priority = self._learner.update(batch, progress)
+                for name, scalar in scalars.items():
+                    metrics.setdefault(name, []).append(scalar)
+                if priority is not None:
+                    priorities.append(priority)
 
-        own = [torch.stack(each).mean().item() for each in metrics.values()]
-        joint = self._compute.team.mean(torch.tensor(own, device=self._compute.device))
+        with watch("learning"):
+            own = [torch.stack(each).mean().item() for each in metrics.values()]
+            joint = self._compute.team.mean(torch.tensor(own, device=self._compute.device))
         self._latest = means = dict(zip(metrics, joint.tolist(), strict=True))
         if not math.isfinite(means["loss"]):
             raise PlayfieldError(f"the loss became {means['loss']}; try a lower learning_rate")
-        weights = self._weights() if publish else None
-        if priorities:
-            self._table.update(packed, torch.cat(priorities).cpu().numpy())
-        busy = time.perf_counter() - started
-        means |= self._table.metrics() | {"data_wait": waited / busy}
-        return Trained(updates, weights, means, busy)
+        with watch("transfer"):
+            weights = self._weights() if publish else None
+            if priorities:
+                self._table.update(packed, torch.cat(priorities).cpu().numpy())
+        spent = watch.take()
+        waited = 1 - spent.seconds["learning"] / sum(spent.seconds.values())
+        means |= self._table.metrics() | {"data_wait": waited}
+        return Trained(updates, weights, means, spent)
 
     def _weights(self) -> Weights:
         weights = self._learner.weights()

@@ -11,7 +11,7 @@ from fixtures import ROOT
 
 PIP = (sys.executable, "-m", "pip", "--quiet")
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
-SOURCES = (".py", ".cpp", ".cu", ".h")
+SOURCES = (".py", ".cpp", ".cu", ".h", ".html")
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ from learners.checkpoint import Counters
 from learners.settings import build_config
 from learners.trainer import Trained
 from replay.errors import PlayfieldError, WorkerLostError
+from replay.stopwatch import Spent
 
 REPLAY = ReplayNeeds(5000, 64, 4, 10**6, 12, 1)
 
@@ -46,12 +47,12 @@ class Worker:
         if method == "__str__":
             return Pending(self.starts_at, "ready")
         if method == "train":
-            value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, 0)
+            value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, Spent())
         else:
             version, weights, ticket, _ = args
             assert version == world.counters.weights_version and (weights or not version)
             self.versions.append(version)
-            value = Collected(size * world.config.envs_per_actor, [], version, 0)
+            value = Collected(size * world.config.envs_per_actor, [], version, Spent())
         due = max([world.now] + [call.due for call in self.calls[-1:]]) + self.seconds
         if len(self.calls) >= self.fails_at:
             due, value = (np.inf if self.silent else due), WorkerLostError("it died")

@@ -10,6 +10,22 @@ from learners.team import Team
 from replay.spec import ObsSpec, View
 
 
+def plain(net, obs, center, leak=0.0, background=None):
+    mean = (obs if background is None else background).double().mean((0, 1)).round()
+    x = ((obs - mean) * 4 if center else obs).flatten(1, 2).to(net.mean.dtype) / 255
+    for conv in net.convs:
+        x = F.leaky_relu(F.conv2d(x, conv.weight, conv.bias, conv.stride, conv.padding), leak)
+    return x.permute(0, 2, 3, 1).flatten(1)
+
+
+def assert_same_with_gradients(net, actual, expected, **tolerance):
+    torch.testing.assert_close(actual, expected)
+    gradients = [
+        torch.autograd.grad(y.square().sum(), net.parameters()) for y in (actual, expected)
+    ]
+    torch.testing.assert_close(*gradients, **tolerance)
+
+
 @pytest.mark.parametrize("center", [False, True])
 @pytest.mark.parametrize(
     ("tower", "shape", "features"),
@@ -25,20 +41,58 @@ def test_a_tower_equals_plain_convolutions(tower, shape, features, center):
     net = ImageTower(View("obs", shape), 4, TOWERS[tower], center).double()
     obs = torch.randint(256, (5, 4, *shape), dtype=torch.uint8)
     net.calibrate(obs, Team())
-    x = ((obs - obs.double().mean((0, 1)).round()) * 4 if center else obs.double()).flatten(1, 2)
-    x = x / 255
-    for conv in net.convs:
-        x = F.leaky_relu(
-            F.conv2d(x, conv.weight, conv.bias, conv.stride, conv.padding),
-            0.01 * (tower == "hexagon"),
-        )
-    expected, actual = x.permute(0, 2, 3, 1).flatten(1), net(net.prepare(obs, torch.float64))
-    torch.testing.assert_close(actual, expected)
-    gradients = [
-        torch.autograd.grad(y.square().sum(), net.parameters()) for y in (actual, expected)
-    ]
-    torch.testing.assert_close(*gradients)
+    expected = plain(net, obs, center, leak=0.01 * (tower == "hexagon"))
+    assert_same_with_gradients(net, net(net.prepare(obs, torch.float64)), expected)
     assert net.features == features
+
+
+def sprites(shape, count, seed=0):
+    """Twelve stacks of one backdrop, each with so many pixels changed."""
+    rng = np.random.default_rng(seed)
+    obs = np.tile(rng.integers(256, size=shape, dtype=np.uint8), (12, 4, 1, 1, 1))
+    for stack in obs:
+        stack.ravel()[rng.integers(stack.size, size=count)] = rng.integers(256, size=count)
+    return torch.from_numpy(obs)
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize(
+    ("tower", "shape", "count", "sparse_layers"),
+    [
+        ("small", (1, 84, 84), 0, 3),
+        ("small", (1, 84, 84), 2, 3),
+        ("small", (1, 84, 84), 20, 2),
+        ("small", (1, 84, 84), 150, 1),
+        ("small", (1, 84, 84), 2000, 0),
+        ("small", (3, 40, 52), 2, 1),  # its second layer is padded
+        ("nature", (1, 84, 84), 1, 3),
+        ("nature", (3, 44, 64), 20, 1),
+    ],
+)
+def test_skipping_what_images_share_changes_nothing(tower, shape, count, sparse_layers, center):
+    torch.manual_seed(0)
+    net, obs = ImageTower(View("obs", shape), 4, TOWERS[tower], center), sprites(shape, count)
+    other = sprites(shape, count, seed=1)  # so that the mean is not the backdrop
+    net.calibrate(other, Team())
+    inputs = net.prepare(obs, torch.float32)
+    assert len(getattr(inputs, "windows", ())) == sparse_layers
+    expected = plain(net, obs, center, background=other)
+    assert_same_with_gradients(net, net(inputs), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [2, 150])
+@pytest.mark.parametrize("held_in_bf16", [False, True])
+def test_skipping_works_in_bf16(count, held_in_bf16):
+    torch.manual_seed(0)
+    shape = (1, 84, 84)
+    net, obs = ImageTower(View("obs", shape), 4, TOWERS["small"], True), sprites(shape, count)
+    net.calibrate(obs, Team())
+    expected = plain(net, obs, True)
+    net.to(torch.bfloat16 if held_in_bf16 else torch.float32)
+    with torch.autocast("cpu", torch.bfloat16, enabled=not held_in_bf16):
+        actual = net(net.prepare(obs, torch.bfloat16))
+    assert actual.dtype == torch.bfloat16 or not held_in_bf16
+    assert (actual - expected).norm() < 0.02 * expected.norm()
 
 
 @pytest.mark.parametrize("side", [36, 40, 60, 64, 84, 96])
@@ -80,11 +134,11 @@ def test_each_image_reaches_its_own_tower_and_the_vectors_are_joined(batch, stac
 
     config = build_config({"algo": "a2c", "center_inputs": False, "hidden_units": 0})
     net, obs = Encoder(spec, config), torch.from_numpy(frames).view(batch, stack, -1)
-    plain = {name: torch.from_numpy(a).unflatten(0, (batch, stack)) for name, a in arrays.items()}
+    given = {name: torch.from_numpy(a).unflatten(0, (batch, stack)) for name, a in arrays.items()}
     expected = [
-        tower(tower.prepare((plain[view.name] * (255 if view.binary else 1)).byte(), torch.float32))
+        tower(tower.prepare((given[view.name] * (255 if view.binary else 1)).byte(), torch.float32))
         for tower, view in zip(net.towers, [view for view in views if view.is_image], strict=True)
     ]
-    numbers = torch.cat([plain["health"], plain["ammo"]], 2).flatten(1).float()
+    numbers = torch.cat([given["health"], given["ammo"]], 2).flatten(1).float()
     expected.append(net.vectors.linear(numbers.sign() * numbers.abs().log1p()).relu())
     torch.testing.assert_close(net(net.prepare(obs, torch.float32)), torch.cat(expected, 1))

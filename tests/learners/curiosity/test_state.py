@@ -102,7 +102,7 @@ def test_every_step_of_a_window_is_trained_on_and_no_gradient_leaves_it(tmp_path
 def test_actors_carry_state_across_segments_and_drop_it_with_episodes_and_models(memory):
     config, spec, _ = make(memory=memory, game_reward_weight=2, max_episode_steps=6)
     rollouts, seat = [], Seat(0, 1, range(3), 3)
-    table = SimpleNamespace(add=rollouts.append)
+    table = SimpleNamespace(add=rollouts.append, shards=[])
     actor = Actor(config, partial(CuriosityPolicy, config), table, seat, 0)
     for version in (1, 2):  # each with a state model of its own
         learner, given = make(version, memory=memory, game_reward_weight=2)[2], []

@@ -1,0 +1,119 @@
+"""What a report reads of each run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from cluster.run_folder import RunFolder
+from cluster.time_use import Shares, time_shares
+from learners.config import RunConfig
+from learners.offline import OfflineConfig
+from learners.settings import build_config, read_file
+from replay.dataset import HEADER, Dataset
+from replay.errors import InputError
+from replay.stores import LocalStore, Store, UriStore, copy, is_uri, scratch_folder
+
+MAX_RUNS = 5_000
+_TEXTS = ("config.yaml", "metrics.jsonl", "summary.json")
+# These change neither what a run learns nor how fast.
+_INCIDENTAL = {"env", "seed", "record", "video", "keep_checkpoints", "log_every_seconds"}
+_INCIDENTAL |= {"address", "wait_minutes", "stall_seconds"}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    place: str
+    config: RunConfig
+    settings: dict[str, Any]  # that the seeds of one experiment have in common
+    protocol: dict[str, Any]  # empty until the run has a summary
+    finished: bool
+    score: float | None
+    evaluated: bool  # or else the score is that of its last training games
+    steps: int  # or updates, if it only reads a dataset
+    seconds: float
+    curve: np.ndarray  # (3, points): those steps, minutes and scores
+    time: Shares
+    video_bytes: int
+    store: Store
+    folder: PurePosixPath  # in the store
+
+    def video(self) -> bytes:
+        return b"".join(self.store.read(str(self.folder / "video.mp4")))
+
+
+def find_runs(places: Sequence[str]) -> list[Run]:
+    """Each place is a run, or a folder of runs."""
+    found: dict[str, Run] = {}
+    for place in places:
+        if not (runs := list(_runs_at(place))):
+            raise InputError(f"{place} is neither a run folder nor a folder of runs")
+        found |= {
+            run.place if is_uri(place) else str(Path(run.place).resolve()): run for run in runs
+        }
+        if len(found) > MAX_RUNS:
+            raise InputError(f"a report takes at most {MAX_RUNS:,} runs")
+    return list(found.values())
+
+
+def _runs_at(place: str) -> Iterator[Run]:
+    store: Store = UriStore(place) if is_uri(place) else LocalStore(Path(place))
+    sizes = {PurePosixPath(name): size for name, size in store.sizes().items()}
+    folders = sorted(
+        file.parent for file in sizes if file.name == _TEXTS[0] and len(file.parts) < 3
+    )
+    root = scratch_folder() if is_uri(place) else Path(place)
+    for folder in folders[:1] if PurePosixPath() in folders else folders:
+        if is_uri(place):
+            wanted = [folder / name for name in _TEXTS]
+            wanted += [file for file in sizes if file.is_relative_to(folder / "dataset")]
+            copy(store, LocalStore(root), (str(file) for file in wanted if file in sizes))
+        name = f"{place.rstrip('/')}/{folder}".removesuffix("/.")
+        try:
+            yield _read(name, RunFolder(root / folder), store, folder, sizes)
+        except (InputError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"cannot read the run {name}: {error}") from error
+
+
+def _read(
+    place: str, run: RunFolder, store: Store, folder: PurePosixPath, sizes: dict[PurePosixPath, int]
+) -> Run:
+    config, summary, rows = (
+        build_config(read_file(run.config_file)),
+        run.summary(),
+        [*run.metrics()],
+    )
+    unit = "updates" if config.offline else "env_steps"
+    x, y = (f"eval_{unit}", "eval_score") if config.offline else (unit, "score")
+    points = [(row[x], row["seconds"] / 60, row[y]) for row in rows if y in row]
+    last = summary or (rows[-1] if rows else {unit: 0, "seconds": 0})
+    evaluation = summary.get("evaluation") or {}
+    return Run(
+        place,
+        config,
+        _settings(config, run.path / "dataset"),
+        summary.get("protocol") or evaluation.get("protocol", {}),
+        run.finished(),
+        summary.get("score"),
+        bool(evaluation),
+        last[unit],
+        last["seconds"],
+        np.array(points, float).reshape(-1, 3).T,
+        time_shares(rows),
+        sizes.get(folder / "video.mp4", 0),
+        store,
+        folder,
+    )
+
+
+def _settings(config: RunConfig, dataset: Path) -> dict[str, Any]:
+    settings = config.model_dump(exclude=_INCIDENTAL)
+    if isinstance(config, OfflineConfig) and (dataset / HEADER).exists():
+        # Each seed recorded games of its own, and fitted some settings to them.
+        training, _ = Dataset(dataset).split(config.selection)
+        fitted = config.fitted_to([each.entry for each in training])
+        settings |= {name: None for name, value in fitted.items() if settings[name] == value}
+        settings["dataset"] = None
+    return settings

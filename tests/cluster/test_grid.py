@@ -1,0 +1,84 @@
+import json
+import shutil
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from cluster.backend import Resources
+from cluster.placement import make_plan
+from cluster.room import Berth, ClusterRoom, MachineRoom
+from cluster.run_folder import RunFolder
+from fixtures import ROOT, TINY
+from learners.algorithm import ReplayNeeds
+from learners.settings import build_config
+
+
+def planner(**settings):
+    needs = ReplayNeeds(1000, 64, 4, 100_000, 10, 3_000)
+    return partial(make_plan, build_config({"algo": "rainbow", **settings}), needs, 1000)
+
+
+@pytest.mark.parametrize(
+    ("machine", "settings", "at_once"),
+    [
+        (Resources(2, 0, 1e11), {}, 1),
+        (Resources(2, 0, 1e11), {"inline": True, "learner_threads": 1}, 2),
+        (Resources(64, 0, 1e11), {}, 4),  # eight threads and five actors each
+        (Resources(64, 0, 7e9), {}, 2),
+        (Resources(64, 0, 1e9), {}, 1),
+        (Resources(64, 3, 1e11), {}, 3),
+        (Resources(64, 3, 1e11), {"learners": 2}, 1),
+        (Resources(64, 3, 1e11), {"device": "cpu"}, 4),
+    ],
+)
+def test_a_machine_is_shared_out_so_that_each_run_plans_as_it_would_alone(
+    monkeypatch, machine, settings, at_once
+):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(100, 200)))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,6")
+    room, plan, taken = MachineRoom(machine, "inline" in settings), planner(**settings), []
+    while berth := room.offer(plan, taken, starting=True):
+        assert plan([replace(machine, cpus=len(berth.cores), gpus=len(berth.gpus))]) == plan(
+            [machine]
+        )
+        taken.append(berth)
+    held = [each for berth in taken for each in (*berth.cores, *berth.gpus)]
+    assert len(taken) == at_once and len(set(held)) == len(held)
+    assert set(held) <= {*range(100, 100 + machine.cpus), "7", "5", "6"}
+
+
+def test_a_cluster_takes_another_run_only_when_all_that_it_wants_is_free():
+    free = [Resources(64, 2, 1e11)]
+    room, plan = ClusterRoom(SimpleNamespace(nodes=lambda: list(free))), planner()
+
+    def fits(cpus, gpus, going=1, starting=False):
+        free[0] = Resources(cpus, gpus, 1e11)
+        return room.offer(plan, [Berth()] * going, starting) is not None
+
+    assert fits(50, 1) and fits(3, 1, going=0)
+    assert not any([fits(50, 1, starting=True), fits(3, 1), fits(0, 1), fits(50, 0, going=0)])
+
+
+def test_a_grid_runs_all_goes_on_past_a_failure_and_then_does_only_what_is_left(
+    cli, refuses, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    grid = (*TINY, "--inline", "--steps=400", "--eval-episodes=1", "--no-video", "--record=games")
+    grid += ("--env", "fixtures:Cue-v0", "fixtures:Tally-v0", "fixtures:Cue-v0", "--seed", "3")
+    code, stdout, _ = cli(*grid)
+    (folder,) = Path("runs").iterdir()
+    cue, tally = (RunFolder(folder / f"fixtures-{name}-v0-seed3") for name in ("Cue", "Tally"))
+    assert code == 0 and cue.finished() and tally.finished() and f"report {folder}" in stdout
+    assert [each.checkpoint().manifest.config["seed"] for each in (cue, tally)] == [3, 3]
+    assert {path.name for path in Path("games").iterdir()} == {cue.path.name, tally.path.name}
+    assert "2 of them finished" in cli(*grid)[1]
+    refuses(*grid, "--gamma=0.5", "--out", folder, naming="gamma = 0.5, but the grid")
+
+    (cue.path / "summary.json").write_text(json.dumps({"status": "interrupted"}))
+    shutil.rmtree(tally.path)  # but not its games, so that it cannot start again
+    code, stdout, _ = cli(*grid)
+    assert code == 1 and cue.finished() and f"{cue.path.name}: resumed" in stdout
+    assert f"{tally.path.name}: failed: " in stdout and "choose another --record" in stdout
