@@ -8,6 +8,7 @@ import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from cluster.run_folder import RunFolder
 
@@ -20,6 +21,13 @@ def launch(*args: object) -> str:
     """Run launch.py as a user would, and return what it printed."""
     command = [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def trained(path: Path, *flags: object) -> dict[str, Any]:
+    """The summary of this run, which is trained unless it is there already."""
+    if not RunFolder(path).finished():
+        launch("--out", path, "--eval-episodes=0", *flags)
+    return RunFolder(path).summary()
 
 
 def steady_progress(*flags: str, seconds: int, settle_seconds: int = 5) -> list[float]:

@@ -4,29 +4,21 @@ Runs that are already in FOLDER are not trained again.
 """
 
 import argparse
-import json
 import sys
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from actors.config import EnvConfig
 from actors.envs import make_envs
-from benchmarks.common import launch, machine, new_folder, verdict
+from benchmarks.common import launch, machine, new_folder, trained, verdict
 from cluster.run_folder import RunFolder
 from replay.dataset import Dataset
 
 EPISODES, MINUTES = 30, 15
 SCENARIOS = "defend_the_center", "defend_the_line"
-
-
-def train(path: Path, *flags: object) -> dict[str, Any]:
-    if not RunFolder(path).finished():
-        launch("--algo=curiosity", "--out", path, "--eval-episodes=0", *flags)
-    return dict(json.loads((path / "summary.json").read_text()))
 
 
 def kills(games: Path) -> tuple[float, float]:
@@ -48,14 +40,16 @@ def kills(games: Path) -> tuple[float, float]:
 
 
 def measure(run: Path, scenario: str) -> bool:
-    summary = train(run, f"--env=doom/{scenario}")
+    summary = trained(run, "--algo=curiosity", f"--env=doom/{scenario}")
     if not (run / "games").exists():
         launch("record", run, "--out", run / "games", f"--episodes={EPISODES}")
     ours, random = kills(run / "games")
     # The same games and as many updates, all on the whole dataset; one step follows them.
     updates = RunFolder(run).checkpoint().read("learner")["updates"]
     flags = "--dataset", run / "dataset", f"--model-updates={updates}", "--steps=1"
-    forgetful = train(run / "forgetful", *flags, "--no-memory")["held_out_loss"]
+    forgetful = trained(run / "forgetful", "--algo=curiosity", *flags, "--no-memory")[
+        "held_out_loss"
+    ]
     balanced, stays = (100 * summary[f"held_out_{n}balanced_accuracy"] for n in ("", "stays_"))
     print(
         f"{scenario}: {summary['env_steps']:,} steps; balanced accuracy {balanced:.1f}, and "

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from pathlib import Path
 from statistics import correlation, fmean, stdev
-from typing import Any
 
 from benchmarks.common import launch, machine, new_folder, verdict
 from cluster.run_folder import RunFolder
@@ -42,10 +41,6 @@ class Runs:
         error = stdev(scores) / len(scores) ** 0.5
         print(f"{name} at target {target}: {fmean(scores):.1f} +- {error:.1f}", flush=True)
         return fmean(scores)
-
-
-def summary(run: RunFolder) -> Any:
-    return json.loads((run.path / "summary.json").read_text())
 
 
 def rank_correlation(xs: list[float], ys: list[float]) -> float:
@@ -82,15 +77,15 @@ def main() -> int:
     # The preset's updates, unless the limit comes first. Six seconds are left for the last calls.
     updates = ALGORITHMS["dt-rwkv"].presets["quick"]["steps"]
     run = runs.train("all", *data, f"--steps={updates}", f"--minutes={MINUTES - 0.1}")
-    updates = summary(run)["updates"]
+    updates = run.summary()["updates"]
     if "score" in args.parts:
         waits = [1 - r["learner_busy"] * (1 - r["data_wait"]) for r in run.metrics() if "loss" in r]
-        print(f"{updates:,} updates; held-out loss {summary(run)['held_out_loss']:.3f}")
+        print(f"{updates:,} updates; held-out loss {run.summary()['held_out_loss']:.3f}")
         print(f"Outside updates, saves included: {100 * fmean(waits):.1f}% of the time")
         waiting = fmean(row["data_wait"] for row in run.metrics() if "loss" in row)
         met.append(verdict("Waiting for data (%)", 100 * waiting, 10, at_most=True))
         met.append(
-            verdict("Minutes of training", summary(run)["seconds"] / 60, MINUTES, at_most=True)
+            verdict("Minutes of training", run.summary()["seconds"] / 60, MINUTES, at_most=True)
         )
         met.append(verdict("Score at target 20", runs.score("all"), 15))
     if "targets" in args.parts:

@@ -29,7 +29,8 @@ from cluster.connection import open_backend
 from cluster.driver import Driver
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal
-from cluster.pace import make_pace, segments_per_order
+from cluster.pace import segments_per_order
+from cluster.rounds import make_pace
 from cluster.run_folder import RunFolder
 from learners.algorithm import ReplayNeeds
 from learners.checkpoint import Counters

@@ -16,8 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import launch, machine, new_folder, verdict
-from cluster.run_folder import RunFolder
+from benchmarks.common import launch, machine, new_folder, trained, verdict
 from learners.styles.scripts import PLAYERS, grey, ship_column
 from replay.dataset import Dataset, Selection
 
@@ -46,10 +45,7 @@ def habits(path: Path, numbers: list[int] | None = None) -> np.ndarray:
 
 
 def train(path: Path, *flags: object) -> dict[str, Any]:
-    if not RunFolder(path).finished():
-        alone = "--inline", "--learner-threads=1", "--eval-episodes=0"
-        launch("--algo=styles", "--out", path, *alone, *flags)
-    return dict(json.loads((path / "summary.json").read_text()))
+    return trained(path, "--algo=styles", "--inline", "--learner-threads=1", *flags)
 
 
 def play(run: Path, stage: int, head: int) -> tuple[float, np.ndarray]:

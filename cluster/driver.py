@@ -70,7 +70,7 @@ class Driver:
             ending = self._pace.phase
             if phase := self._pace.next_phase(counters):
                 self._monitor.log()
-                if ending and ending.unit == "updates":
+                if ending and ending.offline:
                     self._monitor.assessed(self._workers.assess())
                 self._begin(phase)
             if time_to_save(counters.seconds):
@@ -97,7 +97,7 @@ class Driver:
         counters, workers, pace = self._counters, self._workers, self._pace
         self._crew.hand_out(self._weights)
         # Every rank gets the same calls, and the first reports for all.
-        first, alone = self._learners[0], pace.phase and pace.phase.unit == "updates"
+        first, alone = self._learners[0], pace.phase and pace.phase.offline
         plays = bool(workers.actors) and not alone
         while len(first.calls) < CALLS_IN_FLIGHT and (
             updates := pace.updates_to_run(counters, sum(first.calls.values()))

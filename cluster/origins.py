@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +79,7 @@ def teacher_of(config: RunConfig, spec: EnvSpec) -> Teacher | None:
         raise InputError(f"teacher = {config.teacher}: that is a run of {theirs.algo}, not {able}")
     their_spec, _ = probe(theirs)
     saved = checkpoint.read("weights"), checkpoint.read("learner")
-    teacher = Teacher(theirs, their_spec, partial(algorithm.critic, theirs, their_spec, *saved))
+    teacher = Teacher(theirs, their_spec, algorithm, *saved)
     teacher.check(config, spec)
     return teacher
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from learners.algorithm import DatasetNeeds, Needs, Phase, QueueNeeds, ReplayNeeds
+from learners.algorithm import Phase, QueueNeeds, ReplayNeeds
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 
@@ -232,13 +232,3 @@ class OfflinePace(Pace):
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
         left = self._last_update - done.updates - updates_in_flight
         return int(max(0, min(left, self._per_call)))
-
-
-def make_pace(
-    config: RunConfig, needs: Needs, actors: int, start: Counters, most_updates: int | None = None
-) -> Pace:
-    if isinstance(needs, DatasetNeeds):
-        return OfflinePace(config, most_updates, config.steps)
-    if isinstance(needs, QueueNeeds):
-        return LagPace(config, needs, actors, start)
-    return RatioPace(config, needs, actors, most_updates)

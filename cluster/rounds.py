@@ -1,9 +1,9 @@
-"""The pace of a run that goes round its phases. Each phase has a pace of its own."""
+"""The pace of a whole run: one throughout, or rounds of phases that each have their own."""
 
 from collections.abc import Mapping
 
-from cluster.pace import LagPace, OfflinePace, Order, Pace, segments_per_order
-from learners.algorithm import Phase, RoundsNeeds
+from cluster.pace import LagPace, OfflinePace, Order, Pace, RatioPace, segments_per_order
+from learners.algorithm import DatasetNeeds, Needs, Phase, QueueNeeds, RoundsNeeds
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 
@@ -52,9 +52,9 @@ class RoundsPace(Pace):
         self.phase = phase = phases[done.phase % len(phases)]
         end = done.phase_start + phase.length
         self._inner: Pace
-        if phase.unit == "episodes":
+        if phase.records:
             self._inner = RecordingPace(config, self._actors, end)
-        elif phase.unit == "updates":
+        elif phase.offline:
             self._inner = OfflinePace(config, self._per_call, end)
         else:
             self._inner = LagPace(config, self._needs, self._actors, done, end, self.tickets)
@@ -88,3 +88,15 @@ class RoundsPace(Pace):
     def finished(self, done: Counters) -> bool:
         spent = done.env_steps >= self._last_step and self._inner.finished(done)
         return spent or self._out_of_time(done)
+
+
+def make_pace(
+    config: RunConfig, needs: Needs, actors: int, start: Counters, most_updates: int | None = None
+) -> Pace:
+    if isinstance(needs, DatasetNeeds):
+        return OfflinePace(config, most_updates, config.steps)
+    if isinstance(needs, RoundsNeeds):
+        return RoundsPace(config, needs, actors, start, most_updates)
+    if isinstance(needs, QueueNeeds):
+        return LagPace(config, needs, actors, start)
+    return RatioPace(config, needs, actors, most_updates)

@@ -18,9 +18,8 @@ from cluster.driver import Driver
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal, program
 from cluster.origins import data_lines, parent_of
-from cluster.pace import make_pace
 from cluster.placement import make_plan
-from cluster.rounds import RoundsPace
+from cluster.rounds import make_pace
 from cluster.run_folder import RunFolder
 from cluster.sharing import offer, share
 from cluster.time_use import bottleneck, describe_time, time_shares
@@ -174,9 +173,7 @@ class Training:
     ) -> tuple[Checkpoint, Evaluation | None]:
         config, plan, counters, run = self._config, self._plan, self._counters, self._run
         run.reset_reports(counters.seconds)
-        sizes, needs = (plan.seats, counters, plan.most_updates_per_call), self._needs
-        rounds = isinstance(needs, RoundsNeeds) and RoundsPace(config, needs, *sizes)
-        pace = rounds or make_pace(config, needs, *sizes)
+        pace = make_pace(config, self._needs, plan.seats, counters, plan.most_updates_per_call)
         if config.steps and config.steps <= pace.warmup:
             self._terminal.print(
                 f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up"

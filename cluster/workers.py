@@ -173,14 +173,14 @@ class Workers:
         claim = plan.actor_claim if claims else Resources()
         actor = self._backend.spawn(f"actor-{index}.{incarnation}", build, claim)
         if self._phase:
-            actor.call("begin", self._phase.unit == "episodes")
+            actor.call("begin", self._phase.records)
         return actor
 
     def begin(self, phase: Phase) -> Weights:
         """No call may be in flight. Returns the weights for the actors."""
-        self._phase, data, alone = phase, self._data, phase.unit == "updates"
+        self._phase, data, alone = phase, self._data, phase.offline
         for actor in () if alone else self.actors:
-            actor.call("begin", phase.unit == "episodes")  # before any later call of ours
+            actor.call("begin", phase.records)  # before any later call of ours
         assert data.record_place and data.record
         own = offer(data.record_place, data.record, grows=True)
         threads = self._plan.threads_alone if alone else self._plan.learner_threads

@@ -57,6 +57,14 @@ class Phase(NamedTuple):
     unit: Literal["episodes", "updates", "env_steps"]
     length: int
 
+    @property
+    def records(self) -> bool:
+        return self.unit == "episodes"
+
+    @property
+    def offline(self) -> bool:
+        return self.unit == "updates"
+
 
 @dataclass(frozen=True)
 class RoundsNeeds(QueueNeeds):
@@ -141,11 +149,9 @@ class Algorithm(Protocol[Config]):
 
 @runtime_checkable
 class Appraiser(Protocol):
-    """An algorithm whose runs can be another's teacher."""
+    """An algorithm whose runs can be another's teacher. Its learner has a Critic's `values`."""
 
-    def critic(
-        self, config: Any, spec: EnvSpec, weights: Weights, state: Weights, compute: "Compute"
-    ) -> Critic: ...
+    def discount(self, config: Any) -> float: ...
 
 
 class Screen(Protocol):

@@ -1,10 +1,9 @@
 """Another run that values a dataset's actions, though it may see and act in its own way."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from actors.interfaces import EnvSpec
+from actors.interfaces import EnvSpec, Weights
 from learners.algorithm import Critic
 from learners.config import Place, RunConfig
 from learners.offline import OfflineConfig
@@ -29,7 +28,14 @@ class TeacherConfig(OfflineConfig):
 class Teacher:
     config: RunConfig
     spec: EnvSpec
-    critic: "Callable[[Compute], Critic]"
+    algorithm: Any  # an Appraiser
+    weights: Weights
+    state: Weights
+
+    def critic(self, compute: "Compute") -> Critic:
+        learner = self.algorithm.learner(self.config, self.spec, compute, 0)
+        learner.restore(self.weights, self.state)
+        return Critic(self.algorithm.discount(self.config), learner.values)
 
     def __str__(self) -> str:
         return f"a run of {self.config.algo} on {self.config.env}"

@@ -134,7 +134,7 @@ class Trainer:
         assert isinstance(self._table, Switches) and isinstance(self._learner, Phased)
         torch.set_num_threads(threads)
         path = given.local_path() if given else None
-        self._table.begin(phase.unit == "updates", path, own.local_path())
+        self._table.begin(phase.offline, path, own.local_path())
         self._learner.begin(phase.name)
         return self._weights()
 

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from learners.a2c.config import PRESETS, A2CConfig
-from learners.algorithm import Critic, Learner, QueueNeeds
+from learners.algorithm import Learner, QueueNeeds
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec, Policy, Seat, Weights
+    from actors.interfaces import EnvSpec, Policy, Seat
     from learners.compute import Compute
     from replay.table import Table
 
@@ -41,16 +41,5 @@ class A2C:
 
         return A2CLearner(config, spec, compute, seed)
 
-    def critic(
-        self,
-        config: A2CConfig,
-        spec: "EnvSpec",
-        weights: "Weights",
-        state: "Weights",
-        compute: "Compute",
-    ) -> Critic:
-        from learners.a2c.learner import A2CLearner
-
-        learner = A2CLearner(config, spec, compute, 0)
-        learner.restore(weights, state)
-        return Critic(config.gamma, learner.values)
+    def discount(self, config: A2CConfig) -> float:
+        return config.gamma

@@ -86,6 +86,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "passes": 4,
         "normalize_advantages": True,
         "learning_rate": 1e-3,
+        "model_learning_rate": 2e-3,
         "save_every_minutes": 5,
         "eval_episodes": 5,
     },

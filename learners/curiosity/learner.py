@@ -63,14 +63,16 @@ class CuriosityLearner:
 
     def _fit_model(self, batch: Batch, progress: float) -> Batch:
         config, team, real = self._config, self._compute.team, batch["real"]
+        counts = held_out.counts(self._happened(batch), real)
+        self._tallies["changes"] += team.size * team.mean(counts)
         if self._updates == 0:
             self.model.encoder.calibrate(batch["obs"].flatten(0, 1), team)
+            self.model.expect(self._tallies["changes"])
         self._updates += 1
         log_probs, happened, self._state = self._predict(batch, self._state)
         loss = (surprise(log_probs, happened) * real).sum() / team.share_of(real.sum())
         rate = config.model_learning_rate * config.rate_at(progress) / config.learning_rate
         self._optimizer.step([loss], rate)
-        self._tallies["changes"] += team.size * team.mean(held_out.counts(happened, real))
         norms = {f"model_{name}": norm for name, norm in self._optimizer.norms().items()}
         return {"loss": loss.detach(), "model_loss": loss.detach()} | norms
 
@@ -82,15 +84,17 @@ class CuriosityLearner:
             state = features.new_zeros(obs.shape[1], LAYERS, 2, self._config.lstm_units)
         features = features.unflatten(0, action.shape)
         log_probs, after = self.model(features, action, batch["first"], state)
-        variables = self.model.variables(obs)
-        return log_probs, changes(variables[:-1], variables[1:]), after.detach()
+        return log_probs, self._happened(batch), after.detach()
+
+    def _happened(self, batch: Batch) -> Tensor:
+        variables = self.model.variables(batch["obs"])
+        return changes(variables[:-1], variables[1:])
 
     def _fit_controller(self, batch: Batch, progress: float) -> Batch:
         """The actors had the same frozen model, so what they saw and foresaw comes with the batch.
         Only the row after their last is worked out here."""
         config, real = self._config, batch["real"]
-        variables = self.frozen.variables(batch["obs"])
-        paid = surprise(batch["prediction"], changes(variables[:-1], variables[1:]))
+        paid = surprise(batch["prediction"], self._happened(batch))
         paid = config.curiosity_weight * paid * real
         features = self.frozen.see(batch["obs"][-1], self._compute.dtype)
         last = torch.cat([features, batch["hidden"][-1] * config.memory], 1)

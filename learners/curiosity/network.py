@@ -23,9 +23,24 @@ class StateModel(nn.Module):
         self.encoder = Encoder(spec.obs, config)
         inputs = config.hidden_units + spec.num_actions, config.lstm_units
         self.cells = nn.ModuleList(nn.LSTMCell(size, config.lstm_units) for size in inputs)
-        for cell in self.cells:  # forget gates start open, so that early gradients reach back
-            cell.get_parameter("bias_hh").data.view(4, -1)[1] += 1
         self.head = nn.Linear(config.lstm_units, len(variable_names(spec)) * len(CHANGES))
+        self._amplify(config.hidden_units)
+
+    @torch.no_grad()
+    def _amplify(self, features: int) -> None:
+        """With torch's first weights a signal fades through the two layers, and the few variables
+        and the action drown among the pixels. The loss then stands still for hundreds of updates."""
+        first, second = (cell.get_parameter("weight_ih") for cell in self.cells)
+        for weight in (first[:, :features], second):
+            weight.normal_(std=1.5 * weight.shape[1] ** -0.5)
+        first[:, :features] -= first[:, :features].mean(1, keepdim=True)  # features are positive
+        first[:, features:].normal_()
+        self.encoder.vectors.linear.weight *= 5
+
+    @torch.no_grad()
+    def expect(self, counts: Tensor) -> None:
+        """Start from these frequencies (V, 3). Learning them would saturate the cells."""
+        self.head.bias.copy_((counts + 0.1).log().log_softmax(1).flatten())
 
     def see(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
         """From (B, stack, bytes) to features (B, F). All that follows is in fp32."""

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from learners.algorithm import Critic, Learner, ReplayNeeds
+from learners.algorithm import Learner, ReplayNeeds
 from learners.rainbow.config import PRESETS, RainbowConfig
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec, Policy, Seat, Weights
+    from actors.interfaces import EnvSpec, Policy, Seat
     from learners.compute import Compute
     from replay.table import Table
 
@@ -55,16 +55,5 @@ class Rainbow:
 
         return RainbowLearner(config, spec, compute, seed)
 
-    def critic(
-        self,
-        config: RainbowConfig,
-        spec: "EnvSpec",
-        weights: "Weights",
-        state: "Weights",
-        compute: "Compute",
-    ) -> Critic:
-        from learners.rainbow.learner import RainbowLearner
-
-        learner = RainbowLearner(config, spec, compute, 0)
-        learner.restore(weights, state)
-        return Critic(config.gamma, learner.values)
+    def discount(self, config: RainbowConfig) -> float:
+        return config.gamma

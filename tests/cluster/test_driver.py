@@ -12,7 +12,8 @@ from cluster import crew, driver, lane
 from cluster.driver import Driver
 from cluster.judge import Judge
 from cluster.monitor import Monitor, Terminal
-from cluster.pace import CALLS_IN_FLIGHT, Every, make_pace
+from cluster.pace import CALLS_IN_FLIGHT, Every
+from cluster.rounds import make_pace
 from cluster.run_folder import RunFolder
 from learners.algorithm import QueueNeeds, ReplayNeeds
 from learners.checkpoint import Counters

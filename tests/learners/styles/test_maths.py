@@ -1,5 +1,6 @@
 import math
 from itertools import permutations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from actors.config import EnvConfig
 from actors.envs import probe
 from actors.interfaces import EnvSpec, Seat
 from fixtures import act, one_view
-from learners.algorithm import Critic
 from learners.compute import set_up
 from learners.settings import build_config
 from learners.styles import held_out, loss
@@ -182,7 +182,9 @@ def test_mirrored_actions_of_real_games():
 
 def teacher(values, stack=1, names=("NOOP", "FIRE", "LEFT"), **changes):
     spec = EnvSpec(one_view((1, 36, 36), stack), 3, True, {}, names)
-    return Teacher(build_config({"algo": "a2c"} | changes), spec, lambda _: Critic(0.5, values))
+    learner = SimpleNamespace(values=values, restore=lambda *_: None)
+    algorithm = SimpleNamespace(learner=lambda *_: learner, discount=lambda _: 0.5)
+    return Teacher(build_config({"algo": "a2c"} | changes), spec, algorithm, {}, {})
 
 
 def test_a_teachers_advantages_have_its_baseline_rewards_and_actions():
@@ -214,5 +216,5 @@ def test_a_teacher_gets_its_own_preprocessing_and_actions():
     ours, theirs = (np.stack([e.step(np.zeros(1, int)).frame for _ in range(4)], 1) for e in envs)
     converted = convert(torch.from_numpy(ours), envs[0].spec.obs, envs[1].spec.obs).numpy()
     assert np.abs(converted.astype(int) - theirs[:, 2:]).mean() < 2 < theirs.std() / 10
-    actions = Teacher(None, envs[1].spec, None).actions_for(envs[0].spec)
+    actions = Teacher(None, envs[1].spec, None, {}, {}).actions_for(envs[0].spec)
     assert actions == [0, 1, 0, 2, 3, 0, 2, 3, 2, 3, 1, 4, 5, 1, 4, 5, 4, 5]
