@@ -2,7 +2,7 @@ PYTHON ?= $(firstword $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; assert (3, 11) <= sys.version_info[:2] <= (3, 12)' 2>/dev/null && echo $$p; done))
 BIN := .venv/bin
 
-.PHONY: setup setup-node train test test-cluster lint
+.PHONY: setup setup-node train test test-cluster lint bench
 
 setup: .venv/.installed
 
@@ -29,6 +29,16 @@ test-cluster: setup
 	export HOSTS_FOLDER=$$(mktemp -d -p /var/tmp) && trap 'rm -rf $$HOSTS_FOLDER' EXIT && \
 	$(BIN)/python -m pip download --quiet --constraint constraints.txt --dest $$HOSTS_FOLDER/wheels . setuptools && \
 	unshare --net --pid --mount-proc --kill-child $(BIN)/python -m pytest -x tests/hosts/check_cluster.py $(ARGS)
+
+# About 50 minutes on two cores, which should be idle. Fails at the end if a target is missed.
+bench: setup .venv-peers/.installed .venv-sample-factory/.installed
+	status=0; for name in rainbow_speed a2c_speed sample_factory_speed overhead; do \
+	$(BIN)/python -m benchmarks.$$name --write-docs $(ARGS) || status=1; done; exit $$status
+
+.venv-%/.installed: benchmarks/peers/%.txt constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --requirement $<
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .

@@ -5,10 +5,10 @@ step on each rollout of the 16. Each peer runs in its fastest arrangement. About
 cores.
 """
 
-import argparse
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from statistics import median
 
@@ -17,36 +17,32 @@ import numpy as np
 from actors.config import EnvConfig
 from actors.envs import make_envs
 from benchmarks.common import machine, peer, steady_progress, verdict
+from benchmarks.tables import against, publish, timing_parser
 
 ENVS, ROLLOUT_STEPS, PARAMETERS = 16, 8, 1_687_719
 SB3 = ("--threads 2", "--threads 1", "--threads 2 --subprocesses")
 IMPALA = ("--runners 1", "--runners 2")
+PONG = ("--actors=1", f"--envs-per-actor={ENVS}", "--emulator-threads=2")
+TARGET = 3
 
 
-def time_peer(module: str, arrangement: str, seconds: int) -> float:
-    result = peer(module, f"{arrangement} --rollout {ROLLOUT_STEPS}", seconds)
+def time_peer(module: str, arrangement: str, seconds: int, venv: str = "peers") -> float:
+    result = peer(module, f"{arrangement} --rollout {ROLLOUT_STEPS}", seconds, venv)
     if result.get("parameters", PARAMETERS) != PARAMETERS:
         sys.exit(f"{module} has {result['parameters']:,} parameters, and we have {PARAMETERS:,}")
     print(f"{module} {arrangement}: {result['steps_per_second']:.0f} steps/s", flush=True)
     return result["steps_per_second"]
 
 
-def playfield(precision: str, seconds: int) -> float:
+def playfield(game: Sequence[str], seconds: int) -> float:
+    network = "--tower=nature", "--hidden-units=512", "--no-layer-norm", "--no-center-inputs"
+    pace = f"--rollout-steps={ROLLOUT_STEPS}", "--max-lag-updates=11"
     steps, updates, elapsed = steady_progress(
-        *(
-            "--algo=a2c",
-            "--preset=plain",
-            "--tower=nature",
-            "--hidden-units=512",
-            "--no-layer-norm",
-        ),
-        *("--no-center-inputs", f"--precision={precision}", f"--rollout-steps={ROLLOUT_STEPS}"),
-        *("--actors=1", f"--envs-per-actor={ENVS}", "--emulator-threads=2", "--max-lag-updates=11"),
-        seconds=seconds,
+        "--algo=a2c", "--preset=plain", *network, *pace, *game, seconds=seconds
     )
     # Steps count only as far as they were trained on.
     speed = min(steps, updates * ENVS * ROLLOUT_STEPS) / elapsed
-    print(f"Playfield {precision}: {speed:.0f} steps/s", flush=True)
+    print(f"Playfield: {speed:.0f} steps/s", flush=True)
     return speed
 
 
@@ -62,28 +58,26 @@ def emulator(threads: int, seconds: float = 4) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=20, help="of each timing")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
+    args = timing_parser(__doc__, 20).parse_args()
     print(machine())
     fastest = max(SB3, key=lambda arrangement: time_peer("sb3_a2c", arrangement, 10))
-    rounds = [
-        (
-            time_peer("sb3_a2c", fastest, args.seconds),
-            playfield("auto", args.seconds),
-            playfield("fp32", args.seconds),
-        )
+    turns = [
+        (time_peer("sb3_a2c", fastest, args.seconds), playfield(PONG, args.seconds))
         for _ in range(args.rounds)
     ]
-    sb3, ours, fp32 = map(median, zip(*rounds, strict=True))
+    sb3, ours = map(median, zip(*turns, strict=True))
     impala = max(time_peer("rllib_impala", each, args.seconds) for each in IMPALA)
-    print(
-        f"Stable-Baselines3 {sb3:.0f}, IMPALA {impala:.0f}, Playfield {ours:.0f}, in fp32 "
-        f"{fp32:.0f} ({fp32 / sb3:.1f}x); the emulator alone {emulator(1):.0f} on one core and "
-        f"{emulator(os.cpu_count() or 1):.0f} on all"
-    )
-    return not verdict("Playfield over Stable-Baselines3", ours / sb3, 2.5)
+    met = verdict("Playfield over Stable-Baselines3", ours / sb3, TARGET)
+    alone = f"{emulator(1):,.0f} and {emulator(os.cpu_count() or 1):,.0f}"
+    rows = [
+        ("", "Steps/s", "Over Stable-Baselines3"),
+        (f"Stable-Baselines3's A2C, with `{fastest}`", f"{sb3:,.0f}", ""),
+        ("RLlib's IMPALA, in steps trained on; one turn", f"{impala:,.0f}", f"{impala / sb3:.2f}×"),
+        ("Playfield", f"**{ours:,.0f}**", against(f"{ours / sb3:.2f}×", f"{TARGET}×", met)),
+        ("The emulator alone, on one core and on all", alone, ""),
+    ]
+    publish("a2c-speed", rows, args)
+    return not met
 
 
 if __name__ == "__main__":

@@ -3,12 +3,17 @@
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from cluster.run_folder import RunFolder
 
@@ -21,6 +26,42 @@ def launch(*args: object) -> str:
     """Run launch.py as a user would, and return what it printed."""
     command = [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+class Watched:
+    """A command, and every process that it has been seen to start."""
+
+    def __init__(self, run: RunFolder, *args: object) -> None:
+        self.run, self._shared = run, set(Path("/dev/shm").iterdir())
+        command = [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
+        self.driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        self._seen: set[psutil.Process] = set()
+
+    def running(self, pause: float) -> bool:
+        time.sleep(pause)
+        with suppress(psutil.Error):
+            self._seen.update(self.driver.children(recursive=True))
+        return self.driver.poll() is None
+
+    def kill(self, role: str) -> bool:
+        for process in self._seen:
+            with suppress(psutil.Error):
+                if process.is_running() and f"ray::{role}" in " ".join(process.cmdline()).lower():
+                    process.kill()
+                    return True
+        return False
+
+    def steps(self) -> int:
+        return int([0, *(row["env_steps"] for row in self.run.metrics())][-1])
+
+    def finish(self) -> None:
+        if self.driver.wait():
+            sys.exit(f"{self.run.path} failed")
+
+    def leftovers(self) -> int:
+        _, alive = psutil.wait_procs(list(self._seen), timeout=15)
+        alive = [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
+        return len(alive) + len(set(Path("/dev/shm").iterdir()) - self._shared)
 
 
 def trained(path: Path, *flags: object) -> dict[str, Any]:
@@ -41,24 +82,30 @@ def steady_progress(*flags: str, seconds: int, settle_seconds: int = 5) -> list[
     return [last[key] - first[key] for key in ("env_steps", "updates", "seconds")]
 
 
-def peer(module: str, arrangement: str, seconds: int) -> dict[str, float]:
-    """Time another library in a process of its own, and return the JSON that it printed last."""
+def peer(module: str, arrangement: str, seconds: int, venv: str = "peers") -> dict[str, float]:
+    """Time another library, in the environment that benchmarks/peers/VENV.txt describes."""
+    subprocess.run(["make", "--silent", f".venv-{venv}/.installed"], cwd=ROOT, check=True)
+    python, flags = f".venv-{venv}/bin/python", [f"--seconds={seconds}", *arrangement.split()]
+    return apart(python, f"peers.{module}", flags, seconds + 300)
+
+
+def apart(python: str, module: str, flags: list[str], timeout: float) -> dict[str, float]:
+    """Run a module of benchmarks/ in a process of its own. Returns the JSON that it prints last."""
     with tempfile.TemporaryDirectory() as home:
         # Keeps its Ray on loopback and away from cloud metadata addresses, as ours is.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         private = {"HOME": home, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         private["RAY_USAGE_STATS_ENABLED"] = "0"
-        command = [sys.executable, "-m", f"benchmarks.{module}", f"--seconds={seconds}"]
         done = subprocess.run(
-            command + arrangement.split(),
+            [python, "-m", f"benchmarks.{module}", *flags],
             cwd=ROOT,
             env=os.environ | private | ALLOCATOR,
             capture_output=True,
             text=True,
-            timeout=seconds + 300,
+            timeout=timeout,
         )
     if done.returncode:
-        sys.exit(f"{module} failed with {arrangement}:\n{done.stderr}")
+        sys.exit(f"{module} failed with {' '.join(flags)}:\n{done.stderr}")
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
@@ -67,7 +114,10 @@ def new_folder(name: str) -> Path:
 
 
 def machine() -> str:
-    return f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    cpu = dict(re.findall(r"(?m)^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    name = cpu.get("model name", platform.machine())
+    bf16 = "with" if "avx512_bf16" in cpu.get("flags", "") else "no"
+    return f"{os.cpu_count()} cores of {name} (family {cpu.get('cpu family', '?')}, {bf16} bf16)"
 
 
 def verdict(what: str, value: float, target: float, at_most: bool = False) -> bool:

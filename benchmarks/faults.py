@@ -6,7 +6,6 @@ About half an hour on two recent cores. Only processes of the runs that this sta
 import argparse
 import json
 import random
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,44 +14,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.common import ROOT, launch, machine, new_folder, verdict
+from benchmarks.common import Watched, launch, machine, new_folder, verdict
 from cluster.run_folder import RunFolder
 from learners.registry import ALGORITHMS
 
 ACTOR_SECONDS, DRIVER_KILLS = 30, 20
 SHARD_AT, LEARNER_AT = 0.3, 0.6  # shares of the run's steps
-
-
-class Watched:
-    """A command, and every process that it has been seen to start."""
-
-    def __init__(self, run: RunFolder, *args: object) -> None:
-        self.run, self._shared = run, set(Path("/dev/shm").iterdir())
-        command = [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
-        self.driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
-        self._seen: set[psutil.Process] = set()
-
-    def running(self, pause: float) -> bool:
-        time.sleep(pause)
-        with suppress(psutil.Error):
-            self._seen.update(self.driver.children(recursive=True))
-        return self.driver.poll() is None
-
-    def kill(self, role: str) -> bool:
-        for process in self._seen:
-            with suppress(psutil.Error):
-                if process.is_running() and f"ray::{role}" in " ".join(process.cmdline()).lower():
-                    process.kill()
-                    return True
-        return False
-
-    def steps(self) -> int:
-        return int([0, *(row["env_steps"] for row in self.run.metrics())][-1])
-
-    def leftovers(self) -> int:
-        _, alive = psutil.wait_procs(list(self._seen), timeout=15)
-        alive = [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
-        return len(alive) + len(set(Path("/dev/shm").iterdir()) - self._shared)
 
 
 def pong(run: RunFolder, disturbed: bool) -> tuple[float, int]:
@@ -68,8 +35,7 @@ def pong(run: RunFolder, disturbed: bool) -> tuple[float, int]:
         for role, share in list(faults.items()):
             if steps >= share * budget and watched.kill(role):
                 del faults[role]
-    if watched.driver.returncode:
-        sys.exit(f"{run.path} failed")
+    watched.finish()
     summary = run.summary()
     left, seconds = watched.leftovers(), summary["seconds"] + summary["lost_seconds"]
     restarts = ", ".join(f"{summary[f'{n}_restarts']} {n}" for n in ("actor", "shard", "learner"))

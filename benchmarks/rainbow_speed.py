@@ -5,11 +5,11 @@ Both play Pong with the Nature CNN, dueling streams of 512 units, 51 atoms, doub
 About 20 minutes on two cores.
 """
 
-import argparse
 import sys
 from statistics import median
 
 from benchmarks.common import machine, peer, steady_progress, verdict
+from benchmarks.tables import against, publish, timing_parser
 
 ARRANGEMENTS = (
     "--runners 0 --threads 2 --envs 16 --fragment 4",
@@ -23,6 +23,7 @@ ARRANGEMENTS = (
 )
 # Of the `paper` network without noise. RLlib's value stream has one output where ours has 51.
 PARAMETERS = 3_473_413
+TARGET = 7
 
 
 def rllib(arrangement: str, seconds: int) -> float:
@@ -33,16 +34,16 @@ def rllib(arrangement: str, seconds: int) -> float:
     return _report(f"RLlib {arrangement}", result["steps_per_second"], result["ratio"])
 
 
-def playfield(precision: str, seconds: int) -> float:
+def playfield(seconds: int) -> float:
     steps, updates, elapsed = steady_progress(
-        *("--algo=rainbow", "--preset=paper", "--no-noisy", f"--precision={precision}"),
+        *("--algo=rainbow", "--preset=paper", "--no-noisy"),
         *("--warmup-steps=1000", "--capacity=50000"),
         seconds=seconds,
         settle_seconds=15,
     )
     # Steps count only as far as they were trained on.
     speed = min(steps, updates * 32 / 8) / elapsed
-    return _report(f"Playfield {precision}", speed, updates * 32 / steps)
+    return _report("Playfield", speed, updates * 32 / steps)
 
 
 def _report(name: str, speed: float, ratio: float) -> float:
@@ -53,25 +54,22 @@ def _report(name: str, speed: float, ratio: float) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=30, help="of each timing")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = timing_parser(__doc__, 30)
     parser.add_argument("--arrangement", help="RLlib's flags; skips the search for the fastest")
     args = parser.parse_args()
     print(machine())
     fastest = args.arrangement or max(ARRANGEMENTS, key=lambda arrangement: rllib(arrangement, 20))
     # Taking turns spreads any drift of the machine over both sides.
-    rounds = [
-        (
-            rllib(fastest, args.seconds),
-            playfield("auto", args.seconds),
-            playfield("fp32", args.seconds),
-        )
-        for _ in range(args.rounds)
+    turns = [(rllib(fastest, args.seconds), playfield(args.seconds)) for _ in range(args.rounds)]
+    theirs, ours = map(median, zip(*turns, strict=True))
+    met = verdict("Playfield over RLlib", ours / theirs, TARGET)
+    rows = [
+        ("", "Steps/s", "Over RLlib"),
+        (f"RLlib's DQN, with `{fastest}`", f"{theirs:.1f}", ""),
+        ("Playfield", f"**{ours:.1f}**", against(f"{ours / theirs:.1f}×", f"{TARGET}×", met)),
     ]
-    theirs, ours, fp32 = map(median, zip(*rounds, strict=True))
-    print(f"RLlib {theirs:.1f}, Playfield {ours:.1f}, in fp32 {fp32:.1f} ({fp32 / theirs:.1f}x)")
-    return not verdict("Playfield over RLlib", ours / theirs, 5)
+    publish("rainbow-speed", rows, args)
+    return not met
 
 
 if __name__ == "__main__":

@@ -5,13 +5,14 @@ A scripted player names the lit half of a picture. BC must then do the same on p
 
 import argparse
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.common import launch, peer, verdict
+from benchmarks.common import apart, launch, verdict
 from replay.dataset import Dataset, Header
 from replay.episode import Episode
 from replay.spec import ObsSpec, View
@@ -68,13 +69,12 @@ def accuracy_of_bc(export: str) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", help=argparse.SUPPRESS)  # `peer` passes it
     parser.add_argument("--export", help=argparse.SUPPRESS)
     if folder := parser.parse_args().export:
         print(json.dumps({"accuracy": accuracy_of_bc(folder)}))
         return 0
     with tempfile.TemporaryDirectory() as temporary:
-        result = peer("rllib_bc", f"--export={export(Path(temporary))}", 0)
+        result = apart(sys.executable, "rllib_bc", [f"--export={export(Path(temporary))}"], 300)
     return not verdict("BC's accuracy on new pictures", result["accuracy"], 0.95)
 
 

@@ -29,7 +29,7 @@ class StateModel(nn.Module):
     @torch.no_grad()
     def _amplify(self, features: int) -> None:
         """With torch's first weights a signal fades through the two layers, and the few variables
-        and the action drown among the pixels. The loss then stands still for hundreds of updates."""
+        and the action drown among the pixels. The loss then stalls for hundreds of updates."""
         first, second = (cell.get_parameter("weight_ih") for cell in self.cells)
         for weight in (first[:, :features], second):
             weight.normal_(std=1.5 * weight.shape[1] ** -0.5)

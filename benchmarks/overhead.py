@@ -1,0 +1,77 @@
+"""What the default command costs besides its work: the wait for the first step, and CPU time.
+
+The CPU time is that of every process that the command starts, Ray's own included.
+"""
+
+import sys
+import time
+from contextlib import suppress
+from statistics import median
+
+import psutil
+
+from benchmarks.common import Watched, machine, new_folder, verdict
+from benchmarks.tables import against, publish, timing_parser
+from cluster.run_folder import RunFolder
+
+MAX_START_SECONDS, MAX_PERCENT = 12, 15
+
+
+def start(*flags: str) -> Watched:
+    run = RunFolder(new_folder("overhead"))
+    return Watched(run, "--algo=rainbow", "--eval-episodes=0", "--out", run.path, *flags)
+
+
+def seconds_to_start() -> float:
+    """Until the driver has logged the first segment, which is 512 steps after the first."""
+    began, watched = time.monotonic(), start("--steps=2000", "--log-every-seconds=0.01")
+    while not watched.steps() and watched.driver.poll() is None:
+        time.sleep(0.05)
+    seconds = time.monotonic() - began
+    watched.finish()
+    return seconds
+
+
+def cpu_seconds(root: psutil.Process) -> float:
+    total = 0.0
+    for process in (root, *root.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])  # its own, and its ended children's
+    return total
+
+
+def percent_outside(seconds: int) -> float:
+    """Between two lines of metrics, after the warm-up."""
+    watched, marks = start(f"--minutes={(seconds + 25) / 60}"), {}
+    while watched.driver.poll() is None and len(marks) <= seconds // 10:
+        time.sleep(0.1)
+        if len(rows := list(watched.run.metrics())) > 1 and len(rows) not in marks:
+            marks[len(rows)] = cpu_seconds(watched.driver)
+    watched.finish()
+    first, last = min(marks), max(marks)
+    spans = zip(rows[first - 1 :], rows[first:last], strict=False)
+    essential = sum(b["essential_cores"] * (b["seconds"] - a["seconds"]) for a, b in spans)
+    return float(100 * (1 - essential / (marks[last] - marks[first])))
+
+
+def main() -> int:
+    args = timing_parser(__doc__, 30).parse_args()
+    print(machine())
+    turns = [(seconds_to_start(), percent_outside(args.seconds)) for _ in range(args.rounds)]
+    seconds, percent = map(median, zip(*turns, strict=True))
+    soon = verdict("Seconds to the first steps", seconds, MAX_START_SECONDS, at_most=True)
+    lean = verdict("Percent of CPU time outside the work", percent, MAX_PERCENT, at_most=True)
+    rows = [
+        ("The default command", "Measured"),
+        ("Seconds to its first steps", against(f"{seconds:.1f}", f"{MAX_START_SECONDS}", soon)),
+        (
+            "CPU time outside emulator, inference and learning",
+            against(f"{percent:.1f}%", f"{MAX_PERCENT}%", lean),
+        ),
+    ]
+    publish("overhead", rows, args)
+    return not (soon and lean)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Other libraries, each timed in a process and an environment without Playfield."""

@@ -1,0 +1,37 @@
+"""The tables of docs/performance.md that benchmarks write themselves."""
+
+import argparse
+import re
+from collections.abc import Sequence
+
+from benchmarks.common import ROOT, machine
+from replay.files import write_atomically
+
+PAGE = ROOT / "docs" / "performance.md"
+
+
+def timing_parser(description: str | None, seconds: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seconds", type=int, default=seconds, help="of each turn")
+    parser.add_argument("--rounds", type=int, default=3, help="of turns")
+    parser.add_argument("--write-docs", action="store_true", help=f"put the table in {PAGE.name}")
+    return parser
+
+
+def against(figure: str, target: str, met: bool) -> str:
+    return f"**{figure}**; target {target}" + ("" if met else ": missed")
+
+
+def publish(name: str, rows: Sequence[Sequence[str]], args: argparse.Namespace) -> None:
+    """Print a table, whose first row is its head, and if asked put it between its two marks."""
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    lines.insert(1, "|---" * len(rows[0]) + "|")
+    turns = f"Medians of {args.rounds} turns of {args.seconds} seconds"
+    table = "\n".join([*lines, "", f"{turns}, on {machine()}."])
+    print(table, flush=True)
+    if args.write_docs:
+        marks = rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)"
+        text, found = re.subn(marks, lambda m: f"{m[1]}\n{table}\n\n{m[2]}", PAGE.read_text())
+        if found != 1:
+            raise SystemExit(f"{PAGE} should have one <!-- {name} --> and an <!-- end --> after it")
+        write_atomically(PAGE, text.encode())
