@@ -5,6 +5,8 @@ Runs that are already in FOLDER are not trained again.
 
 import argparse
 import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
@@ -18,51 +20,59 @@ from cluster.run_folder import RunFolder
 from replay.dataset import Dataset
 
 EPISODES, MINUTES = 30, 15
-SCENARIOS = "defend_the_center", "defend_the_line"
+# What is counted is the rises of a variable. Medikits are not in the game's count of items.
+SCENARIOS = {
+    "defend_the_center": ("kills", "KILLCOUNT"),
+    "health_gathering": ("pick-ups", "HEALTH"),
+}
 
 
-def kills(games: Path) -> tuple[float, float]:
+def events(games: Path, variable: str) -> tuple[float, float]:
     """In a recorded game, and in a random player's under the same rules."""
     dataset, rng = Dataset(games), np.random.default_rng(0)
     header = dataset.header
 
-    def counted(frames: np.ndarray) -> float:
-        place = header.protocol["variables"].index("KILLCOUNT")
-        return float(header.obs.unpack(frames)["variables"][-1, place])
+    def counted(frames: Iterable[np.ndarray]) -> int:
+        values = header.obs.unpack(np.concatenate(list(frames)))["variables"]
+        return int((np.diff(values[:, header.protocol["variables"].index(variable)]) > 0).sum())
 
-    ours = [counted(list(each.frames())[-1]) for each in dataset.episodes(dataset.index())]
-    random: list[float] = []
+    ours = [counted(each.frames()) for each in dataset.episodes(dataset.index())]
+    random, frames = list[int](), list[np.ndarray]()
     with closing(make_envs(EnvConfig.model_validate(header.env), [0])) as envs:
         while len(random) < EPISODES:
             step = envs.step(rng.integers(header.num_actions, size=1))
-            random += [counted(step.frame)] * bool(step.terminated[0] or step.truncated[0])
+            frames.append(step.frame)
+            if step.terminated[0] or step.truncated[0]:
+                random.append(counted(frames))
+                frames.clear()
     return fmean(ours), fmean(random)
 
 
-def measure(run: Path, scenario: str) -> bool:
-    summary = trained(run, "--algo=curiosity", f"--env=doom/{scenario}")
-    if not (run / "games").exists():
-        launch("record", run, "--out", run / "games", f"--episodes={EPISODES}")
-    ours, random = kills(run / "games")
-    # The same games and as many updates, all on the whole dataset; one step follows them.
+def loss_without_memory(run: Path) -> float:
+    """On the same games, after as many updates, all on the whole dataset. One step follows them."""
     updates = RunFolder(run).checkpoint().read("learner")["updates"]
-    flags = "--dataset", run / "dataset", f"--model-updates={updates}", "--steps=1"
-    forgetful = trained(run / "forgetful", "--algo=curiosity", *flags, "--no-memory")[
-        "held_out_loss"
-    ]
+    flags = "--dataset", run / "dataset", f"--model-updates={updates}", "--steps=1", "--no-memory"
+    alone = "--inline", "--learner-threads=1"
+    return float(trained(run / "forgetful", "--algo=curiosity", *flags, *alone)["held_out_loss"])
+
+
+def measure(run: Path, forgetful: float) -> bool:
+    summary, (counted, variable) = RunFolder(run).summary(), SCENARIOS[run.name]
+    if not (run / "games").exists():
+        launch("record", run, "--out", run / "games", f"--episodes={EPISODES}", "--inline")
+    ours, random = events(run / "games", variable)
     balanced, stays = (100 * summary[f"held_out_{n}balanced_accuracy"] for n in ("", "stays_"))
+    loss = summary["held_out_loss"]
     print(
-        f"{scenario}: {summary['env_steps']:,} steps; balanced accuracy {balanced:.1f}, and "
-        f"{stays:.1f} for `stays`; loss {summary['held_out_loss']:.4f}, and {forgetful:.4f} with "
-        f"no memory; {ours:.2f} kills, and {random:.2f} at random"
+        f"{run.name}: {summary['env_steps']:,} steps; balanced accuracy {balanced:.1f}, and "
+        f"{stays:.1f} for `stays`; loss {loss:.4f}, and {forgetful:.4f} with no memory; "
+        f"{ours:.2f} {counted}, and {random:.2f} at random"
     )
     met = [
         verdict("  Minutes of training", summary["seconds"] / 60, MINUTES, at_most=True),
         verdict("  Points of balanced accuracy over `stays`", balanced - stays, 20),
-        verdict(
-            "  Loss over that with no memory", summary["held_out_loss"] / forgetful, 0.999, True
-        ),
-        verdict("  Kills over a random player's", ours / random, 2),
+        verdict("  Loss over that with no memory", loss / forgetful, 0.999, at_most=True),
+        verdict(f"  {counted.capitalize()} over a random player's", ours / random, 2),
     ]
     return all(met)
 
@@ -70,10 +80,15 @@ def measure(run: Path, scenario: str) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=new_folder("curiosity"), metavar="FOLDER")
-    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=SCENARIOS)
+    parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     args = parser.parse_args()
     print(machine(), flush=True)
-    met = [measure(args.folder / scenario, scenario) for scenario in args.scenarios]
+    runs = [args.folder / scenario for scenario in args.scenarios]
+    for run in runs:
+        trained(run, "--algo=curiosity", f"--env=doom/{run.name}")
+    with ThreadPoolExecutor(2) as pool:  # these are not timed
+        losses = list(pool.map(loss_without_memory, runs))
+    met = [measure(run, loss) for run, loss in zip(runs, losses, strict=True)]
     return not all(met)
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from operator import attrgetter, ge
 from typing import NamedTuple, Protocol
 
 from cluster.backend import Backend, Resources
@@ -66,6 +67,7 @@ class ClusterRoom:
             now = planner(self._backend.nodes())
         except InputError:
             return None
-        fits = now.learner_threads >= alone.learner_threads and now.actors >= alone.actors
+        sizes = attrgetter("learner_threads", "actors", "actor_claim.cpus")
+        fits = all(map(ge, sizes(now), sizes(alone)))
         # With none of ours going, what is missing is not about to come back.
         return Berth() if now.device == alone.device and (fits or not taken) else None

@@ -9,13 +9,6 @@ from replay.stopwatch import PARTS
 ROLES = ("actor", "learner")
 Shares = dict[str, dict[str, float]]  # of each role's wall time, by part
 
-_REMEDIES = {
-    ("actor", "emulator"): "more --actors would help, given the cores",
-    ("actor", "inference"): "more --actors would help, given the cores",
-    ("learner", "learning"): "a GPU, more --learners or a smaller network would help",
-    ("actor", "transfer"): "more --shards may help",
-    ("learner", "transfer"): "more --shards or a larger --publish-every-updates may help",
-}
 _SATURATED = 0.7  # a role that is busy for less of the time mostly waits for the other
 
 
@@ -55,5 +48,4 @@ def describe_time(shares: Shares) -> Iterator[str]:
     if found := bottleneck(shares):
         role, part = found
         in_turns = len(shares) > 1 and 1 - shares[role]["waiting"] < _SATURATED
-        remedy = "actors and learner also wait for each other" if in_turns else _REMEDIES.get(found)
-        yield f"Bottleneck: the {role}'s {part}" + (f"; {remedy}" if remedy else "")
+        yield f"Bottleneck: the {role}'s {part}" + "; the two also wait for each other" * in_turns

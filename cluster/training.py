@@ -33,15 +33,17 @@ from learners.teacher import Teacher
 from replay.errors import InputError, PlayfieldError, WorkerLostError, describe
 
 INTRODUCTION = "Run folder: "  # printed once the workers have started
+CONCLUSION = " of training. Saved "  # and before they end
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Going back to a checkpoint does not undo these.
 _TALLIES = {"incarnation", "actor_restarts", "shard_restarts", "learner_restarts", "lost_seconds"}
 
 
 @contextmanager
-def deferred_signals() -> Iterator[list[int]]:
+def deferred_signals(*others: signal.Signals) -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM for the loop to act on. A third ends the wait: wrappers such as
-    `make` and `timeout` can deliver one signal twice."""
+    `make` and `timeout` can deliver one signal twice. `others` count too, unless ignored."""
+    numbers = [*SIGNALS, *(each for each in others if signal.getsignal(each) != signal.SIG_IGN)]
     received: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -49,11 +51,11 @@ def deferred_signals() -> Iterator[list[int]]:
         if len(received) > 2:
             raise KeyboardInterrupt
 
-    previous = [signal.signal(number, note) for number in SIGNALS]
+    previous = [signal.signal(number, note) for number in numbers]
     try:
         yield received
     finally:
-        for number, handler in zip(SIGNALS, previous, strict=True):
+        for number, handler in zip(numbers, previous, strict=True):
             signal.signal(number, handler)
 
 
@@ -253,7 +255,7 @@ class Training:
         played = "" if self._config.offline else f"{counters.env_steps:,} steps and "
         say(
             f"{status.title()} at {played}{counters.updates:,} updates, "
-            f"after {counters.seconds:,.0f} s of training. Saved {final.path}"
+            f"after {counters.seconds:,.0f} s{CONCLUSION}{final.path}"
         )
         if status == "interrupted":
             say(f"To go on: {shlex.join([*program(), 'resume', self._run.place])}")

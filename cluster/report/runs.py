@@ -1,12 +1,14 @@
 """What a report reads of each run."""
 
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from cluster.grid_folder import SETTINGS_FILE
 from cluster.run_folder import RunFolder
 from cluster.time_use import Shares, time_shares
 from learners.config import RunConfig
@@ -14,7 +16,7 @@ from learners.offline import OfflineConfig
 from learners.settings import build_config, read_file
 from replay.dataset import HEADER, Dataset
 from replay.errors import InputError
-from replay.stores import LocalStore, Store, UriStore, copy, is_uri, scratch_folder
+from replay.stores import LocalStore, Store, copy, is_uri, store_at
 
 MAX_RUNS = 5_000
 _TEXTS = ("config.yaml", "metrics.jsonl", "summary.json")
@@ -59,22 +61,32 @@ def find_runs(places: Sequence[str]) -> list[Run]:
 
 
 def _runs_at(place: str) -> Iterator[Run]:
-    store: Store = UriStore(place) if is_uri(place) else LocalStore(Path(place))
+    store = store_at(place)
     sizes = {PurePosixPath(name): size for name, size in store.sizes().items()}
-    folders = sorted(
-        file.parent for file in sizes if file.name == _TEXTS[0] and len(file.parts) < 3
-    )
-    root = scratch_folder() if is_uri(place) else Path(place)
-    for folder in folders[:1] if PurePosixPath() in folders else folders:
-        if is_uri(place):
-            wanted = [folder / name for name in _TEXTS]
-            wanted += [file for file in sizes if file.is_relative_to(folder / "dataset")]
-            copy(store, LocalStore(root), (str(file) for file in wanted if file in sizes))
+    for folder in _run_folders(sizes):
         name = f"{place.rstrip('/')}/{folder}".removesuffix("/.")
         try:
-            yield _read(name, RunFolder(root / folder), store, folder, sizes)
+            if not is_uri(place):
+                yield _read(name, RunFolder(Path(place, folder)), store, folder, sizes)
+                continue
+            with tempfile.TemporaryDirectory() as copied:
+                run, here = RunFolder(Path(copied, folder)), LocalStore(Path(copied))
+                copy(store, here, (str(folder / n) for n in _TEXTS if folder / n in sizes))
+                if isinstance(build_config(read_file(run.config_file)), OfflineConfig):
+                    copy(
+                        store, here, (str(f) for f in sizes if f.is_relative_to(folder / "dataset"))
+                    )
+                yield _read(name, run, store, folder, sizes)
         except (InputError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"cannot read the run {name}: {error}") from error
+
+
+def _run_folders(files: Collection[PurePosixPath]) -> list[PurePosixPath]:
+    """The top folder, or else those in it and in its grids. A run has metrics beside its config."""
+    top = PurePosixPath()
+    runs = [f.parent for f in files if f.name == _TEXTS[1] and f.with_name(_TEXTS[0]) in files]
+    homes = {top} | {file.parent for file in files if file.name == SETTINGS_FILE}
+    return [top] if top in runs else sorted(run for run in runs if run.parent in homes)
 
 
 def _read(

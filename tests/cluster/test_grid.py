@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from cluster.backend import Resources
 from cluster.placement import make_plan
@@ -60,6 +61,8 @@ def test_a_cluster_takes_another_run_only_when_all_that_it_wants_is_free():
 
     assert fits(50, 1) and fits(3, 1, going=0)
     assert not any([fits(50, 1, starting=True), fits(3, 1), fits(0, 1), fits(50, 0, going=0)])
+    plan = planner(actors=16)
+    assert fits(20, 1) and not fits(10, 1)
 
 
 def test_a_grid_runs_all_goes_on_past_a_failure_and_then_does_only_what_is_left(
@@ -67,7 +70,16 @@ def test_a_grid_runs_all_goes_on_past_a_failure_and_then_does_only_what_is_left(
 ):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     grid = (*TINY, "--inline", "--steps=400", "--eval-episodes=1", "--no-video", "--record=games")
-    grid += ("--env", "fixtures:Cue-v0", "fixtures:Tally-v0", "fixtures:Cue-v0", "--seed", "3")
+    Path("saved.yaml").write_text(yaml.safe_dump(build_config({"algo": "rainbow"}).model_dump()))
+    grid += (
+        "--config=saved.yaml",
+        "--env",
+        "fixtures:Cue-v0",
+        "fixtures:Tally-v0",
+        "fixtures:Cue-v0",
+        "--seed",
+        "3",
+    )
     code, stdout, _ = cli(*grid)
     (folder,) = Path("runs").iterdir()
     cue, tally = (RunFolder(folder / f"fixtures-{name}-v0-seed3") for name in ("Cue", "Tally"))

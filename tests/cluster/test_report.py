@@ -128,6 +128,14 @@ def test_seeds_that_recorded_their_own_games_are_one_variant(cli):
     assert cli("report", "runs")[0] == 0 and "1: dt-rwkv 0, 1 " in Page().text
 
 
+def test_a_folder_of_runs_may_hold_grids_and_a_config_file(cli):
+    for name in ("runs/one", "runs/one/source", "runs/grid/a", "runs/grid/b"):
+        fake_run(name, 1)
+    for file in ("runs/config.yaml", "runs/grid/grid.json"):
+        Path(file).write_text("{}")
+    assert "on 3 run(s)" in cli("report", "runs")[1] and "source" not in Page().text
+
+
 def test_a_broken_run_is_named(refuses):
     fake_run("runs/a", 1)
     Path("runs/a/metrics.jsonl").write_text('{"score": 1}\n')

@@ -1,0 +1,67 @@
+"""The folder of a grid: a run folder for each pairing, and the settings that they share."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cluster.run_folder import RunFolder
+from learners.config import PLACEMENT, RunConfig
+from replay.errors import InputError
+from replay.stores import check_place, is_uri, store_at
+
+SETTINGS_FILE = "grid.json"
+
+
+def inside(place: str, name: str) -> str:
+    """A URI's options stay at its end."""
+    folder, mark, options = place.partition("?") if is_uri(place) else (place, "", "")
+    return f"{folder.rstrip('/')}/{name}{mark}{options}"
+
+
+def _shared(config: RunConfig) -> dict[str, Any]:
+    return config.model_dump(exclude={"env", "seed", *PLACEMENT})
+
+
+def _read(place: str, name: str) -> dict[str, Any]:
+    if name not in (store := store_at(place)).sizes():
+        return {}
+    try:
+        return dict(json.loads(b"".join(store.read(name))))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{inside(place, name)} is broken: {error}") from error
+
+
+class GridFolder:
+    def __init__(self, config: RunConfig, out: str | None) -> None:
+        # Named after its settings, so that the same command finds it again.
+        digest = hashlib.sha256(json.dumps([_shared(config), out]).encode()).hexdigest()[:8]
+        home = Path("runs", f"{config.algo}-grid-{digest}")
+        self.place = out or str(home)
+        self.logs = (home if is_uri(self.place) else Path(self.place)) / "logs"
+
+    def settings(self) -> dict[str, Any]:
+        """Empty for a new grid, and for one in which no run has begun."""
+        saved = _read(self.place, SETTINGS_FILE)
+        if not saved:
+            check_place(self.place, "choose another --out")
+        runs = (name for name in store_at(self.place).sizes() if not name.startswith("logs/"))
+        return saved if any("/" in name for name in runs) else {}
+
+    def summary(self, name: str) -> dict[str, Any]:
+        return _read(inside(self.place, name), "summary.json")
+
+    @contextmanager
+    def claim(self, config: RunConfig) -> Iterator[None]:
+        shared, saved = _shared(config), self.settings()
+        for name, value in shared.items():
+            if saved.get(name, value) != value:
+                raise InputError(
+                    f"{name} = {value!r}, but the grid in {self.place} has {saved[name]!r}; "
+                    "choose another --out"
+                )
+        with RunFolder(self.logs).lock():
+            store_at(self.place).write(SETTINGS_FILE, [json.dumps(shared, indent=1).encode()])
+            yield
