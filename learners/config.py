@@ -140,7 +140,7 @@ class RunConfig(EnvConfig):
 class NetworkConfig(RunConfig):
     """Network"""
 
-    tower: Literal["small", "nature", "hexagon", "residual"] = "small"
+    tower: Literal["tiny", "small", "nature", "hexagon", "residual"] = "small"
     """The convolutions over each image."""
     center_inputs: bool = True
     """Subtract the mean of the first frames, so that what moves stands out."""
@@ -165,4 +165,4 @@ class NetworkConfig(RunConfig):
         """Roughly, the samples a second of one thread, at three passes forward and one back."""
         if not obs.has_images:
             return 4_000
-        return {"small": 3_000, "residual": 8}.get(self.tower, 1_000)
+        return {"tiny": 4_000, "small": 3_000, "residual": 8}.get(self.tower, 1_000)

@@ -20,9 +20,11 @@ class Layout(NamedTuple):
     leaky: bool = False
     padded: bool = False  # where a stride would leave the far edges unseen
     blocks: tuple[int, ...] = ()  # the channels of residual blocks that follow, each at stride 2
+    kaiming: bool = False  # first weights under which a small sprite does not fade
 
 
 TOWERS = {
+    "tiny": Layout(((16, 4, 4), (32, 3, 2), (32, 3, 2)), padded=True, kaiming=True),
     "small": Layout(((16, 4, 4), (32, 3, 2), (64, 4, 2)), padded=True),
     "nature": Layout(((32, 8, 4), (64, 4, 2), (64, 3, 1))),
     "hexagon": Layout(((32, 7, 3), (64, 5, 2), (64, 3, 1)), leaky=True),
@@ -134,7 +136,10 @@ class ImageTower(nn.Module):
             pad = int(layout.padded and uneven and len(self.convs) > 0)
             if len(self._sparse) == len(self.convs) and not pad:
                 self._sparse.append((kernel, stride))
-            self.convs.append(nn.Conv2d(channels, width, kernel, stride, pad))
+            self.convs.append(conv := nn.Conv2d(channels, width, kernel, stride, pad))
+            if layout.kaiming:
+                nn.init.kaiming_normal_(conv.weight)
+                nn.init.zeros_(conv.get_parameter("bias"))
             channels, sides = (
                 width,
                 tuple((side + 2 * pad - kernel) // stride + 1 for side in sides),

@@ -25,7 +25,7 @@ from learners.rainbow.config import RainbowConfig
         ("--algo rainbow --steps many", "steps = 'many'"),
         ("--algo rainbow --gamma 1.5", "gamma"),
         ("--algo rainbow --learning-rate nan", "learning_rate"),
-        ("--algo rainbow --tower huge", "'small', 'nature', 'hexagon' or 'residual'"),
+        ("--algo rainbow --tower huge", "'tiny', 'small', 'nature', 'hexagon' or 'residual'"),
         ("--algo rainbow --value-min 5 --value-max 1", "value_min"),
         ("--algo rainbow --actor-priorities", "--no-distributional"),
         ("--algo rainbow --learners 3", "learners"),

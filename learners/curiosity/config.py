@@ -85,7 +85,11 @@ PRESETS: dict[str, dict[str, Any]] = {
         "rollouts_per_update": 2,
         "passes": 4,
         "normalize_advantages": True,
-        "learning_rate": 1e-3,
+        "gamma": 0.99,  # staying alive then pays, in surprises to come
+        "value_weight": 10,  # returns are small, and advantages are normalised
+        "entropy_weight": 0.02,
+        "clip_ratio": 0.1,
+        "learning_rate": 4e-4,
         "model_learning_rate": 2e-3,
         "save_every_minutes": 5,
         "eval_episodes": 5,

@@ -16,6 +16,8 @@ class RainbowConfig(NetworkConfig):
 
     double: bool = True
     """The online net picks the next action, and the target net values it."""
+    pick_from_target_features: bool = False
+    """The online streams pick it from the target net's features, which saves a pass."""
     dueling: bool = True
     """Separate value and advantage streams."""
     noisy: bool = True

@@ -75,8 +75,12 @@ class RainbowLearner:
             with torch.no_grad():
                 inputs_tpn = prepare(batch["obs_tpn"], dtype)
                 noise = self._noise if self._config.noisy_targets else None
-                out_tpn = self.target(inputs_tpn, noise)
-                chooser = self.online(inputs_tpn, noise) if self._config.double else out_tpn
+                features = self.target.encoder(inputs_tpn)
+                chooser = out_tpn = self.target.streams(features, noise)
+                if self._config.double:
+                    if not self._config.pick_from_target_features:
+                        features = self.online.encoder(inputs_tpn)
+                    chooser = self.online.streams(features, noise)
         out_t = _pick(out_t, batch["action"])
         out_tpn = _pick(out_tpn, q_values(chooser, support).argmax(1))
         returns, discount = batch["returns"], batch["discount"]

@@ -50,7 +50,10 @@ class QNetwork(nn.Module):
 
     def forward(self, inputs: Inputs, noise: torch.Generator | None = None) -> Tensor:
         """From `encoder.prepare(obs)` to fp32 (B, A, atoms): logits, or Q-values with one atom."""
-        x = self.encoder(inputs)
+        return self.streams(self.encoder(inputs), noise)
+
+    def streams(self, x: Tensor, noise: torch.Generator | None) -> Tensor:
+        """The same, from the encoder's features."""
         outputs: Tensor = self.advantage(x, noise).unflatten(1, (-1, self._atoms))
         if self.value is not None:
             outputs = outputs + (self.value(x, noise)[:, None] - outputs.mean(1, keepdim=True))
