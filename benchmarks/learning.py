@@ -1,6 +1,6 @@
 """Scores of the `quick` presets: the last checkpoint, on games that chose nothing.
 
-All of them take about 100 minutes on two cores. Name algorithms or envs to run only those.
+All of them take about two hours on two cores. Name algorithms or envs to run only those.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import numpy as np
 from actors.config import EnvConfig
 from actors.envs import make_envs
 from benchmarks.common import launch, machine, new_folder, verdict
+from cluster.run_folder import RunFolder
 from learners.registry import ALGORITHMS
 
 EPISODES = 30
@@ -24,7 +25,7 @@ EPISODES = 30
 class Target(NamedTuple):
     algo: str
     env: str
-    score: float
+    score: float | None  # None only reports it
     minutes: int  # of training, at most
     seeds: tuple[int, ...] = (0,)
     times_random: bool = False  # the score is a multiple of a random player's
@@ -33,7 +34,8 @@ class Target(NamedTuple):
 TARGETS = (
     Target("rainbow", "SpaceInvadersNoFrameskip-v4", 350, 10),
     Target("rainbow", "BreakoutNoFrameskip-v4", 15, 10),
-    Target("rainbow", "PongNoFrameskip-v4", 18, 10, seeds=(0, 1, 2)),
+    Target("rainbow", "PongNoFrameskip-v4", 18, 5, seeds=(0, 1, 2, 3, 4)),
+    Target("rainbow", "ALE/Pong-v5", None, 10),
     Target("rainbow", "doom/basic", 70, 5),
     Target("rainbow", "hexagon", 5, 10, times_random=True),
     Target("a2c", "doom/basic", 75, 2),
@@ -62,7 +64,7 @@ def measure(target: Target, folder: Path) -> bool:
     for seed in target.seeds:
         run = folder / f"{target.algo}-{target.env.replace('/', '-')}-{seed}"
         launch("--algo", target.algo, "--env", target.env, "--seed", seed, "--out", run, *budget)
-        summary = json.loads((run / "summary.json").read_text())
+        summary = RunFolder(run).summary()
         result = json.loads(launch("eval", run, "--episodes", EPISODES, "--json"))
         means.append(result["mean"])
         seconds.append(summary["seconds"])
@@ -78,7 +80,7 @@ def measure(target: Target, folder: Path) -> bool:
         baseline = random_score(target.env)
         score, what = score / baseline, f"times a random player's {baseline:.2f}"
     in_time = verdict(f"{name}, seconds", max(seconds), 60 * target.minutes, at_most=True)
-    return verdict(f"{name}, {what}", score, target.score) and in_time
+    return (target.score is None or verdict(f"{name}, {what}", score, target.score)) and in_time
 
 
 def main() -> int:

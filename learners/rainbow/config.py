@@ -1,4 +1,4 @@
-"""Rainbow's settings. The defaults are the `quick` preset."""
+"""Rainbow's settings."""
 
 from typing import Any, ClassVar, Literal, Self
 
@@ -101,7 +101,22 @@ _NATURE: dict[str, Any] = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"steps": 380_000, "save_every_minutes": 3, "eval_episodes": 5},
+    # Small batches of fresh steps keep the emulator's core as busy as the learner's.
+    "quick": {
+        "steps": 480_000,
+        "tower": "tiny",
+        "pick_from_target_features": True,
+        "n_step": 6,
+        "gamma": 0.975,
+        "noise_sigma": 0.15,
+        "noisy_targets": False,
+        "capacity": 60_000,
+        "replay_ratio": 2,
+        "batch_size": 32,
+        "learning_rate": 7e-4,
+        "save_every_minutes": 3,
+        "eval_episodes": 5,
+    },
     "cluster": {
         "steps": 10_000_000,
         "tower": "nature",
