@@ -351,6 +351,7 @@ def played_dataset(path, env, episodes, skill=0, **settings):
 TINY = [
     *("--algo=rainbow", "--env=fixtures:Cue-v0", "--warmup-steps=300", "--capacity=4000"),
     *("--hidden-units=32", "--batch-size=32", "--envs-per-actor=4", "--segment-steps=16"),
+    "--replay-ratio=4",
     *("--publish-every-updates=8", "--target-sync-updates=20", "--n-step=2", "--atoms=11"),
     *("--value-max=1", "--learning-rate=3e-3", "--learner-threads=1", "--device=cpu"),
 ]

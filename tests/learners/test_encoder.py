@@ -65,6 +65,7 @@ def sprites(shape, count, seed=0):
         ("small", (1, 84, 84), 150, 1),
         ("small", (1, 84, 84), 2000, 0),
         ("small", (3, 40, 52), 2, 1),  # its second layer is padded
+        ("tiny", (1, 84, 84), 2, 2),
         ("nature", (1, 84, 84), 1, 3),
         ("nature", (3, 44, 64), 20, 1),
     ],
@@ -95,10 +96,11 @@ def test_skipping_works_in_bf16(count, held_in_bf16):
     assert (actual - expected).norm() < 0.02 * expected.norm()
 
 
+@pytest.mark.parametrize("tower", ["tiny", "small"])
 @pytest.mark.parametrize("side", [36, 40, 60, 64, 84, 96])
-def test_the_small_tower_sees_every_pixel(side):
+def test_the_small_towers_see_every_pixel(side, tower):
     torch.manual_seed(0)
-    net = ImageTower(View("obs", (1, side, side)), 1, TOWERS["small"], center=False)
+    net = ImageTower(View("obs", (1, side, side)), 1, TOWERS[tower], center=False)
     x = net.prepare(torch.randint(256, (8, 1, 1, side, side)).byte(), torch.float32)
     assert torch.autograd.grad(net(x.requires_grad_()).sum(), x)[0].abs().sum((0, 1)).min() > 0
 

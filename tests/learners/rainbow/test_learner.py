@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -32,9 +34,12 @@ def make_batch(seed=0, device="cpu", size=8):
     return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
-@pytest.mark.parametrize("double", [True, False])
-def test_who_picks_the_next_action_and_who_values_it(double):
-    learner, batch = make_learner(double=double, noisy=False), make_batch(size=32)
+@pytest.mark.parametrize(
+    ("double", "cheap", "picker"), [(0, 0, 0), (0, 1, 0), (1, 0, 1), (1, 1, 2)]
+)
+def test_who_picks_the_next_action_and_who_values_it(double, cheap, picker):
+    learner = make_learner(double=double, pick_from_target_features=cheap, noisy=False)
+    batch = make_batch(size=32)
     learner.target = make_learner(seed=1, noisy=False).target
     support, rows = make_support(configure(), SPEC), torch.arange(32)
 
@@ -42,11 +47,13 @@ def test_who_picks_the_next_action_and_who_values_it(double):
         return net(net.encoder.prepare(batch[obs], torch.float32))
 
     online, target = (outputs(net, "obs_tpn") for net in (learner.online, learner.target))
-    picks = [q_values(out, support).argmax(1) for out in (target, online)]
-    assert not torch.equal(*picks)
+    hybrid = copy.deepcopy(learner.online)
+    hybrid.encoder = learner.target.encoder
+    picks = [q_values(o, support).argmax(1) for o in (target, online, outputs(hybrid, "obs_tpn"))]
+    assert len({tuple(each.tolist()) for each in picks}) == 3
     expected = loss.categorical_loss(
         outputs(learner.online, "obs_t")[rows, batch["action"]],
-        target[rows, picks[double]],
+        target[rows, picks[picker]],
         batch["returns"],
         batch["discount"],
         support,
