@@ -42,7 +42,7 @@ def cpu_seconds(root: psutil.Process) -> float:
 
 def percent_outside(seconds: int) -> float:
     """Between two lines of metrics, after the warm-up."""
-    watched, marks = start(f"--minutes={(seconds + 25) / 60}"), {}
+    watched, marks = start(f"--minutes={(seconds + 25) / 60}"), dict[int, float]()
     while watched.driver.poll() is None and len(marks) <= seconds // 10:
         time.sleep(0.1)
         if len(rows := list(watched.run.metrics())) > 1 and len(rows) not in marks:

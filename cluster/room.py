@@ -24,7 +24,7 @@ class Berth(NamedTuple):
 
 
 class Room(Protocol):
-    nodes: Sequence[Resources]  # as they were before any run
+    nodes: list[Resources]  # as they were before any run
 
     def offer(self, planner: Planner, taken: Sequence[Berth], starting: bool) -> Berth | None:
         """For a run that is to have as much as it would alone. `starting` says that another has

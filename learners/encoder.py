@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -176,15 +176,15 @@ class ImageTower(nn.Module):
         return _fold(images).to(dtype)
 
     def forward(self, x: Tensor | Patches) -> Tensor:
-        first, *others = self.convs
-        assert isinstance(first, nn.Conv2d)
+        first, *others = cast(list[nn.Conv2d], self.convs)
         # The scale goes on the small weight and not on the large input.
         weight, stride = first.weight * self._scale, first.stride
         if self._folds:
             weight, stride = F.pixel_unshuffle(weight, PATCH), (1, 1)
         if isinstance(x, Patches):
             layers = [(weight, first.bias), *((conv.weight, conv.bias) for conv in others)]
-            x, others = convolve(x, layers, self._activate), others[len(x.windows) - 1 :]
+            others = others[len(x.windows) - 1 :]
+            x = convolve(x, cast(list[tuple[Tensor, Tensor]], layers), self._activate)
         else:
             x = self._activate(F.conv2d(x, weight, first.bias, stride))
         for conv in others:

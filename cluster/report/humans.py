@@ -69,4 +69,4 @@ def normalised(game: str | None, scores: np.ndarray) -> np.ndarray | None:
     if game is None or game not in SCORES:
         return None
     random, human = SCORES[game]
-    return 100 * (scores - random) / (human - random)
+    return np.asarray(100 * (scores - random) / (human - random))

@@ -80,7 +80,11 @@ _DOOM: dict[str, Any] = {
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": _DOOM
     | {
-        "steps": 200_000,
+        "steps": 400_000,
+        "collect_episodes": 96,
+        "model_updates": 300,
+        "controller_steps": 70_000,
+        "final_rate_fraction": 0.2,
         "envs_per_actor": 8,
         "rollouts_per_update": 2,
         "passes": 4,

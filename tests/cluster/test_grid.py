@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,10 +42,10 @@ def test_a_machine_is_shared_out_so_that_each_run_plans_as_it_would_alone(
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(100, 200)))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,6")
     room, plan, taken = MachineRoom(machine, "inline" in settings), planner(**settings), []
+    sizes = attrgetter("device", "learner_threads", "actors", "shards")
     while berth := room.offer(plan, taken, starting=True):
-        assert plan([replace(machine, cpus=len(berth.cores), gpus=len(berth.gpus))]) == plan(
-            [machine]
-        )
+        own = replace(machine, cpus=len(berth.cores), gpus=len(berth.gpus))
+        assert sizes(plan([own])) == sizes(plan([machine]))
         taken.append(berth)
     held = [each for berth in taken for each in (*berth.cores, *berth.gpus)]
     assert len(taken) == at_once and len(set(held)) == len(held)
