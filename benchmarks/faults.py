@@ -1,6 +1,6 @@
 """The default Pong run through faults, beside one without; and a driver killed twenty times.
 
-About half an hour on two recent cores. Only processes of the runs that this starts are killed.
+About 40 minutes on two cores. Only processes of the runs that this starts are killed.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -216,8 +217,9 @@ class Faulty(Cue):
         for fault in Path(os.environ["FAULTS"]).iterdir():
             if fault.name == "raise":
                 raise RuntimeError("the simulator broke")
-            fault.unlink()
-            time.sleep(600) if fault.name == "hang" else os._exit(1)
+            with suppress(FileNotFoundError):  # another actor took it first
+                fault.unlink()
+                time.sleep(600) if fault.name == "hang" else os._exit(1)
         return super().step(action)
 
 

@@ -23,7 +23,7 @@ def plan(nodes, may_grow=False, **settings):
 
 def test_two_cores_go_where_the_work_is():
     quick, paper = plan(LAPTOP), plan(LAPTOP, preset="paper")
-    assert (quick.actors, quick.learner_threads, quick.device) == (1, 1, "cpu")
+    assert (quick.actors, quick.learner_threads, quick.device) == (2, 1, "cpu")
     assert (paper.actors, paper.learner_threads) == (1, 2)
     assert (plan(LAPTOP, algo="a2c").actors, plan(LAPTOP, algo="a2c").learner_threads) == (2, 1)
     assert plan(CLUSTER, algo="a2c", max_lag_updates=0).actors == 1  # a second could only wait
@@ -53,10 +53,10 @@ def test_the_automatic_plan_always_fits():
         ({"actors": 5}, "hold the learner and 4 actors"),
         ({"device": "cuda"}, "no GPU"),
         ({"learner_threads": 3}, "learner_threads"),
-        ({"learners": 3}, "batch_size = 64 cannot be shared by 3"),
+        ({"learners": 3}, "batch_size = 32 cannot be shared by 3"),
         ({"learners": 8}, "needs more CPUs"),
         ({"learners": 2, "inline": True}, "several need Ray"),
-        ({"shards": 17}, "more than the 16 envs"),
+        ({"shards": 17, "actors": 1}, "more than the 16 envs"),
         ({"capacity": 30_000_000}, r"needs about 13\.4 GB .* 8\.0 GB is free"),
         ({"algo": "a2c", "shards": 2}, "one shard"),
         ({"capacity": 100}, "too small"),

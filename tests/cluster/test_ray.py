@@ -69,13 +69,16 @@ class Host:
                     found.add(process)
         return list(found)
 
+    def kill_all(self):
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()
+
 
 @pytest.fixture
 def host(tmp_path):
     yield (host := Host(tmp_path))
-    for process in host.processes():
-        with suppress(psutil.Error):
-            process.kill()
+    host.kill_all()
 
 
 def gone(processes):
@@ -172,23 +175,6 @@ def test_curiosity_on_two_learners_goes_round_its_phases_through_a_lost_actor(ho
     assert 200 <= len(read_dataset(host.run.path / "dataset")) < 340
 
 
-def test_a_killed_driver_leaves_no_process_and_no_file_of_an_engine(host):
-    driver = host.start(*ENDLESS, "--env=doom/basic")
-    host.until(lambda: host.latest("updates") > 0, driver)
-    started = host.processes()
-    folders = [Path(engine.cwd()) for engine in host.processes("viz_instance_id")]
-    shared = {
-        Path(mapped.path.removesuffix(" (deleted)"))
-        for engine in host.processes("viz_instance_id")
-        for mapped in engine.memory_maps()
-        if mapped.path.startswith("/dev/shm")
-    }
-    driver.kill()
-    host.until(lambda: gone(started))
-    assert (len(folders), len(shared)) == (4, 12) and not any(map(Path.exists, [*folders, *shared]))
-    assert len(started) > 8 and not host.processes()
-
-
 def test_ctrl_c_while_ray_starts_leaves_nothing(host):
     driver = host.start(*ENDLESS)
     host.until(lambda: host.processes("gcs_server"), driver)
@@ -242,20 +228,27 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
-def test_listens_on_loopback_only_and_contacts_no_one(host):
-    if not shutil.which("unshare") or subprocess.run(["unshare", "--net", "true"]).returncode:
-        pytest.skip("needs the right to make a network namespace")
-    program = (
-        "unshare",
-        "--net",
-        sys.executable,
-        "-c",
-        ISOLATE,
-        sys.executable,
-        ROOT / "launch.py",
+@pytest.fixture(scope="module")
+def doom(tmp_path_factory):
+    """One run for the next two tests, since starting it takes most of their time."""
+    host = Host(tmp_path_factory.mktemp("doom"))
+    isolated = (
+        shutil.which("unshare") and not subprocess.run(["unshare", "--net", "true"]).returncode
     )
-    driver = host.start(*ENDLESS, "--learners=2", program=program)
-    host.until(lambda: host.latest("seconds") > 3, driver)
+    program = ("unshare", "--net", sys.executable, "-c", ISOLATE) if isolated else ()
+    program += (sys.executable, ROOT / "launch.py")
+    driver = host.start(*ENDLESS, "--env=doom/basic", "--learners=2", "--actors=1", program=program)
+    try:
+        host.until(lambda: host.latest("updates") > 0 and host.latest("seconds") > 3, driver)
+        yield host, driver, isolated
+    finally:
+        host.kill_all()
+
+
+def test_listens_on_loopback_only_and_contacts_no_one(doom):
+    _, driver, isolated = doom
+    if not isolated:
+        pytest.skip("needs the right to make a network namespace")
     net = Path(f"/proc/{driver.pid}/net")
     assert "192.0.2.7" in (net / "fib_trie").read_text()
 
@@ -271,5 +264,19 @@ def test_listens_on_loopback_only_and_contacts_no_one(host):
 
     names, values = map(str.split, (net / "snmp").read_text().splitlines()[:2])
     assert dict(zip(names, values, strict=True))["OutNoRoutes"] == "0"
-    driver.terminate()
-    driver.communicate(timeout=120)
+
+
+def test_a_killed_driver_leaves_no_process_and_no_file_of_an_engine(doom):
+    host, driver, _ = doom
+    started = host.processes()
+    folders = [Path(engine.cwd()) for engine in host.processes("viz_instance_id")]
+    shared = {
+        Path(mapped.path.removesuffix(" (deleted)"))
+        for engine in host.processes("viz_instance_id")
+        for mapped in engine.memory_maps()
+        if mapped.path.startswith("/dev/shm")
+    }
+    driver.kill()
+    host.until(lambda: gone(started))
+    assert (len(folders), len(shared)) == (4, 12) and not any(map(Path.exists, [*folders, *shared]))
+    assert len(started) > 8 and not host.processes()

@@ -5,6 +5,7 @@ import weakref
 import numpy as np
 import pytest
 
+from cluster.backend import InlineHandle
 from fixtures import SIDE, Counting, all_items, make_actor, one_view
 from replay import prioritized
 from replay.prioritized import MIN_PRIORITY, PrioritizedShard, ReplaySettings
@@ -122,7 +123,7 @@ def test_a_new_shard_takes_no_item_whose_stack_it_lacks():
     old, new = make_shard(stack=4), make_shard(stack=4, incarnation=1)
     actor = make_actor("Terminates-v0", [old], frame_stack=4)
     actor.collect(2, 0, None)
-    actor._table.shards[0].worker = new
+    actor.use_shards([InlineHandle(new)])
     actor.collect(8, 0, None)
     assert all_items(new, one_view((1,), 4))["obs_t"][:, -1, 0].tolist() == [0, 1, 2, 3]
 
