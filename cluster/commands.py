@@ -31,7 +31,7 @@ from learners.algorithm import Demonstrator
 from learners.config import RunConfig
 from learners.offline import OfflineConfig
 from learners.registry import ALGORITHMS
-from learners.settings import build_config, read_file
+from learners.settings import build_config, completed, read_file
 from replay.dataset import Dataset
 from replay.errors import InputError
 from replay.files import check_output_file, write_atomically
@@ -148,8 +148,8 @@ def resume(path: str, name: str, changes: Mapping[str, Any]) -> int:
 
 def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
     """A run's settings with a command's flags, some of which only other algorithms have."""
-    fields = type(build_config({"algo": saved.get("algo")})).model_fields
-    for name in changes.keys() - fields.keys():
+    saved = completed(saved)
+    for name in changes.keys() - saved.keys():
         raise InputError(f"--{name.replace('_', '-')} is not a setting of {saved['algo']}")
     config = build_config({**saved, **changes})
     # What `auto` means for these was settled when the run began.

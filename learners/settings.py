@@ -69,6 +69,14 @@ def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Run
     return config
 
 
+def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings. One that came after it gets its default, and not what a preset now says."""
+    fields = type(build_config({"algo": saved.get("algo")})).model_fields
+    return {name: field.default for name, field in fields.items() if not field.is_required()} | {
+        **saved
+    }
+
+
 def validated(kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
     try:
         return kind(**settings)

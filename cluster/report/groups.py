@@ -113,6 +113,6 @@ def protocol_notices(groups: Sequence[Group]) -> list[str]:
             uses = "; ".join(f"{value} for {', '.join(who)}" for value, who in users.items())
             notices.append(
                 f"The runs on {family} used different protocols, so their scores are not "
-                f"comparable. {name}: {uses}."
+                f"comparable ({name}: {uses})."
             )
     return notices

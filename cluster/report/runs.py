@@ -13,7 +13,7 @@ from cluster.run_folder import RunFolder
 from cluster.time_use import Shares, time_shares
 from learners.config import RunConfig
 from learners.offline import OfflineConfig
-from learners.settings import build_config, read_file
+from learners.settings import build_config, completed, read_file
 from replay.dataset import HEADER, Dataset
 from replay.errors import InputError
 from replay.stores import LocalStore, Store, copy, is_uri, store_at
@@ -93,7 +93,7 @@ def _read(
     place: str, run: RunFolder, store: Store, folder: PurePosixPath, sizes: dict[PurePosixPath, int]
 ) -> Run:
     config, summary, rows = (
-        build_config(read_file(run.config_file)),
+        build_config(completed(read_file(run.config_file))),
         run.summary(),
         [*run.metrics()],
     )

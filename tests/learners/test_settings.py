@@ -1,6 +1,6 @@
 import pytest
 
-from learners.settings import build_config, read_file
+from learners.settings import build_config, completed, read_file
 from replay.errors import InputError
 
 CLEAN = "algo: rainbow\nenv: CartPole-v1\nlearning_rate: 0.0003\nsteps: 2000000\nnoisy: false\n"
@@ -70,3 +70,9 @@ def test_the_published_presets_have_the_published_settings():
     assert (apex.batch_size, apex.replay_ratio, apex.learning_rate) == (512, 1, 1e-4)
     assert (apex.capacity, apex.target_sync_updates, apex.actor_priorities) == (2e6, 2500, True)
     assert (apex.priority_alpha, apex.priority_beta, apex.final_priority_beta) == (0.6, 0.4, 0.4)
+
+
+def test_a_saved_run_does_not_take_a_newer_setting_from_its_preset():
+    saved = build_config({"algo": "rainbow"}).model_dump()
+    assert saved.pop("pick_from_target_features")
+    assert not build_config(completed(saved)).pick_from_target_features
