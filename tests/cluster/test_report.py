@@ -85,7 +85,7 @@ def test_seeds_are_grouped_and_variants_told_apart(cli):
     page = Page()
     assert re.search(r"1: rainbow, n_step 6 0, 1, 2, 3 14.6 \S+ to \S+ 100%", page.text)
     assert "1: rainbow, n_step 6 9 unfinished" in page.text
-    assert "2: rainbow, n_step 2 0 3.0 67% 3,000 steps, 3.0 min" in page.text
+    assert "2: rainbow, n_step 2 0 3.0 67% 3,000 steps 3.0 min" in page.text
     # Of 0, 0, 0, 0 and -1, 100, 100, 118, the middle four.
     assert re.search(r"Games 1: rainbow, n_step 6 25% \S+ to \S+ 8 ", page.text)
     assert "n_step 6 2 Runs" in page.text and "different protocols" not in page.text
