@@ -6,13 +6,16 @@ import tempfile
 import time
 from typing import Any
 
-import ale_py  # noqa: F401  # registers the games, in its workers too
+import gymnasium as gym
 from sample_factory.algo.runners.runner import AlgoObserver
 from sample_factory.train import make_runner
 from sf_examples.atari import train_atari
 from sf_examples.vizdoom import train_vizdoom
 
 ENVS, SETTLE_SECONDS = 16, 5
+# ALE does not register its games with a Gymnasium this old. The workers import this module too.
+RULES = {"frameskip": 1, "repeat_action_probability": 0.0, "max_num_frames_per_episode": 108_000}
+gym.register("PongNoFrameskip-v4", "ale_py.env:AtariEnv", kwargs={"game": "pong", **RULES})
 
 
 class Timer(AlgoObserver):  # type: ignore[misc]
