@@ -1,11 +1,12 @@
 """Convolutions on a CPU that compute only once what the images of a batch have in common.
 
 Most of an Atari screen is backdrop. One reference image is convolved whole; of the others, only
-the places whose window differs from it. The result is that of plain convolutions, whatever the
+the places whose window differs from it. Of those, windows that are alike, such as one sprite in
+several places, are convolved once. The result is that of plain convolutions, whatever the
 reference is.
 
-A layer's output is a table with a row of channels for each place: first all of the reference's,
-then those that differ. `places` (B, H, W) gives the row for each place of each image.
+A layer's output is a table with a row of channels for each distinct window. `places` (B, H, W)
+gives the row for each place of each image.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +20,8 @@ from torch.nn import functional as F
 
 PATCH = 4  # the usual first stride; four pixels also move as one int32
 MIN_IMAGES = 8  # fewer do not pay for the reference
-MAX_SHARE = 0.6  # of a layer's places that differ; beyond it a plain convolution is faster
+MAX_SHARE = 0.6  # of rows to a layer's places; beyond it a plain convolution is faster
+_HASH_BITS = 17
 
 
 class Patches(NamedTuple):
@@ -34,7 +36,7 @@ def find_patches(
     """Plan as many of the `layers` (kernel, stride) as gain by it, or return None.
 
     `images` is uint8 (B, C, H, W), and `mean` (1, C, H, W) is to be subtracted. The first layer's
-    kernel and stride count patches.
+    kernel and stride count patches; no other's kernel may be 1.
     """
     if len(images) < MIN_IMAGES:
         return None
@@ -43,30 +45,37 @@ def find_patches(
     count, columns = len(images), images.shape[3] // PATCH
     words = images.view(np.int32)
     differs = (words != reference.view(np.int32)).any(1).reshape(count, -1, PATCH, columns).any(2)
-    places, moved = _number(differs)
+    if differs.mean() > MAX_SHARE:
+        return None
+
+    order, moved = patch_words(*images.shape[1:]), np.flatnonzero(differs)
+    image, place = np.divmod(moved, len(order))
+    own = words.take(order.take(place, 0) + words[0].size * image[:, None])
+    backdrop = mean.astype(np.uint8).view(np.int32).take(order)
+    shown = np.concatenate([reference.view(np.int32).take(order), own])
+    behind = np.concatenate([backdrop, backdrop.take(place, 0)])
+    centred = np.subtract(shown.view(np.uint8), behind.view(np.uint8), dtype=np.int16)
+    pixels, places = _table(centred.view(np.int32), differs, moved)
 
     windows = []
     for kernel, stride in layers:
-        within = _windows(*differs.shape[1:], kernel, stride)
-        inner = differs.reshape(count, -1).take(within.transpose(2, 0, 1), 1).any(1)
-        if inner.mean() > MAX_SHARE:
+        if kernel == 1:  # each patch is a window already
+            windows.append(torch.arange(len(pixels))[:, None])
+            continue
+        size, within = differs[0].size, _windows(*differs.shape[1:], kernel, stride)
+        differs = differs.reshape(count, -1).take(within.transpose(2, 0, 1), 1).any(1)
+        moved, within = np.flatnonzero(differs), within.reshape(-1, kernel**2)
+        image, place = np.divmod(moved, len(within))
+        read = np.concatenate([within, within.take(place, 0) + size * (1 + image[:, None])])
+        rows, inner = _table(places.take(read), differs, moved)
+        if len(rows) > MAX_SHARE * differs.size:
             break
-        before, size, within = places.ravel(), differs[0].size, within.reshape(-1, kernel**2)
-        places, changed = _number(differs := inner)
-        image, place = np.divmod(changed, len(within))
-        rows = before.take(within[place] + size * image[:, None])
-        windows.append(torch.from_numpy(np.concatenate([within, rows])))
+        windows.append(torch.from_numpy(rows))
+        places = inner
     if not windows:
         return None
-
-    order = patch_words(*images.shape[1:])
-    image, place = np.divmod(moved, len(order))
-    own = words.take(order[place] + words[0].size * image[:, None])
-    table = np.concatenate([reference.view(np.int32).take(order), own])
-    pixels = table.view(np.uint8).astype(np.float32)
-    backdrop = mean.astype(np.uint8).view(np.int32).take(order).view(np.uint8)
-    pixels -= backdrop[np.concatenate([np.arange(len(order)), place])]
-    return Patches(torch.from_numpy(pixels), windows, torch.from_numpy(places))
+    floats = pixels.view(np.int16).astype(np.float32)
+    return Patches(torch.from_numpy(floats), windows, torch.from_numpy(places[1:]))
 
 
 def convolve(
@@ -86,12 +95,34 @@ def convolve(
     return x.view(*patches.places.shape, -1).permute(0, 3, 1, 2)
 
 
-def _number(differs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`places` for a table, and the flat positions of its rows after the reference's."""
-    size, changed = differs[0].size, np.flatnonzero(differs)
-    places = np.tile(np.arange(size), len(differs))
-    places[changed] = np.arange(size, size + len(changed))
-    return places.reshape(differs.shape), changed
+def _table(
+    rows: np.ndarray, differs: np.ndarray, moved: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the reference's rows and then those at `moved`, the flat positions of `differs`: the
+    distinct ones, and `places` (1 + B, H, W) into them, with the reference as the first image."""
+    size, (distinct, index) = differs[0].size, distinct_rows(rows)
+    places = np.tile(index[:size], 1 + len(differs))
+    places[size + moved] = index[size:]
+    return distinct, places.reshape(-1, *differs.shape[1:])
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(distinct, index), where `distinct[index]` equals the integers `rows`. Unlike `np.unique` it
+    sorts nothing. Rows are compared after hashing, so a collision only leaves some repeats in."""
+    own, width = np.arange(len(rows)), rows.shape[1]
+    slots = (rows @ _multipliers(width)).view(np.uint64) >> (64 - _HASH_BITS)
+    holder = np.empty(1 << _HASH_BITS, np.int32)
+    holder[slots] = own
+    twin = holder[slots]
+    unlike = np.flatnonzero(rows != rows.take(twin, 0)) // width
+    twin[unlike] = unlike
+    kept = twin == own
+    return rows.compress(kept, 0), (kept.cumsum() - 1).take(twin)
+
+
+@cache
+def _multipliers(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(-(2**63), 2**63, count) | 1
 
 
 @cache

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from learners import encoder
+from learners import encoder, sparse
 from learners.encoder import TOWERS, Encoder, ImageTower
 from learners.settings import build_config
 from learners.team import Team
@@ -79,6 +79,28 @@ def test_skipping_what_images_share_changes_nothing(tower, shape, count, sparse_
     assert len(getattr(inputs, "windows", ())) == sparse_layers
     expected = plain(net, obs, center, background=other)
     assert_same_with_gradients(net, net(inputs), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("tower", ["tiny", "nature"])
+def test_a_sprite_is_convolved_once_wherever_it_stands(tower):
+    net = ImageTower(View("obs", (1, 84, 84)), 4, TOWERS[tower], center=False)
+    obs = torch.zeros(12, 4, 1, 84, 84, dtype=torch.uint8)
+    for i, stack in enumerate(obs):
+        stack[..., 4 * i + 9, 70 - 4 * i] = 200
+    inputs = net.prepare(obs, torch.float32)
+    assert len(inputs.pixels) == 2
+    assert_same_with_gradients(net, net(inputs), plain(net, obs, False), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("bits", [1, 6, 17])
+def test_merging_rows_loses_none_however_the_hashes_collide(bits, monkeypatch):
+    monkeypatch.setattr(sparse, "_HASH_BITS", bits)
+    rng = np.random.default_rng(0)
+    for width in (1, 4, 9):
+        rows = rng.integers(-(2**31), 2**31, (20, width), np.int32)[rng.integers(20, size=300)]
+        distinct, index = sparse.distinct_rows(rows)
+        np.testing.assert_array_equal(distinct[index], rows)
+        assert bits < 17 or len(distinct) == 20
 
 
 @pytest.mark.parametrize("count", [2, 150])
