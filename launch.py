@@ -4,20 +4,19 @@ import argparse
 import os
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
 # Installed, the folders beside this file are inside `playfield`; this keeps their names the same.
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
-from learners.config import PLACEMENT, RunConfig
+from cluster.signals import unwind_on_sigterm
+from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config, read_file
-from learners.teacher import TeacherConfig
 from replay.errors import InputError, PlayfieldError, describe, unknown
 
-RESUME_SETTINGS = ["steps", "minutes", *PLACEMENT, "record", "dataset", "teacher"]
 GRID_SETTINGS = ("env", "seed")
 
 
@@ -62,10 +61,10 @@ class Parser(argparse.ArgumentParser):
                 options |= {"nargs": "+"} if name in several else {}
                 groups[owner].add_argument(f"--{flag}", metavar="X", help=text, **options)
 
-    def add_play_settings(self) -> None:
-        """What some algorithm lets a user change of how a trained agent plays."""
+    def add_each_algorithms(self, settings: Callable[[type[RunConfig]], Iterable[str]]) -> None:
+        """For a command that learns the algorithm only from the run."""
         for algorithm in ALGORITHMS.values():
-            names = algorithm.config_type.play_settings
+            names = settings(algorithm.config_type)
             taken = {action.dest for action in self._actions}
             self.add_settings(algorithm.config_type, [name for name in names if name not in taken])
 
@@ -118,7 +117,7 @@ def resume(argv: list[str]) -> int:
     parser = _run_parser(
         "resume", "Go on with a run, replay included. Budgets are totals, from the run's start."
     )
-    parser.add_settings(TeacherConfig, RESUME_SETTINGS)
+    parser.add_each_algorithms(lambda kind: kind.resume_settings)
     flags = parser.read(argv)
     from cluster import commands
 
@@ -132,13 +131,13 @@ def evaluate(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--video", type=Path, metavar="FILE.mp4", help="Film the first game.")
     parser.add_argument("--watch", action="store_true", help="Show the games in a window.")
-    parser.add_play_settings()
+    parser.add_each_algorithms(lambda kind: kind.play_settings)
     flags = parser.read(argv)
-    from cluster import commands
+    from cluster import evaluation
 
     names = ("run", "checkpoint", "episodes", "seed", "json", "video", "watch")
     run, checkpoint, episodes, seed, as_json, video, watch = (flags.pop(name) for name in names)
-    return commands.evaluate(run, checkpoint, episodes, seed, as_json, video, watch, flags)
+    return evaluation.evaluate(run, checkpoint, episodes, seed, as_json, video, watch, flags)
 
 
 def record(argv: list[str]) -> int:
@@ -147,7 +146,7 @@ def record(argv: list[str]) -> int:
     parser.add_argument("--episodes", type=int, default=100, metavar="N", help="Games [100]")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="Picks the games [0]")
     parser.add_settings(RunConfig, ["inline", "address", "nodes", "actors"])
-    parser.add_play_settings()
+    parser.add_each_algorithms(lambda kind: kind.play_settings)
     flags = parser.read(argv)
     from cluster import recording
 
@@ -246,7 +245,7 @@ def _run_parser(command: str, description: str) -> Parser:
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     sys.path.append(os.getcwd())  # for `module:Id` envs
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, as Ctrl-C does
+    unwind_on_sigterm()
     try:
         if argv and argv[0] in COMMANDS:
             return COMMANDS[argv[0]](argv[1:])
@@ -256,9 +255,9 @@ def main(argv: list[str] | None = None) -> int:
             raise
         print("error:", *describe(error).split(), file=sys.stderr)
         return error.exit_code if isinstance(error, PlayfieldError) else 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("Stopped.", file=sys.stderr)
-        return 130
+        return 128 + int(stop.args[0] if stop.args else signal.SIGINT)
 
 
 if __name__ == "__main__":

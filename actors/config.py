@@ -19,6 +19,11 @@ def _read_count(value: Any) -> Any:
 Count = Annotated[int, BeforeValidator(_read_count)]  # an integer, also when written as 1e6
 
 
+def is_cfg(env: str) -> bool:
+    """Whether the env is the path of a ViZDoom scenario."""
+    return env.lower().endswith(".cfg")
+
+
 class Settings(BaseModel):
     """A field's docstring is the help of its flag."""
 
@@ -73,7 +78,7 @@ class EnvConfig(Settings):
     @classmethod
     def _anchor_path(cls, env: str) -> str:
         """Workers, `resume` and `eval` may run in another folder."""
-        return os.path.abspath(os.path.expanduser(env)) if env.lower().endswith(".cfg") else env
+        return os.path.abspath(os.path.expanduser(env)) if is_cfg(env) else env
 
     @property
     def frame_shape(self) -> tuple[int, int]:
@@ -81,4 +86,4 @@ class EnvConfig(Settings):
 
     @property
     def is_doom(self) -> bool:
-        return self.env.lower().startswith(DOOM_PREFIX) or self.env.lower().endswith(".cfg")
+        return self.env.lower().startswith(DOOM_PREFIX) or is_cfg(self.env)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -16,16 +17,20 @@ from typing import Any
 import psutil
 
 from cluster.run_folder import RunFolder
+from learners.registry import ALGORITHMS
 
 ROOT = Path(__file__).resolve().parent.parent
 # Playfield's learner tunes glibc like this, so the peers get the same.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 
 
+def _command(args: Iterable[object]) -> list[str]:
+    return [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
+
+
 def launch(*args: object) -> str:
     """Run launch.py as a user would, and return what it printed."""
-    command = [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(_command(args), check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 class Watched:
@@ -33,8 +38,7 @@ class Watched:
 
     def __init__(self, run: RunFolder, *args: object) -> None:
         self.run, self._shared = run, set(Path("/dev/shm").iterdir())
-        command = [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
-        self.driver = psutil.Popen(command, stdout=subprocess.DEVNULL)
+        self.driver = psutil.Popen(_command(args), stdout=subprocess.DEVNULL)
         self._seen: set[psutil.Process] = set()
 
     def running(self, pause: float) -> bool:
@@ -64,11 +68,21 @@ class Watched:
         return len(alive) + len(set(Path("/dev/shm").iterdir()) - self._shared)
 
 
+def finished_run(path: Path, *flags: object) -> RunFolder:
+    """This run, which is trained or resumed as far as it still needs."""
+    if not (run := RunFolder(path)).finished():
+        launch(*(("resume", path) if run.config_file.exists() else ("--out", path, *flags)))
+    return run
+
+
 def trained(path: Path, *flags: object) -> dict[str, Any]:
-    """The summary of this run, which is trained unless it is there already."""
-    if not RunFolder(path).finished():
-        launch("--out", path, "--eval-episodes=0", *flags)
-    return RunFolder(path).summary()
+    """The summary of such a run, with no evaluations."""
+    return finished_run(path, "--eval-episodes=0", *flags).summary()
+
+
+def quick_budget(algo: str, minutes: float) -> tuple[str, str]:
+    """The preset's steps, unless the limit comes first. Six seconds are left for the last calls."""
+    return f"--steps={ALGORITHMS[algo].presets['quick']['steps']}", f"--minutes={minutes - 0.1}"
 
 
 def steady_progress(*flags: str, seconds: int, settle_seconds: int = 5) -> list[float]:

@@ -11,26 +11,28 @@ from itertools import accumulate
 from pathlib import Path
 from statistics import correlation, fmean, stdev
 
-from benchmarks.common import launch, machine, new_folder, verdict
+from benchmarks.common import finished_run, launch, machine, new_folder, quick_budget, verdict
 from cluster.run_folder import RunFolder
-from learners.registry import ALGORITHMS
 
 EPISODES, MINUTES, TARGETS = 30, 20, (-20, -10, 0, 10, 20)
 PARTS = ("score", "targets", "hidden", "finetune")
+# The run whose games are the data. It is spelled out so that retuning Rainbow does not change them.
+SOURCE = (
+    *("--algo=rainbow", "--steps=380000", "--tower=small", "--no-pick-from-target-features"),
+    *("--n-step=7", "--gamma=0.98", "--noise-sigma=0.25", "--noisy-targets", "--capacity=200000"),
+    *("--replay-ratio=4", "--batch-size=64", "--learning-rate=1e-3", "--eval-episodes=0"),
+)
 
 
 class Runs:
     def __init__(self, folder: Path) -> None:
         self.folder, self.dataset = folder, folder / "dataset"
-        if not self.dataset.exists():
-            launch("--algo=rainbow", "--out", folder / "rainbow", "--record", self.dataset)
+        if (folder / "rainbow").exists() or not self.dataset.exists():
+            finished_run(folder / "rainbow", *SOURCE, "--record", self.dataset)
         self.facts = json.loads(launch("inspect", self.dataset, "--json"))
 
     def train(self, name: str, *flags: object) -> RunFolder:
-        run = RunFolder(self.folder / name)
-        if not run.finished():
-            launch("--algo=dt-rwkv", "--out", run.path, *flags)
-        return run
+        return finished_run(self.folder / name, "--algo=dt-rwkv", *flags)
 
     def score(self, name: str, target: int = 20) -> float:
         kept = self.folder / f"{name}-at-{target}.json"
@@ -74,9 +76,7 @@ def main() -> int:
     print(f"Dataset: {facts['episodes']} games, {facts['steps']:,} steps, mean {mean:.1f}")
     met.append(verdict("Bytes a step", facts["bytes"] / facts["steps"], 300, at_most=True))
 
-    # The preset's updates, unless the limit comes first. Six seconds are left for the last calls.
-    updates = ALGORITHMS["dt-rwkv"].presets["quick"]["steps"]
-    run = runs.train("all", *data, f"--steps={updates}", f"--minutes={MINUTES - 0.1}")
+    run = runs.train("all", *data, *quick_budget("dt-rwkv", MINUTES))
     updates = run.summary()["updates"]
     if "score" in args.parts:
         waits = [1 - r["learner_busy"] * (1 - r["data_wait"]) for r in run.metrics() if "loss" in r]

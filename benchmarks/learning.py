@@ -15,9 +15,8 @@ import numpy as np
 
 from actors.config import EnvConfig
 from actors.envs import make_envs
-from benchmarks.common import launch, machine, new_folder, verdict
+from benchmarks.common import launch, machine, new_folder, quick_budget, verdict
 from cluster.run_folder import RunFolder
-from learners.registry import ALGORITHMS
 
 EPISODES = 30
 
@@ -58,9 +57,7 @@ def random_score(env: str) -> float:
 
 def measure(target: Target, folder: Path) -> bool:
     name, means, seconds = f"{target.algo} on {target.env}", [], []
-    # The preset's steps, unless the limit comes first. Six seconds are left for the last calls.
-    steps = ALGORITHMS[target.algo].presets["quick"]["steps"]
-    budget = f"--steps={steps}", f"--minutes={target.minutes - 0.1}"
+    budget = quick_budget(target.algo, target.minutes)
     for seed in target.seeds:
         run = folder / f"{target.algo}-{target.env.replace('/', '-')}-{seed}"
         launch("--algo", target.algo, "--env", target.env, "--seed", seed, "--out", run, *budget)

@@ -28,10 +28,11 @@ from cluster.backend import Backend, Resources
 from cluster.connection import open_backend
 from cluster.driver import Driver
 from cluster.judge import Judge
-from cluster.monitor import Monitor, Terminal
+from cluster.monitor import Monitor
 from cluster.pace import segments_per_order
 from cluster.rounds import make_pace
 from cluster.run_folder import RunFolder
+from cluster.terminal import Terminal
 from learners.algorithm import ReplayNeeds
 from learners.checkpoint import Counters
 from learners.rainbow import Rainbow

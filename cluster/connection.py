@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +12,8 @@ import yaml
 
 from cluster.backend import Backend, InlineBackend, Resources, this_machine
 from cluster.embedded import embedded_ray
-from cluster.monitor import Terminal
+from cluster.signals import unwind_on_sigterm
+from cluster.terminal import Terminal
 from learners.config import RunConfig
 from replay.errors import InputError
 
@@ -72,7 +72,7 @@ def open_backend(
         from cluster.ray_backend import connect
 
         backend = stack.enter_context(connect(address, embedded=not joined))
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has just set its own
+        unwind_on_sigterm()  # Ray has just set its own handler
         if joined:
             wait_for_nodes(backend, config.nodes or expected_nodes(), config.wait_minutes, terminal)
             nodes = backend.nodes()

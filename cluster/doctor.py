@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from cluster.backend import Backend, InlineBackend, Resources, this_machine
 from cluster.connection import cluster_address, expected_nodes, open_backend
-from cluster.monitor import Terminal
+from cluster.terminal import Terminal
+from learners.registry import ALGORITHMS
 from learners.settings import build_config
 from replay.errors import PlayfieldError
 
@@ -87,7 +88,7 @@ CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "GPUs": (_gpus, "install a CUDA build of torch that this driver supports"),
     "ROMs": (_roms, "reinstall ale-py, which holds them, and unset ALE_ROMS_DIR"),
     "ViZDoom": (_vizdoom, "reinstall vizdoom; it needs a writable /dev/shm and temporary folder"),
-    "WKV": (_wkv, "do as this says; until then dt-rwkv runs on plain PyTorch, slowly"),
+    "WKV": (_wkv, "do as this says; until then the op runs on plain PyTorch, slowly"),
 }
 
 
@@ -106,7 +107,8 @@ def _examine(backend: Backend) -> dict[str, list[Finding]]:
     calls, reports = {}, {}
     for number, node in enumerate(backend.nodes()):
         claim = Resources(node=node.node, pinned=True)  # which hides no GPU from it
-        calls[node.address] = backend.spawn(f"doctor-{number}", Examiner, claim).call("examine")
+        address = f"{node.address} ({number})" if node.address in calls else node.address
+        calls[address] = backend.spawn(f"doctor-{number}", Examiner, claim).call("examine")
     for address, call in calls.items():
         try:
             if not backend.wait([call], SECONDS):
@@ -129,7 +131,7 @@ def compare_versions(reports: dict[str, list[Finding]]) -> None:
 
 def doctor(flags: Mapping[str, Any]) -> int:
     # It reports missing nodes, and does not wait for them.
-    config, terminal = build_config({"algo": "rainbow", "nodes": 1, **flags}), Terminal()
+    config, terminal = build_config({"algo": min(ALGORITHMS), "nodes": 1, **flags}), Terminal()
     with ExitStack() as stack:
         backend: Backend = InlineBackend()
         if cluster_address(config):

@@ -98,13 +98,13 @@ class Driver:
         self._crew.hand_out(self._weights)
         # Every rank gets the same calls, and the first reports for all.
         first, alone = self._learners[0], pace.phase and pace.phase.offline
-        plays = bool(workers.actors) and not alone
+        plays, progress = bool(workers.actors) and not alone, self._config.progress(counters)
         while len(first.calls) < CALLS_IN_FLIGHT and (
             updates := pace.updates_to_run(counters, sum(first.calls.values()))
         ):
             for lane, learner in zip(self._learners, workers.learners, strict=True):
                 publish = lane is first and plays
-                lane.send(learner.call("train", updates, pace.progress(counters), publish), updates)
+                lane.send(learner.call("train", updates, progress, publish), updates)
 
     def _work(self) -> list[Future]:
         return [*(future for lane in self._learners for future in lane.calls), *self._crew.orders()]
@@ -134,7 +134,7 @@ class Driver:
         for collected in self._crew.take_in(done):
             self._on_collected(collected)
         self._judge.take_in(done)
-        self._monitor.tick(self._pace.progress(self._counters))
+        self._monitor.tick(self._config.progress(self._counters))
 
     def _on_trained(self, trained: "Trained") -> None:
         self._counters.updates += trained.updates

@@ -36,12 +36,12 @@ _ENVIRONMENT = {
 def embedded_ray() -> Iterator[str]:
     """Yields Ray's address. Enter this before Ray is imported."""
     os.environ.update(_ENVIRONMENT)
-    home = Path(tempfile.mkdtemp(prefix="playfield-ray-"))
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with (
+        tempfile.TemporaryDirectory(prefix="playfield-ray-", ignore_cleanup_errors=True) as home,
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(home)],
+            [sys.executable, "-P", "-m", __name__, home],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -60,7 +60,6 @@ def embedded_ray() -> Iterator[str]:
             yield json.loads(line)
         finally:
             keeper.communicate()  # closes its stdin, and waits until Ray is gone
-            shutil.rmtree(home, ignore_errors=True)
 
 
 def _keep(home: Path) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from cluster.monitor import Terminal
+from cluster.terminal import Terminal
 from replay.dataset import Dataset, Header
 from replay.episode import Episode, counted
 from replay.errors import InputError, unknown

@@ -14,17 +14,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from actors.envs import probe
 from cluster.backend import InlineBackend, Resources
 from cluster.connection import cluster_address, open_backend
 from cluster.embedded import ROOT
 from cluster.grid_folder import GridFolder, inside
-from cluster.monitor import Terminal, program
-from cluster.origins import check_dataset, default_preset, resolve, source_of, teacher_of
+from cluster.introduction import INTRODUCTION
+from cluster.origins import default_preset, examine, resolve, source_of
 from cluster.placement import Plan, make_plan
 from cluster.room import Berth, ClusterRoom, MachineRoom, Planner, Room
 from cluster.run_folder import name_for
-from cluster.training import CONCLUSION, INTRODUCTION, deferred_signals
+from cluster.signals import deferred_signals
+from cluster.terminal import Terminal, program
+from cluster.training import CONCLUSION
 from learners.algorithm import Demonstrator
 from learners.config import PLACEMENT
 from learners.offline import OfflineConfig
@@ -108,9 +109,7 @@ def _cells(
 def _planner(settings: Mapping[str, Any], preset: str) -> tuple[str, Planner]:
     """Check a run's settings. Returns its env, and what its largest stage would take."""
     stages = [config := resolve(settings, preset)]
-    spec, frame_bytes = probe(config)
-    check_dataset(config, spec)
-    teacher_of(config, spec)
+    spec, frame_bytes, _ = examine(config)
     records = isinstance(config, OfflineConfig) and not config.dataset and config
     if records and not isinstance(ALGORITHMS[config.algo], Demonstrator):
         stages.append(build_config(source_of(records, settings, Path("dataset"))))

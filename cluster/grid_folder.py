@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,10 @@ class GridFolder:
         return saved if any("/" in name for name in runs) else {}
 
     def summary(self, name: str) -> dict[str, Any]:
-        return _read(inside(self.place, name), "summary.json")
+        """A broken one counts as that of an unfinished run, as it does for `resume`."""
+        with suppress(InputError):
+            return _read(inside(self.place, name), "summary.json")
+        return {}
 
     @contextmanager
     def claim(self, config: RunConfig) -> Iterator[None]:

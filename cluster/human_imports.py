@@ -12,7 +12,7 @@ from actors.config import EnvConfig
 from actors.envs import probe
 from actors.recording import header_of
 from cluster.backend import this_machine
-from cluster.monitor import Terminal
+from cluster.terminal import Terminal
 from learners.settings import validated
 from replay.dataset import Dataset
 from replay.episode import Episode

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cluster.monitor import Terminal
+from cluster.terminal import Terminal
 from replay.dataset import Dataset
 from replay.files import check_output_file, write_atomically
 from replay.stores import local_path

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Container
+from concurrent import futures
 
 from actors import seeds
 from actors.evaluation import Evaluation
@@ -35,7 +36,11 @@ class Judge:
             self._ask("start", *self._request)
 
     def _ask(self, method: str, *args: object) -> None:
-        self._future = self._workers.evaluator.call(method, *args)
+        try:
+            self._future = self._workers.evaluator.call(method, *args)
+        except PlayfieldError as error:  # an inline worker raises at once
+            self._future = failed = futures.Future[None]()
+            failed.set_exception(error)
         self._asked = time.monotonic()
 
     def futures(self) -> list[Future]:

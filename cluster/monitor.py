@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -11,48 +10,23 @@ from datetime import timedelta
 from functools import partial
 from statistics import fmean
 
-from rich.console import Console
 from rich.progress import (
     BarColumn,
-    MofNCompleteColumn,
     Progress,
     TaskProgressColumn,
     TextColumn,
-    TimeRemainingColumn,
 )
 
 from actors.evaluation import Evaluation
 from cluster.pace import Every
 from cluster.run_folder import RunFolder
+from cluster.terminal import Terminal
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 from replay.stopwatch import Spent
 
 _RESTARTS = ("actor_restarts", "shard_restarts", "learner_restarts")
 _RATE_SECONDS = 30  # speeds are taken over this long
-
-
-def program() -> list[str]:
-    """How the user starts Playfield, for the commands that it suggests."""
-    return ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["playfield"]
-
-
-class Terminal(Console):
-    """Prints text as it is, never as markup."""
-
-    def __init__(self) -> None:
-        super().__init__(markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-    def on_broken_pipe(self) -> None:
-        # Ctrl-C also ends the `tee` that reads us, and the run must still save.
-        self.quiet = True
-
-    @contextmanager
-    def bar(self, unit: str, total: int | None) -> Iterator[Callable[[int], None]]:
-        """A progress bar, as the function that advances it."""
-        columns = BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn()
-        with Progress(*columns, console=self, transient=True, disable=not self.is_terminal) as bar:
-            yield partial(bar.advance, bar.add_task("", total=total))
 
 
 class Monitor:
@@ -149,7 +123,7 @@ class Monitor:
     def evaluated(self, at: Counters, result: Evaluation) -> None:
         position = {"eval_env_steps": at.env_steps, "eval_updates": at.updates}
         each = {f"eval_score_{name.replace(' ', '_')}": m for name, m in result.means.items()}
-        self._write({"eval_score": result.mean} | each | position)
+        self._write({"eval_score": result.mean} | each | position, at)
         self.say(f"Evaluation at {self._config.position(at):,} {self._config.unit}: {result}")
 
     def assessed(self, held_out: dict[str, float]) -> None:
@@ -159,14 +133,15 @@ class Monitor:
             figures = (f"{name.replace('_', ' ')} {value:.3f}" for name, value in held_out.items())
             self.say(f"After {self._counters.updates:,} updates: {', '.join(figures)}")
 
-    def _write(self, row: dict[str, float]) -> None:
+    def _write(self, row: dict[str, float], at: Counters | None = None) -> None:
+        """TensorBoard has one step for each value, which is `at` if that is not now."""
         counters = self._counters
         position = counters.model_dump(include={"seconds", "env_steps", "updates"})
         with self._run.metrics_file.open("a") as file:
             file.write(json.dumps(position | row) + "\n")
         self._report(position | row)
         for name, value in row.items():
-            self._events.add_scalar(name, value, self._config.position(counters), time.time())
+            self._events.add_scalar(name, value, self._config.position(at or counters), time.time())
 
     def _rates(self) -> tuple[float, float]:
         counters, (seconds, steps, updates) = self._counters, self._history[0]

@@ -1,13 +1,13 @@
 """The settings that a run takes from its dataset, and from the run that it fine-tunes."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from actors.config import EnvConfig
+from actors.config import EnvConfig, is_cfg
 from actors.envs import probe
 from actors.interfaces import EnvSpec
 from cluster.backend import Backend
@@ -24,6 +24,7 @@ from replay.errors import InputError
 from replay.stores import local_path
 
 _FREE = {"frame_stack", "emulator_threads", "life_loss_ends_return"}  # whatever the data's were
+FROM_THE_DATA = EnvConfig.model_fields.keys() - _FREE
 _FOR_THE_SOURCE = {"seed", "minutes", "inline", "address", "actors", "learner_threads", "device"}
 _FOR_THE_SOURCE |= {"precision", "video", "eval_episodes", "log_every_seconds", "stall_seconds"}
 _FOR_THE_SOURCE |= {"nodes", "wait_minutes"}
@@ -54,13 +55,18 @@ def resolve(given: Mapping[str, Any], preset: str = "quick") -> RunConfig:
         )
     if isinstance(config, DatasetConfig) and config.dataset:
         dataset = Dataset(local_path(config.dataset))
-        training, _ = dataset.split(config.selection)
-        fitted = config.fitted_to([each.entry for each in training])
-        fitted["frame_stack"] = dataset.header.obs.stack
+        fitted = config.fitted_on(dataset) | {"frame_stack": dataset.header.obs.stack}
         settings |= _env_of(dataset, config, settings)
         settings |= {name: value for name, value in fitted.items() if getattr(config, name) is None}
         config = build_config(settings, preset)
     return config
+
+
+def examine(config: RunConfig) -> tuple[EnvSpec, float, Teacher | None]:
+    """What `probe` finds of the env, and any teacher, once the dataset and it are known to fit."""
+    spec, frame_bytes = probe(config)
+    _check_dataset(config, spec)
+    return spec, frame_bytes, _teacher_of(config, spec)
 
 
 def parent_of(config: RunConfig) -> Checkpoint | None:
@@ -68,7 +74,7 @@ def parent_of(config: RunConfig) -> Checkpoint | None:
     return RunFolder.to_read(config.parent, True).checkpoint() if config.parent else None
 
 
-def teacher_of(config: RunConfig, spec: EnvSpec) -> Teacher | None:
+def _teacher_of(config: RunConfig, spec: EnvSpec) -> Teacher | None:
     """The run that values this one's actions, once it is known to play the same game."""
     if not (isinstance(config, TeacherConfig) and config.teacher):
         return None
@@ -98,7 +104,7 @@ def _env_of(dataset: Dataset, config: RunConfig, given: Mapping[str, Any]) -> di
         problem = error.errors()[0]
         where = f"{dataset.path / HEADER} is broken: env.{problem['loc'][0]}"
         raise InputError(f"{where}: {problem['msg']}") from error
-    is_file = played.env.lower().endswith(".cfg")
+    is_file = is_cfg(played.env)
     # A dataset may be someone else's, and must not choose what code runs.
     if (is_file or ":" in played.env) and "env" not in given:
         raise InputError(
@@ -118,7 +124,7 @@ def _refuse_changes(
             raise InputError(f"{name} = {getattr(config, name)!r}, but {origin} {value!r}")
 
 
-def check_dataset(config: RunConfig, spec: EnvSpec) -> None:
+def _check_dataset(config: RunConfig, spec: EnvSpec) -> None:
     """Refuse an env that is not the game in the dataset, or has other rules."""
     if not (isinstance(config, DatasetConfig) and config.dataset):
         return
@@ -130,35 +136,16 @@ def check_dataset(config: RunConfig, spec: EnvSpec) -> None:
         "clipped rewards": (spec.clip_rewards, header.clipped_rewards),
     } | {name: (protocol.get(name), value) for name, value in header.protocol.items()}
     for name, (ours, theirs) in pairs.items():
-        moved = name == "env" and str(theirs).lower().endswith(".cfg")
+        moved = name == "env" and is_cfg(str(theirs))
         if ours != theirs and not moved:
             raise InputError(
                 f"{config.env} has {name} {ours!r}, but {config.dataset} has {theirs!r}"
             )
 
 
-def data_lines(config: RunConfig) -> Iterator[str]:
-    if isinstance(config, DatasetConfig) and config.dataset:
-        dataset = Dataset(local_path(config.dataset))
-        training, held_out = dataset.split(config.selection)
-        returns = [each.entry.total_reward for each in training]
-        steps = sum(each.entry.steps for each in training)
-        yield (
-            f"Dataset: {len(training):,} episodes, {steps:,} steps of "
-            f"{config.dataset}, with {'clipped ' * dataset.header.clipped_rewards}returns from "
-            f"{min(returns):g} to {max(returns):g}; {len(held_out):,} more are held out"
-        )
-        yield from config.remarks_on(returns)
-        for name, wished in ALGORITHMS[config.algo].presets[config.preset].items():
-            fixed = name in EnvConfig.model_fields.keys() - _FREE - {"env"}
-            if fixed and (actual := getattr(config, name)) != wished:
-                yield f"The dataset has {name} {actual}, in place of the preset's {wished}"
-
-
 def with_dataset(config: RunConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:
     """The settings for learning from a dataset that was just recorded with these."""
-    fixed = EnvConfig.model_fields.keys() - _FREE
-    own = {name: value for name, value in given.items() if name not in fixed}
+    own = {name: value for name, value in given.items() if name not in FROM_THE_DATA}
     return own | {"env": config.env, "dataset": str(dataset)}
 
 

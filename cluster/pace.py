@@ -57,9 +57,9 @@ class Pace(ABC):
     def delivered(self, order: Order) -> None:
         self._open.remove(order)
 
-    @abstractmethod
     def lost(self, order: Order) -> None:
         """Its actor is gone, before or after the table got the rows."""
+        self._open.remove(order)
 
     @abstractmethod
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
@@ -74,11 +74,6 @@ class Pace(ABC):
 
     def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
         return {}
-
-    def progress(self, done: Counters) -> float:
-        """The fraction used of whichever budget is nearer its end."""
-        steps, minutes = self._config.steps or math.inf, self._config.minutes or math.inf
-        return min(1.0, max(self._config.position(done) / steps, done.seconds / 60 / minutes))
 
     def finished(self, done: Counters) -> bool:
         return self._out_of_time(done) or (
@@ -131,9 +126,6 @@ class RatioPace(Pace):
         limit = self._spent(done) + self.lead
         fits = rows > 0 and steps + rows * config.envs_per_actor <= limit
         return self._issue(rows, 1, segments) if fits else None
-
-    def lost(self, order: Order) -> None:
-        self._open.remove(order)
 
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
         earned = int(self._paying(done) / self._steps_per_update)
@@ -225,9 +217,6 @@ class OfflinePace(Pace):
 
     def order(self, done: Counters) -> None:
         return None
-
-    def lost(self, order: Order) -> None:
-        raise AssertionError("no order was given")
 
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
         left = self._last_update - done.updates - updates_in_flight

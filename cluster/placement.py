@@ -80,6 +80,8 @@ def make_plan(
     if not with_gpu and learners > 2 * cpus:
         raise InputError(f"learners = {learners} needs more CPUs than the {cpus:g} that are free")
 
+    alone = config.learner_threads or max(1, int(min(home_cpus, MAX_THREADS)))
+
     def learners_alone(threads: int, claimed: float) -> Plan:
         claimed = min(claimed, home_cpus)
         claim = Resources(int(claimed) or claimed, int(with_gpu))  # Ray splits only a single core
@@ -88,7 +90,6 @@ def make_plan(
             device, places, threads, claim, threads if config.inline else 1, threads_alone=threads
         )
         if isinstance(needs, RoundsNeeds) and not with_gpu:
-            alone = config.learner_threads or max(1, int(min(home_cpus, MAX_THREADS)))
             most = max(1, int(MAX_CALL_SECONDS * alone * learners / needs.update_seconds))
             return replace(plan, most_updates_per_call=most, threads_alone=alone)
         if with_gpu or isinstance(needs, QueueNeeds):
@@ -98,8 +99,7 @@ def make_plan(
         return replace(plan, most_updates_per_call=max(1, int(fitting / needs.batch_size)))
 
     if isinstance(needs, DatasetNeeds):
-        threads = config.learner_threads or max(1, int(min(home_cpus, MAX_THREADS)))
-        return learners_alone(threads, threads)
+        return learners_alone(alone, alone)
 
     def actors_kept_busy(threads: int) -> float:
         speed = GPU_SAMPLES_PER_SECOND if with_gpu else needs.cpu_samples_per_second * threads

@@ -11,16 +11,17 @@ from actors.envs import probe
 from actors.evaluation import Evaluator
 from actors.recording import header_of, recording
 from cluster.backend import Resources
-from cluster.commands import changed, check_games
 from cluster.connection import open_backend
+from cluster.evaluation import check_games
 from cluster.inspection import summary_line
-from cluster.monitor import Terminal
 from cluster.placement import share_of_a_core
 from cluster.run_folder import RunFolder
 from cluster.sharing import share
+from cluster.terminal import Terminal
 from cluster.workers import START_SECONDS, close_all
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
+from learners.settings import changed
 from replay.errors import InputError, PlayfieldError, WorkerLostError
 from replay.stores import check_place, store_at
 

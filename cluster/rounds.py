@@ -20,9 +20,6 @@ class RecordingPace(Pace):
             return None
         return self._issue(self._config.segment_steps * self._segments, 1, self._segments)
 
-    def lost(self, order: Order) -> None:
-        self._open.remove(order)
-
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
         return 0
 

@@ -1,11 +1,9 @@
 """One stretch of training, from starting the workers to the summary."""
 
 import shlex
-import signal
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from statistics import fmean
 from typing import Any
 
@@ -15,13 +13,16 @@ from actors.recording import header_of, recording
 from cluster.backend import Backend
 from cluster.curve import plot_curve
 from cluster.driver import Driver
+from cluster.introduction import introduce
 from cluster.judge import Judge
-from cluster.monitor import Monitor, Terminal, program
-from cluster.origins import data_lines, parent_of
+from cluster.monitor import Monitor
+from cluster.origins import parent_of
 from cluster.placement import make_plan
 from cluster.rounds import make_pace
 from cluster.run_folder import RunFolder
 from cluster.sharing import offer, share
+from cluster.signals import deferred_signals
+from cluster.terminal import Terminal, program
 from cluster.time_use import bottleneck, describe_time, time_shares
 from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, Workers
 from learners.algorithm import ReplayNeeds, RoundsNeeds
@@ -32,31 +33,9 @@ from learners.registry import ALGORITHMS
 from learners.teacher import Teacher
 from replay.errors import InputError, PlayfieldError, WorkerLostError, describe
 
-INTRODUCTION = "Run folder: "  # printed once the workers have started
-CONCLUSION = " of training. Saved "  # and before they end
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+CONCLUSION = " of training. Saved "  # printed before the workers end
 # Going back to a checkpoint does not undo these.
 _TALLIES = {"incarnation", "actor_restarts", "shard_restarts", "learner_restarts", "lost_seconds"}
-
-
-@contextmanager
-def deferred_signals(*others: signal.Signals) -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM for the loop to act on. A third ends the wait: wrappers such as
-    `make` and `timeout` can deliver one signal twice. `others` count too, unless ignored."""
-    numbers = [*SIGNALS, *(each for each in others if signal.getsignal(each) != signal.SIG_IGN)]
-    received: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        received.append(number)
-        if len(received) > 2:
-            raise KeyboardInterrupt
-
-    previous = [signal.signal(number, note) for number in numbers]
-    try:
-        yield received
-    finally:
-        for number, handler in zip(numbers, previous, strict=True):
-            signal.signal(number, handler)
 
 
 class Training:
@@ -101,7 +80,10 @@ class Training:
             run.write_config(config)
             if checkpoint:
                 run.abandon_after(checkpoint)
-            self._terminal.print(*self._introduction(checkpoint), sep="\n")
+            lines = introduce(
+                config, self._plan, run, self._data, self._facts["learner"], checkpoint
+            )
+            self._terminal.print(*lines, sep="\n")
             signals = stack.enter_context(deferred_signals())
             try:
                 final, evaluation = self._train_through_losses(weights, signals)
@@ -204,37 +186,6 @@ class Training:
         if rows and not signals and isinstance(self._config, DatasetConfig):
             self._run.write_episodes(rows)
             self._terminal.print(*self._config.remarks_on_labels(rows), sep="\n")
-
-    def _introduction(self, checkpoint: Checkpoint | None) -> Iterator[str]:
-        config, plan, run = self._config, self._plan, self._run
-        budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
-        budget += [f"{config.minutes:g} minutes"] if config.minutes else []
-        yield f"{INTRODUCTION}{run.path}" + (f", copied to {run.place}" if run.mirror else "")
-        yield (
-            f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
-            f"for {' or '.join(budget)}"
-        )
-        yield from data_lines(config)
-        if self._teacher:
-            yield f"Actions are valued by {self._teacher}"
-        if config.play_settings:
-            yield f"Plays with {config.play_summary()}"
-        players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
-        learners = f"{config.learners} learner(s) on {self._facts['learner']}"
-        yield players + learners if plan.actors else learners
-        if plan.seats > plan.actors:
-            yield f"{plan.seats - plan.actors} more actor(s) will start if cores become free"
-        yield (
-            f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
-            "evaluation games; Ctrl-C saves and exits"
-        )
-        if self._data.record_place:
-            yield f"Recording finished games to {self._data.record_place}"
-        if checkpoint:
-            done = config.position(self._counters)
-            yield f"Resuming from {checkpoint.path}, at {done:,} {config.unit}"
-        elif config.parent:
-            yield f"Fine-tuning the latest checkpoint of {config.parent}"
 
     def _conclude(self, status: str, final: Checkpoint, evaluation: Evaluation | None) -> None:
         counters, say = self._counters, self._terminal.print

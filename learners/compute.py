@@ -2,12 +2,10 @@
 
 import ctypes
 import platform
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 
 from learners.team import Team
@@ -27,7 +25,7 @@ class Compute:
         return DTYPES[self.precision]
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.precision != "fp32")
+        return autocast(self.device.type, self.dtype)
 
     def generator(self, seed: int) -> torch.Generator:
         """For what should differ between learners, as their first weights must not."""
@@ -37,6 +35,17 @@ class Compute:
         if self.device.type == "cuda":
             return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
         return f"CPU, {self.precision}, {torch.get_num_threads()} thread(s)"
+
+
+def autocast(device: str, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device, dtype, enabled=dtype != torch.float32)
+
+
+def cast_layers(network: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Round once, for play, the weights that autocast would round at every step."""
+    for module in network.modules():
+        if isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
+            module.to(dtype)
 
 
 def set_up(device: str, precision: str, threads: int) -> Compute:
@@ -73,29 +82,3 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
-
-
-def to_arrays(tensors: dict[str, torch.Tensor], prefix: str = "") -> dict[str, np.ndarray]:
-    """Contiguous fp32 copies on the host, which open on any device."""
-    return {
-        prefix + name: tensor.detach()
-        .to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format)
-        .numpy()
-        for name, tensor in tensors.items()
-    }
-
-
-def to_tensors(arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, torch.Tensor]:
-    """Copies of the arrays whose names start with `prefix`, named without it."""
-    return {name: torch.from_numpy(array.copy()) for name, array in under(arrays, prefix).items()}
-
-
-def under(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
-    return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
-
-
-def load_arrays(module: torch.nn.Module, arrays: dict[str, np.ndarray]) -> None:
-    """Copies each weight once, since actors do this many times a second."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # only read
-        module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})

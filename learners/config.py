@@ -1,7 +1,9 @@
 """Settings that every algorithm has."""
 
+import math
 import os
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -18,7 +20,8 @@ def _anchor(folder: str | None) -> str | None:
     return folder if not folder or "://" in folder else os.path.abspath(os.path.expanduser(folder))
 
 
-Place = Annotated[str | None, AfterValidator(_anchor)]  # workers may run in another folder
+_ANCHORED = AfterValidator(_anchor)  # workers may run in another folder
+Place = Annotated[str | None, _ANCHORED]
 
 # Where and on what a run trains, all of which may change when it resumes.
 PLACEMENT: tuple[str, ...] = ("inline", "address", "nodes", "wait_minutes", "actors", "learners")
@@ -29,6 +32,7 @@ class RunConfig(EnvConfig):
     """Run"""
 
     play_settings: ClassVar[tuple[str, ...]] = ()  # those that `eval` and `record` may change
+    resume_settings: ClassVar[tuple[str, ...]] = ("steps", "minutes", *PLACEMENT, "record")
     shared_out: ClassVar[tuple[str, ...]] = ()  # the sizes of which each learner takes a part
     budgets: ClassVar[tuple[str, ...]] = ("minutes",)  # that replace a preset's when given
     fitted: ClassVar[tuple[str, ...]] = ()  # play settings whose `auto` the dataset settled
@@ -120,6 +124,19 @@ class RunConfig(EnvConfig):
 
     def position(self, done: "Counters") -> int:
         return done.updates if self.offline else done.env_steps
+
+    def progress(self, done: "Counters") -> float:
+        """The fraction used of whichever budget is nearer its end."""
+        steps, minutes = self.steps or math.inf, self.minutes or math.inf
+        return min(1.0, max(self.position(done) / steps, done.seconds / 60 / minutes))
+
+    def check_resume(self, saved: Mapping[str, Any]) -> None:
+        """Refuse these settings, if a run that had `saved` cannot go on with them."""
+
+    @classmethod
+    def keeps_case(cls, name: str) -> bool:
+        """Whether the setting is a name of the user's, and not a word of ours."""
+        return name in ("env", "address") or _ANCHORED in cls.model_fields[name].metadata
 
     @model_validator(mode="after")
     def _check_run(self) -> Self:

@@ -1,7 +1,6 @@
 """From stacked frames to features: a tower for each image, with the vectors joined after."""
 
 import math
-from functools import cache
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -10,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from learners.config import NetworkConfig
-from learners.sparse import PATCH, Patches, convolve, find_patches, patch_words
+from learners.pixels import PATCH, fold, pixels_of
+from learners.sparse import Patches, convolve, find_patches
 from learners.team import Team
 from replay.spec import ObsSpec, View
 
@@ -62,12 +62,12 @@ class Encoder(nn.Module):
         if self._vectors:
             self.vectors.calibrate(self._numbers(obs), team)
         for tower, (view, place) in zip(self._towers, self._images, strict=True):
-            tower.calibrate(_pixels(view, obs[..., place]), team)
+            tower.calibrate(pixels_of(view, obs[..., place]), team)
 
     def prepare(self, obs: Tensor, dtype: torch.dtype) -> Inputs:
         """From (B, stack, frame_bytes) uint8 to the input of `forward`."""
         inputs = [
-            tower.prepare(_pixels(view, obs[..., place]), dtype)
+            tower.prepare(pixels_of(view, obs[..., place]), dtype)
             for tower, (view, place) in zip(self._towers, self._images, strict=True)
         ]
         if self._vectors:
@@ -134,7 +134,7 @@ class ImageTower(nn.Module):
         for width, kernel, stride in layout.convs:
             uneven = any((side - kernel) % stride for side in sides)
             pad = int(layout.padded and uneven and len(self.convs) > 0)
-            if len(self._sparse) == len(self.convs) and not pad:
+            if len(self._sparse) == len(self.convs) and kernel > 1 and not pad:
                 self._sparse.append((kernel, stride))
             self.convs.append(conv := nn.Conv2d(channels, width, kernel, stride, pad))
             if layout.kaiming:
@@ -172,8 +172,8 @@ class ImageTower(nn.Module):
         if not self._folds:
             return images.to(dtype, memory_format=torch.channels_last)
         if images.is_cpu and dtype == torch.float32:  # NumPy widens bytes eight times as fast
-            return torch.from_numpy(_fold(images).numpy().astype(np.float32))
-        return _fold(images).to(dtype)
+            return torch.from_numpy(fold(images).numpy().astype(np.float32))
+        return fold(images).to(dtype)
 
     def forward(self, x: Tensor | Patches) -> Tensor:
         first, *others = cast(list[nn.Conv2d], self.convs)
@@ -214,30 +214,3 @@ def _mean_frame(obs: Tensor, team: Team) -> Tensor:
 
 def _squash(x: Tensor) -> Tensor:
     return x.abs().log1p_().copysign_(x)
-
-
-def _pixels(view: View, packed: Tensor) -> Tensor:
-    """From a view's bytes (B, stack, nbytes) to (B, stack, C, H, W); set bits become 255."""
-    if view.binary:
-        packed = _bytes_of_bits(packed.device).take(packed.long()).view(torch.uint8)
-    return packed[..., : math.prod(view.shape)].view(*packed.shape[:2], *view.shape)
-
-
-@cache
-def _bytes_of_bits(device: torch.device) -> Tensor:
-    """For each value of a byte, its eight pixels as one int64."""
-    pixels = 255 * np.unpackbits(np.arange(256, dtype=np.uint8))
-    return torch.from_numpy(pixels.view(np.int64)).to(device)
-
-
-def _fold(images: Tensor) -> Tensor:
-    """`pixel_unshuffle(images, 4)` for uint8 (B, C, H, W), laid out channels-last."""
-    batch, channels, height, width = images.shape
-    rows, columns = height // PATCH, width // PATCH
-    words = images.contiguous().view(torch.int32)
-    if images.is_cpu:  # NumPy gathers three times as fast as torch permutes
-        order = patch_words(channels, height, width).ravel()
-        words = torch.from_numpy(words.numpy().reshape(batch, -1).take(order, 1, mode="wrap"))
-    else:
-        words = words.view(batch, channels, rows, PATCH, columns).permute(0, 2, 4, 1, 3)
-    return words.contiguous().view(torch.uint8).view(batch, rows, columns, -1).permute(0, 3, 1, 2)

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from actors.config import Count
 from learners.config import NetworkConfig, Place
-from replay.dataset import Selection
+from replay.dataset import Dataset, Selection
 
 if TYPE_CHECKING:
     from replay.parts import Entry
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 class DatasetConfig(NetworkConfig):
     """Dataset"""
+
+    resume_settings: ClassVar[tuple[str, ...]] = (*NetworkConfig.resume_settings, "dataset")
 
     dataset: Place = None
     """The episodes to learn from, which also give the env. Without it, some are recorded first."""
@@ -35,6 +37,9 @@ class DatasetConfig(NetworkConfig):
     def fitted_to(self, episodes: "Sequence[Entry]") -> dict[str, Any]:
         """Values for the automatic settings that follow from the training episodes."""
         return {}
+
+    def fitted_on(self, dataset: Dataset) -> dict[str, Any]:
+        return self.fitted_to([each.entry for each in dataset.split(self.selection)[0]])
 
     def remarks_on(self, returns: Sequence[float]) -> list[str]:
         """What a user should know about training episodes with these returns."""

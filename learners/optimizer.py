@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from actors.interfaces import Weights
-from learners.compute import Compute, to_arrays, to_tensors
+from learners.compute import Compute
 from learners.config import NetworkConfig
+from learners.weights import to_arrays, to_tensors
 
 
 class Optimizer:

@@ -14,8 +14,6 @@ from replay.errors import InputError, unknown
 
 Checked = TypeVar("Checked", bound=Settings)
 MAX_FILE_BYTES = 1_000_000
-# Every other value is read without regard to letter case.
-_VERBATIM = ("env", "address", "record", "dataset", "finetune", "teacher")
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -46,18 +44,18 @@ def read_file(path: Path) -> dict[str, Any]:
 
 def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfig:
     """The preset with the user's settings laid over it."""
-    settings = {name: _tidy(name, value) for name, value in given.items()}
-    name = settings.get("algo")
+    name = _tidy(given.get("algo"), keep_case=False)
     if name is None:
         raise InputError(f"choose an algorithm with --algo: {', '.join(ALGORITHMS)}")
     if name not in ALGORITHMS:
         raise unknown("algorithm", name, ALGORITHMS)
     algorithm = ALGORITHMS[name]
-    fields = algorithm.config_type.model_fields
-    for key, value in settings.items():
+    fields, settings = algorithm.config_type.model_fields, dict[str, Any]()
+    for key, value in given.items():
         if key not in fields:
             raise unknown("setting", key, fields)
-        if value == "auto" and fields[key].default is None and key not in _VERBATIM:
+        settings[key] = _tidy(value, verbatim := algorithm.config_type.keeps_case(key))
+        if settings[key] == "auto" and fields[key].default is None and not verbatim:
             settings[key] = None
     settings["preset"] = settings.get("preset") or default_preset
     if settings["preset"] not in algorithm.presets:
@@ -87,8 +85,19 @@ def validated(kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
         raise InputError(subject + reason) from error
 
 
-def _tidy(name: str, value: Any) -> Any:
+def _tidy(value: Any, keep_case: bool) -> Any:
     if not isinstance(value, str):
         return value
-    value = value.strip() if name in _VERBATIM else value.strip().lower()
+    value = value.strip() if keep_case else value.strip().lower()
     return None if value in ("none", "null") else value
+
+
+def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
+    """A run's settings with a command's flags, some of which only other algorithms have."""
+    saved = completed(saved)
+    for name in changes.keys() - saved.keys():
+        raise InputError(f"--{name.replace('_', '-')} is not a setting of {saved['algo']}")
+    config = build_config({**saved, **changes})
+    # What `auto` means for these was settled when the run began.
+    unset = [name for name in config.play_settings if getattr(config, name) is None]
+    return config.model_copy(update={name: saved[name] for name in unset if name in config.fitted})

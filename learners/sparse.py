@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-PATCH = 4  # the usual first stride; four pixels also move as one int32
+from learners.pixels import PATCH, patch_words
+
 MIN_IMAGES = 8  # fewer do not pay for the reference
 MAX_SHARE = 0.6  # of rows to a layer's places; beyond it a plain convolution is faster
 _HASH_BITS = 17
@@ -131,11 +132,3 @@ def _windows(height: int, width: int, kernel: int, stride: int) -> np.ndarray:
     grid = np.arange(height * width).reshape(height, width)
     seen = np.lib.stride_tricks.sliding_window_view(grid, (kernel, kernel))[::stride, ::stride]
     return seen.reshape(*seen.shape[:2], -1)
-
-
-@cache
-def patch_words(channels: int, height: int, width: int) -> np.ndarray:
-    """(patches, C * PATCH): the flat positions of each patch's words in an image."""
-    rows, columns = height // PATCH, width // PATCH
-    words = np.arange(channels * height * columns).reshape(channels, rows, PATCH, columns)
-    return words.transpose(1, 3, 0, 2).reshape(rows * columns, -1)

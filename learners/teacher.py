@@ -1,7 +1,8 @@
 """Another run that values a dataset's actions, though it may see and act in its own way."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 from actors.interfaces import EnvSpec, Weights
 from learners.algorithm import Critic
@@ -20,8 +21,14 @@ _JOYSTICK = ("UP", "DOWN", "LEFT", "RIGHT", "FIRE")
 class TeacherConfig(OfflineConfig):
     """Teacher"""
 
+    resume_settings: ClassVar = (*OfflineConfig.resume_settings, "teacher")
+
     teacher: Place = None
     """A Rainbow or A2C run that values the actions; without one, the dataset's returns do."""
+
+    def check_resume(self, saved: Mapping[str, Any]) -> None:
+        if saved.get("teacher") and not self.teacher:
+            raise InputError("the run has fitted no values of its own, so it needs a teacher")
 
 
 @dataclass(frozen=True)

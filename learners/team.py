@@ -76,6 +76,9 @@ class Team:
             return tensor
         return self._reduce(tensor.detach() / self.size, dist.ReduceOp.SUM)
 
+    def total(self, tensor: Tensor) -> Tensor:
+        return self.size * self.mean(tensor)
+
     def least(self, tensor: Tensor) -> Tensor:
         if self.size == 1:
             return tensor
@@ -84,6 +87,15 @@ class Team:
     def share_of(self, count: Tensor) -> Tensor:
         """What to divide a learner's sum by, when it is over `count` of the batch's steps."""
         return self.mean(count.float()).clamp(min=1 / self.size)
+
+    def share(self, values: Tensor, real: Tensor) -> Tensor:
+        """This learner's term of `average`, which has the gradient."""
+        steps = tuple(range(-real.ndim, 0))
+        return (values * real).sum(steps) / self.share_of(real.sum())
+
+    def average(self, values: Tensor, real: Tensor) -> Tensor:
+        """Over the real steps of all learners. `real` is shaped as the last axes of `values`."""
+        return self.mean(self.share(values, real))
 
     def average_gradients(self, parameters: Iterable[Tensor]) -> None:
         if self.size == 1:

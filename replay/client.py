@@ -13,7 +13,7 @@ from replay.prioritized import PrioritizedShard, ReplaySettings, Sample, Status
 from replay.segment import Rollout
 from replay.spec import ObsSpec
 
-_LOST = Status(0.0, 0, 1.0, 0)
+_LOST = Status(0.0, 0, 0)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from replay.frames import BLOCK_FRAMES, compress, decompress
 from replay.handle import Handle
 from replay.prefetch import prefetch
 from replay.spec import ObsSpec
-from replay.table import HELD_OUT_STEPS, DatasetReader
+from replay.table import HELD_OUT_STEPS, PlainReader
 
 _POOL_BYTES = 256 << 20  # in use, with as much again being read
 _HELD_OUT_EPISODES = 100
@@ -93,7 +93,7 @@ class GroupTable:
         return GroupReader(self, seed, rank)
 
 
-class GroupReader(DatasetReader):
+class GroupReader(PlainReader):
     def __init__(self, table: GroupTable, seed: int, rank: int) -> None:
         self._table, self._dataset = table, Dataset(Path(table.dataset))
         self._training, self._held_out = self._dataset.split(table.selection)

@@ -29,7 +29,6 @@ class ReplaySettings:
 class Status:
     mass: float  # sum of priorities, after alpha
     items: int
-    max_priority: float
     dropped_priorities: int
 
 
@@ -64,7 +63,7 @@ class PrioritizedShard:
         self._max_priority = 1.0
 
     def status(self) -> Status:
-        return Status(self._tree.total, self._items, self._max_priority, self._dropped)
+        return Status(self._tree.total, self._items, self._dropped)
 
     def news(self) -> str:
         return f"{self._items:,} items, mass {self._tree.total:.4g}"

@@ -11,6 +11,7 @@ from replay.frames import BLOCK_FRAMES, compress, decompress
 from replay.handle import Handle, unless_lost
 from replay.segment import Rollout
 from replay.spec import ObsSpec
+from replay.table import PlainReader
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class QueueWriter:
             unless_lost(call)
 
 
-class QueueReader:
+class QueueReader(PlainReader):
     def __init__(self, shards: Sequence[Handle], rank: int, rollouts_per_update: int) -> None:
         self.shards, self._rank, self._size = shards, rank, rollouts_per_update
         self._ticket = 0
@@ -150,12 +151,3 @@ class QueueReader:
         return unroll or Unroll(
             last.columns | {"real": np.zeros_like(last.columns["real"])}, last.blocks
         )
-
-    def update(self, batches: Sequence[Unroll], priorities: np.ndarray) -> None:
-        """What was taken is gone, so priorities mean nothing here."""
-
-    def flush(self) -> None:
-        """No call is ever left in flight."""
-
-    def metrics(self) -> dict[str, float]:
-        return {}

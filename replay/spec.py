@@ -11,6 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
+LUMA = 0.299, 0.587, 0.114  # the shares of red, green and blue in grey
+
 
 @dataclass(frozen=True)
 class View:

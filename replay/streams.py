@@ -13,7 +13,7 @@ from replay.errors import InputError
 from replay.handle import Handle
 from replay.queue import QueueTable
 from replay.spec import ObsSpec
-from replay.table import HELD_OUT_STEPS, DatasetReader, Packed
+from replay.table import Packed, PlainReader
 
 Row = tuple[list[np.ndarray], int, bool]  # a stack, the action taken there, and whether it opens
 Episodes = list[tuple[Dataset, Listed]]
@@ -43,13 +43,13 @@ class StreamTable(QueueTable):
     stack: int
     streams: int
     window_steps: int
-    held_out_steps: int = HELD_OUT_STEPS
+    held_out_steps: int
 
     def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> Any:
         return StreamReader(self, shards, seed, rank)
 
 
-class StreamReader(DatasetReader):
+class StreamReader(PlainReader):
     def __init__(self, table: StreamTable, shards: Sequence[Handle], seed: int, rank: int) -> None:
         self._table, self.shards, self._rng = table, shards, np.random.default_rng([seed, rank])
         self._queue = QueueTable.reader(table, shards, seed, rank)

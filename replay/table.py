@@ -61,7 +61,7 @@ class Switches(Protocol):
         """Start a phase that `reads` the user's dataset and the run's own, or one that does not."""
 
 
-class DatasetReader:
+class PlainReader:
     """What a Reader with no priorities has no use for."""
 
     shards: Sequence[Handle] = ()

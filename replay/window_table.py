@@ -10,7 +10,7 @@ from replay.dataset import Dataset, Selection
 from replay.episode_replay import EpisodeSampler, EpisodeShard, EpisodeWriter, Lessons, Played
 from replay.handle import Handle
 from replay.spec import ObsSpec
-from replay.table import HELD_OUT_STEPS, DatasetReader
+from replay.table import HELD_OUT_STEPS, PlainReader
 from replay.windows import Windows
 
 
@@ -37,7 +37,7 @@ class WindowTable:
         return WindowReader(self, shards, seed, rank)
 
 
-class WindowReader(DatasetReader):
+class WindowReader(PlainReader):
     def __init__(self, table: WindowTable, shards: Sequence[Handle], seed: int, rank: int) -> None:
         from replay.shuffle import Shuffler  # only the learner needs pyarrow
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import fixtures  # noqa: F401  # registers the scripted envs
 import launch
 
 if "PYTEST_XDIST_WORKER" in os.environ:

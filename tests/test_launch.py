@@ -1,3 +1,4 @@
+import signal
 import socket
 import subprocess
 import sys
@@ -5,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fixtures import ROOT
+from helpers import ROOT
 from learners.rainbow.config import RainbowConfig
 
 
@@ -74,3 +75,9 @@ def test_help_has_every_setting_and_loads_nothing_slow():
     assert "pydantic" in imported and not imported & {"torch", "ray", "gymnasium", "matplotlib"}
     for name, field in RainbowConfig.model_fields.items():
         assert f"--{name.replace('_', '-')} " in done.stdout and field.description
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_outside_training_gives_its_exit_code(cli, monkeypatch, number):
+    monkeypatch.setattr("cluster.commands.train", lambda *_: signal.raise_signal(number))
+    assert cli("--algo=rainbow") == (128 + number, "", "Stopped.\n")

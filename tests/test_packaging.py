@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from fixtures import ROOT
+from helpers import ROOT
 
 PIP = (sys.executable, "-m", "pip", "--quiet")
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")

@@ -10,7 +10,7 @@ from pathlib import Path
 import vizdoom
 from vizdoom import Button, DoomGame
 
-from actors.config import DOOM_PREFIX, MAX_ACTIONS, EnvConfig
+from actors.config import DOOM_PREFIX, MAX_ACTIONS, EnvConfig, is_cfg
 from actors.doom.engine import output_to
 from replay.errors import InputError, unknown
 
@@ -84,7 +84,7 @@ def load(config: EnvConfig) -> DoomGame:
 
 
 def _find(env: str) -> Path:
-    if env.lower().endswith(".cfg"):
+    if is_cfg(env):
         return Path(env)
     if env.removeprefix(DOOM_PREFIX) in _MULTIPLAYER:
         raise InputError(f"{env} is a multiplayer game, which is not supported")

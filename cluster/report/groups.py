@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import actors.envs  # noqa: F401  # registers the Atari ids
 from actors.atari import game_of
 from cluster.report.runs import Run
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cluster.grid_folder import SETTINGS_FILE
+from cluster.grid_folder import SETTINGS_FILE, inside
 from cluster.run_folder import RunFolder
 from cluster.time_use import Shares, time_shares
 from learners.config import RunConfig
@@ -64,7 +64,7 @@ def _runs_at(place: str) -> Iterator[Run]:
     store = store_at(place)
     sizes = {PurePosixPath(name): size for name, size in store.sizes().items()}
     for folder in _run_folders(sizes):
-        name = f"{place.rstrip('/')}/{folder}".removesuffix("/.")
+        name = inside(place, str(folder)) if folder.parts else place.rstrip("/")
         try:
             if not is_uri(place):
                 yield _read(name, RunFolder(Path(place, folder)), store, folder, sizes)
@@ -124,8 +124,7 @@ def _settings(config: RunConfig, dataset: Path) -> dict[str, Any]:
     settings = config.model_dump(exclude=_INCIDENTAL)
     if isinstance(config, OfflineConfig) and (dataset / HEADER).exists():
         # Each seed recorded games of its own, and fitted some settings to them.
-        training, _ = Dataset(dataset).split(config.selection)
-        fitted = config.fitted_to([each.entry for each in training])
+        fitted = config.fitted_on(Dataset(dataset))
         settings |= {name: None for name, value in fitted.items() if settings[name] == value}
         settings["dataset"] = None
     return settings

@@ -10,8 +10,9 @@ from actors.interfaces import EnvSpec, Weights
 from learners.a2c import loss
 from learners.a2c.config import A2CConfig
 from learners.a2c.network import ActorCritic
-from learners.compute import Compute, seeded, to_arrays, to_tensors
+from learners.compute import Compute, seeded
 from learners.optimizer import Optimizer
+from learners.weights import to_arrays, to_tensors
 
 _SCALE_UPDATES = 100  # the scale of returns is a mean over about this many
 
@@ -94,9 +95,9 @@ class A2CLearner:
         advantage = advantage.flatten() / self._scale
         returns, real = values + advantage, real.flatten()
         if config.normalize_advantages:
-            advantage = advantage - self._average(advantage, real)
-            advantage = advantage / (self._average(advantage.square(), real).sqrt() + 1e-8)
-        value, gap = self._share(torch.stack([raw[:-1], log_rho.abs()]).flatten(1), real)
+            advantage = advantage - self._team.average(advantage, real)
+            advantage = advantage / (self._team.average(advantage.square(), real).sqrt() + 1e-8)
+        value, gap = self._team.share(torch.stack([raw[:-1], log_rho.abs()]).flatten(1), real)
         metrics = {"value": value, "log_ratio_to_actor": gap}
         return Targets(action, log_prob.flatten(), advantage, returns, real), metrics
 
@@ -107,19 +108,11 @@ class A2CLearner:
         log_prob = log_probs.gather(1, targets.action[:, None])[:, 0]
         policy = loss.policy_loss(log_prob, targets.log_prob, targets.advantage, config.clip_ratio)
         terms = torch.stack([policy, (values - targets.returns).square(), loss.entropy(log_probs)])
-        policy, value, entropy = self._share(terms, targets.real)
+        policy, value, entropy = self._team.share(terms, targets.real)
         total = policy + config.value_weight * value - config.entropy_weight * entropy
         self.optimizer.step([total], rate)
         metrics = {"loss": total, "policy_loss": policy, "value_loss": value, "entropy": entropy}
         return {name: each.detach() for name, each in metrics.items()}
-
-    def _share(self, values: Tensor, real: Tensor) -> Tensor:
-        """This learner's term of `_average`."""
-        return (values * real).sum(-1) / self._team.share_of(real.sum())
-
-    def _average(self, values: Tensor, real: Tensor) -> Tensor:
-        """Over the last axis and all learners, of the real steps alone."""
-        return self._team.mean(self._share(values, real))
 
     @property
     def _scale(self) -> Tensor:
@@ -132,8 +125,10 @@ class A2CLearner:
         their meaning (van Hasselt et al. 2016)."""
         mean, scale, head = self._mean.clone(), self._scale, self.network.value
         returns, share = targets.returns * scale + mean, 1 / min(self._updates, _SCALE_UPDATES)
-        self._mean.lerp_(self._average(returns, targets.real), share)
-        self._variance.lerp_(self._average((returns - self._mean).square(), targets.real), share)
+        self._mean.lerp_(self._team.average(returns, targets.real), share)
+        self._variance.lerp_(
+            self._team.average((returns - self._mean).square(), targets.real), share
+        )
         head.weight.mul_(scale / self._scale)
         head.bias.copy_((head.bias * scale + mean - self._mean) / self._scale)
 

@@ -6,7 +6,9 @@ import torch
 from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from learners.a2c.config import A2CConfig
 from learners.a2c.network import ActorCritic
-from learners.compute import load_arrays, seeded, set_up_for_play
+from learners.compute import seeded, set_up_for_play
+from learners.sampling import draw
+from learners.weights import load_arrays
 
 
 class A2CPolicy:
@@ -27,7 +29,5 @@ class A2CPolicy:
     def act(self, sight: Sight, memory: Memory) -> Choice:
         inputs = self._network.encoder.prepare(torch.from_numpy(sight.obs), self._dtype)
         log_probs = self._network(inputs)[0].numpy()
-        # The largest log-probability, after Gumbel noise, is a draw from the policy.
-        noise = 0 if self._greedy else self._rng.gumbel(size=log_probs.shape)
-        actions = (log_probs + noise).argmax(1)
+        actions = draw(log_probs, 0 if self._greedy else 1, self._rng)
         return Choice(actions, {"log_prob": log_probs[np.arange(len(actions)), actions]}, memory)

@@ -19,6 +19,8 @@ MAX_BATCH_STEPS, MAX_VARIABLES = 16_384, 256
 class CuriosityConfig(DatasetConfig, A2CConfig):
     """Curiosity"""
 
+    # Pydantic takes the fields that both bases have from the first, so not A2C's rate and norm.
+
     shared_out: ClassVar = (*A2CConfig.shared_out, "streams")
 
     collect_episodes: Count = Field(64, ge=1, le=10**7)
@@ -108,6 +110,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "collect_episodes": 500,
         "model_updates": 2_000,
         "controller_steps": 1_000_000,
+        "learning_rate": 7e-4,
         "model_learning_rate": 5e-4,
         "rollouts_per_update": 4,
         "max_lag_updates": 15,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from actors.interfaces import EnvSpec, Weights
 from learners.a2c.learner import A2CLearner
-from learners.compute import Compute, seeded, to_arrays, to_tensors, under
+from learners.compute import Compute, seeded
 from learners.curiosity import held_out
 from learners.curiosity.config import CuriosityConfig, variable_names
 from learners.curiosity.network import (
@@ -22,6 +22,7 @@ from learners.curiosity.network import (
     surprise,
 )
 from learners.optimizer import Optimizer
+from learners.weights import to_arrays, to_tensors, under
 
 Batch = dict[str, Tensor]
 _RETURN_UPDATES = 20  # the intrinsic return is a mean over about this many
@@ -64,13 +65,13 @@ class CuriosityLearner:
     def _fit_model(self, batch: Batch, progress: float) -> Batch:
         config, team, real = self._config, self._compute.team, batch["real"]
         counts = held_out.counts(self._happened(batch), real)
-        self._tallies["changes"] += team.size * team.mean(counts)
+        self._tallies["changes"] += team.total(counts)
         if self._updates == 0:
             self.model.encoder.calibrate(batch["obs"].flatten(0, 1), team)
             self.model.expect(self._tallies["changes"])
         self._updates += 1
         log_probs, happened, self._state = self._predict(batch, self._state)
-        loss = (surprise(log_probs, happened) * real).sum() / team.share_of(real.sum())
+        loss = team.share(surprise(log_probs, happened), real)
         rate = config.model_learning_rate * config.rate_at(progress) / config.learning_rate
         self._optimizer.step([loss], rate)
         norms = {f"model_{name}": norm for name, norm in self._optimizer.norms().items()}
@@ -106,10 +107,9 @@ class CuriosityLearner:
             },
             progress,
         )
-        sums = self._compute.team.mean(
+        sums = self._compute.team.total(
             torch.stack([paid.sum(), (~real).sum() * real.any(), real.sum()])
         )
-        sums = sums * self._compute.team.size
         total, ends = self._tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
         metrics["intrinsic_reward"] = sums[0] / sums[2].clamp(min=1)
         metrics["intrinsic_return"] = torch.where(ends > 0, total / ends, 0)

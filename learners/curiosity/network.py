@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from actors.interfaces import EnvSpec
 from learners.a2c.config import A2CConfig
+from learners.compute import autocast
 from learners.curiosity.config import VIEW, CuriosityConfig, variable_names
 from learners.encoder import Encoder
 from replay.spec import ObsSpec, View
@@ -44,7 +45,7 @@ class StateModel(nn.Module):
 
     def see(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
         """From (B, stack, bytes) to features (B, F). All that follows is in fp32."""
-        with torch.autocast(obs.device.type, dtype, enabled=dtype != torch.float32):
+        with autocast(obs.device.type, dtype):
             features: Tensor = self.encoder(self.encoder.prepare(obs, dtype))
         return features.float()
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 import torch
-from torch import nn
 
 from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from learners.a2c.policy import A2CPolicy
-from learners.compute import load_arrays, seeded, set_up_for_play, under
+from learners.compute import cast_layers, seeded, set_up_for_play
 from learners.curiosity.config import CuriosityConfig, variable_names
 from learners.curiosity.network import (
     CHANGES,
@@ -18,6 +17,7 @@ from learners.curiosity.network import (
     surprise,
     top,
 )
+from learners.weights import load_arrays, under
 
 
 class CuriosityPolicy:
@@ -26,9 +26,7 @@ class CuriosityPolicy:
         self._dtype = set_up_for_play(config.precision, seat.threads)
         with seeded(seat.seed):
             self._model = StateModel(config, spec)
-        for module in self._model.encoder.modules():  # autocast would round them at every step
-            if isinstance(module, nn.Linear | nn.Conv2d):
-                module.to(self._dtype)
+        cast_layers(self._model.encoder, self._dtype)
         self._controller = A2CPolicy(*controller_of(config, spec), seat)
 
     def load(self, weights: Weights) -> None:

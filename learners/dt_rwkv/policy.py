@@ -7,14 +7,15 @@ half a window apart. The one with the longer past chooses the action.
 
 import numpy as np
 import torch
-from torch import nn
 
 from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from kernels.native import kernel_for
-from learners.compute import load_arrays, seeded, set_up_for_play
+from learners.compute import autocast, cast_layers, seeded, set_up_for_play
 from learners.dt_rwkv.config import DecisionConfig
 from learners.dt_rwkv.network import DecisionNetwork
 from learners.dt_rwkv.rwkv import STATE_ROWS
+from learners.sampling import draw
+from learners.weights import load_arrays
 
 
 class DecisionPolicy:
@@ -24,9 +25,7 @@ class DecisionPolicy:
         self._dtype = set_up_for_play(config.precision, seat.threads)
         with seeded(seat.seed):
             self.network = DecisionNetwork(config, spec)
-        for module in self.network.modules():  # autocast would round them again at every step
-            if isinstance(module, nn.Linear | nn.Conv2d):
-                module.to(self._dtype)
+        cast_layers(self.network, self._dtype)
         self._temperature = config.explore_temperature if seat.streams else config.temperature
         self._rng = np.random.default_rng(seat.seed)
         kernel_for(torch.device("cpu"))
@@ -45,8 +44,7 @@ class DecisionPolicy:
 
     def act(self, sight: Sight, memory: Memory) -> Choice:
         logits, memory = self.logits(sight, memory)
-        # The largest logit, after Gumbel noise, is a draw from the softmax.
-        actions = (logits + self._temperature * self._rng.gumbel(size=logits.shape)).argmax(1)
+        actions = draw(logits, self._temperature, self._rng)
         return Choice(actions, {}, memory | {"action": actions})
 
     @torch.inference_mode()
@@ -66,7 +64,7 @@ class DecisionPolicy:
         place, state = (
             torch.from_numpy(each).flatten(0, 1) for each in (position, memory["state"])
         )
-        with torch.autocast("cpu", self._dtype, enabled=self._dtype != torch.float32):
+        with autocast("cpu", self._dtype):
             seen = self.network.see(inputs).repeat_interleave(2, 0)
             logits, state = self.network.step(to_go, seen, action, when, place, state)
         chosen = logits.unflatten(0, (count, 2)).numpy()[np.arange(count), position.argmax(1)]

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from actors.interfaces import EnvSpec, Weights
-from learners.compute import Compute, seeded, to_arrays, to_tensors
+from learners.compute import Compute, seeded
 from learners.optimizer import Optimizer
 from learners.rainbow import loss
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.network import QNetwork, make_support, q_values
+from learners.weights import to_arrays, to_tensors
 
 
 class RainbowLearner:

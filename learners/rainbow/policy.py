@@ -4,9 +4,10 @@ import numpy as np
 import torch
 
 from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from learners.compute import load_arrays, seeded, set_up_for_play
+from learners.compute import seeded, set_up_for_play
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.network import QNetwork, make_support, q_values
+from learners.weights import load_arrays
 
 
 def epsilons(config: RainbowConfig, seat: Seat) -> np.ndarray | float:

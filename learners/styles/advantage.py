@@ -10,9 +10,7 @@ from actors.interfaces import EnvSpec
 from learners.compute import Compute
 from learners.styles.loss import n_step_return
 from learners.teacher import Teacher
-from replay.spec import ObsSpec
-
-_LUMA = 0.299, 0.587, 0.114
+from replay.spec import LUMA, ObsSpec
 
 
 class Advisor:
@@ -50,7 +48,7 @@ def convert(obs: Tensor, ours: ObsSpec, theirs: ObsSpec) -> Tensor:
         if source != view:
             images = part.reshape(-1, *source.shape).float()
             if source.shape[0] != view.shape[0]:
-                planes = zip(_LUMA, images.unbind(1), strict=True)
+                planes = zip(LUMA, images.unbind(1), strict=True)
                 images = torch.stack([share * plane for share, plane in planes]).sum(0)[:, None]
             rows, columns = map(_areas, source.shape[1:], view.shape[1:], [obs.device] * 2)
             images = rows @ images @ columns.T

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from actors.interfaces import EnvSpec, Weights
-from learners.compute import Compute, seeded, to_arrays, to_tensors
+from learners.compute import Compute, seeded
 from learners.optimizer import Optimizer
 from learners.styles import held_out, loss
 from learners.styles.advantage import Advisor
@@ -16,6 +16,7 @@ from learners.styles.augment import Augmenter
 from learners.styles.config import StylesConfig
 from learners.styles.network import Stages, StyleNetwork
 from learners.teacher import Teacher
+from learners.weights import to_arrays, to_tensors
 
 Batch = dict[str, Tensor]
 _SHARE_UPDATES = 20  # a head's share of the groups is a mean over about this many
@@ -53,8 +54,7 @@ class StylesLearner:
         rate = config.rate_at(min(of_stage, 1))
 
         terms = self._fit_mixture(batch) if self._stage == 1 else self._fit_weighted(batch)
-        steps = self._team.share_of(batch["real"].sum())
-        means = {name: (term * batch["real"]).sum() / steps for name, term in terms.items()}
+        means = {name: self._team.share(term, batch["real"]) for name, term in terms.items()}
         self._optimizer.step(
             [means["loss"] + config.value_weight * means.get("value_loss", 0)], rate
         )
@@ -83,8 +83,8 @@ class StylesLearner:
             else:
                 advantage = self._own_advantages(batch, values, z)
             if config.normalize_advantages:
-                moments = (torch.stack([advantage, advantage.square()]) * real).sum((1, 2))
-                mean, square = self._team.mean(moments / self._team.share_of(real.sum()))
+                powers = torch.stack([advantage, advantage.square()])
+                mean, square = self._team.average(powers, real)
                 advantage = advantage / (square - mean.square()).clamp(min=1e-12).sqrt()
             weights = loss.step_weights(advantage / config.advantage_temperature, real)
         log_p, _ = self._likelihoods(self.network.second, batch, augmented=True)

@@ -4,9 +4,11 @@ import numpy as np
 import torch
 
 from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from learners.compute import load_arrays, seeded, set_up_for_play
+from learners.compute import seeded, set_up_for_play
+from learners.sampling import draw
 from learners.styles.config import StylesConfig
 from learners.styles.network import Stages
+from learners.weights import load_arrays
 from replay.errors import InputError
 
 
@@ -37,6 +39,4 @@ class StylesPolicy:
     def act(self, sight: Sight, memory: Memory) -> Choice:
         log_probs, _ = self._network(torch.from_numpy(sight.obs), self._dtype)
         own = log_probs.numpy()[np.arange(len(sight.obs)), memory["style"]]
-        # The largest log-probability, after Gumbel noise, is a draw from the policy.
-        noise = self._config.temperature * self._rng.gumbel(size=own.shape)
-        return Choice((own + noise).argmax(1), {}, memory)
+        return Choice(draw(own, self._config.temperature, self._rng), {}, memory)

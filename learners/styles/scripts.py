@@ -5,7 +5,7 @@ for each game, is how quick it is on the trigger: the chance that it fires in a 
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, count
 from pathlib import Path
@@ -20,11 +20,11 @@ from actors.recording import header_of
 from learners.algorithm import Screen
 from learners.styles.config import StylesConfig
 from replay.dataset import Dataset
-from replay.episode import Episode, Tape
+from replay.episode import Episode, Tape, counted
 from replay.errors import InputError
 from replay.files import whole_folder, write_atomically
 from replay.prefetch import prefetch
-from replay.spec import ObsSpec
+from replay.spec import LUMA, ObsSpec
 
 STEPS, SIDE = 80_000, 84
 LEFT_WALL, RIGHT_WALL = 21, 62  # the ship's column
@@ -36,7 +36,7 @@ _MOVES = {-1: "LEFT", 0: "", 1: "RIGHT"}
 def grey(spec: ObsSpec, frames: np.ndarray) -> np.ndarray:
     """From (..., bytes) to (..., 84, 84)."""
     screen = spec.unpack(frames)["screen"]
-    luma = [1] if screen.shape[-3] == 1 else [0.299, 0.587, 0.114]
+    luma = [1] if screen.shape[-3] == 1 else LUMA
     return np.asarray(np.einsum("...chw,c->...hw", screen, np.array(luma, np.float32)))
 
 
@@ -107,18 +107,17 @@ def record(config: StylesConfig, path: Path, screen: Screen) -> None:
         with closing(make_envs(config, [seed])) as envs:
             return [(player, skill, play(envs, player, skill, rng)) for player, skill in cast]
 
-    def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
+    def episodes() -> Iterator[Episode]:
         threads, steps = min(os.cpu_count() or 1, 8), 0
         for player, skill, episode in chain.from_iterable(
             prefetch(count(), games, threads - 1, threads)
         ):
             key.append(f"{len(key) - 1},{player},{skill:.3f}")
             yield episode
-            advance(len(episode.actions))
             if (steps := steps + len(episode.actions)) >= total:
                 return
 
     header = header_of(config, probe(config)[0], f"three scripted players, seed {config.seed}")
     with whole_folder(path) as folder, screen.bar("steps", total) as advance:
-        Dataset.create(folder, header).add_all(episodes(advance))
+        Dataset.create(folder, header).add_all(counted(episodes(), advance))
     write_atomically(path.with_name("players.csv"), "\n".join([*key, ""]).encode())

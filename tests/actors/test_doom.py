@@ -19,7 +19,7 @@ from actors.doom import engine, scenario
 from actors.doom.env import DoomEnv
 from actors.envs import make_envs
 from actors.interfaces import Step
-from fixtures import ROOT
+from helpers import ROOT
 from replay.errors import InputError
 
 BUNDLED = Path(vizdoom.scenarios_path)

@@ -7,7 +7,8 @@ import pytest
 from actors import evaluation, seeds
 from actors.config import EnvConfig
 from actors.evaluation import Evaluator
-from fixtures import Counting, Watcher
+from fixtures import Counting
+from helpers import Watcher
 
 
 class Idle(Watcher):

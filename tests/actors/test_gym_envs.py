@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 
-import fixtures  # noqa: F401
 from actors.config import EnvConfig
 from actors.envs import make_envs
 from replay.errors import InputError, PlayfieldError

@@ -5,7 +5,7 @@ import pytest
 
 from actors import rollout, seeds
 from actors.interfaces import EnvSpec, Step
-from fixtures import all_items, make_actor, one_view
+from helpers import all_items, make_actor, one_view
 from replay.errors import PlayfieldError
 from replay.prioritized import PrioritizedShard, ReplaySettings
 

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from cluster.run_folder import RunFolder
-from fixtures import TINY, TINY_CURIOSITY, played_dataset, read_dataset
+from helpers import played_dataset, read_dataset
+from tiny import TINY, TINY_CURIOSITY
 
 RUN = RunFolder(Path("run"))
 CURIOSITY = (*TINY_CURIOSITY, "--inline", "--no-video", "--out=run")

@@ -7,8 +7,8 @@ import yaml
 from cluster import doctor
 from cluster.backend import Resources
 from cluster.connection import cluster_address, expected_nodes, wait_for_nodes
-from cluster.monitor import Terminal
-from fixtures import ROOT
+from cluster.terminal import Terminal
+from helpers import ROOT
 from learners.settings import build_config
 from replay.errors import InputError
 

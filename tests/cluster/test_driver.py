@@ -11,10 +11,11 @@ from actors.rollout import Collected
 from cluster import crew, driver, lane
 from cluster.driver import Driver
 from cluster.judge import Judge
-from cluster.monitor import Monitor, Terminal
+from cluster.monitor import Monitor
 from cluster.pace import CALLS_IN_FLIGHT, Every
 from cluster.rounds import make_pace
 from cluster.run_folder import RunFolder
+from cluster.terminal import Terminal
 from learners.algorithm import QueueNeeds, ReplayNeeds
 from learners.checkpoint import Counters
 from learners.settings import build_config
@@ -238,6 +239,6 @@ def test_a_period_of_7_fires_10_times_in_70(jump):
 
 
 def test_progress_follows_the_budget_nearer_its_end():
-    pace = World(steps=1000, minutes=10).pace
-    assert pace.progress(Counters(env_steps=500, seconds=60)) == 0.5
-    assert pace.progress(Counters(env_steps=100, seconds=450)) == 0.75
+    config = build_config({"algo": "rainbow", "steps": 1000, "minutes": 10})
+    assert config.progress(Counters(env_steps=500, seconds=60)) == 0.5
+    assert config.progress(Counters(env_steps=100, seconds=450)) == 0.75

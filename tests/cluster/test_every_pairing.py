@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cluster.run_folder import RunFolder
-from fixtures import TINY, TINY_A2C
+from tiny import TINY, TINY_A2C
 
 RUN = RunFolder(Path("run"))
 

@@ -8,9 +8,10 @@ import pytest
 
 from cluster.backend import Done, InlineBackend, InlineHandle
 from cluster.run_folder import RunFolder
-from fixtures import TINY, TINY_A2C, TINY_DT, played_dataset
+from helpers import played_dataset
 from learners import checkpoint
 from replay.errors import WorkerLostError
+from tiny import TINY, TINY_A2C, TINY_DT
 
 RUN = RunFolder(Path("run"))
 QUIET = ("--inline", "--no-video", "--out=run", "--eval-episodes=20", "--log-every-seconds=0.01")

@@ -13,9 +13,10 @@ from cluster.backend import Resources
 from cluster.placement import make_plan
 from cluster.room import Berth, ClusterRoom, MachineRoom
 from cluster.run_folder import RunFolder
-from fixtures import ROOT, TINY
+from helpers import ROOT
 from learners.algorithm import ReplayNeeds
 from learners.settings import build_config
+from tiny import TINY
 
 
 def planner(**settings):

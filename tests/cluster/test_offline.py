@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from cluster.run_folder import RunFolder
-from fixtures import ROOT, TINY, TINY_DT, one_view, played_dataset, random_dataset, read_dataset
+from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
+from tiny import TINY, TINY_DT
 
 RUN, TALLY = RunFolder(Path("run")), "--env=fixtures:Tally-v0"
 DT = (*TINY_DT, "--inline", "--no-video", "--out=run")

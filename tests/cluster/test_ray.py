@@ -18,8 +18,9 @@ import psutil
 import pytest
 
 from cluster.run_folder import RunFolder
-from fixtures import ROOT, TINY, TINY_A2C, TINY_CURIOSITY, read_dataset
+from helpers import ROOT, read_dataset
 from replay.dataset import Dataset
+from tiny import TINY, TINY_A2C, TINY_CURIOSITY
 
 ENDLESS = (*TINY, "--steps=1e9", "--log-every-seconds=0.2", "--eval-episodes=2", "--out=run")
 

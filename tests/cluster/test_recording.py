@@ -8,9 +8,11 @@ import pytest
 
 from actors.config import EnvConfig
 from actors.envs import make_envs
-from fixtures import TINY, TINY_A2C, Counting, random_dataset, read_dataset
+from fixtures import Counting
+from helpers import random_dataset, read_dataset
 from replay.dataset import Dataset
 from replay.errors import InputError
+from tiny import TINY, TINY_A2C
 
 QUIET = ("--inline", "--eval-episodes=0", "--out=run")
 COUNTING = ("--env=fixtures:Counting-v0", "--frame-size=36")

@@ -12,8 +12,9 @@ from actors.atari import game_of
 from cluster.report.humans import SCORES
 from cluster.report.statistics import estimate, interquartile_mean
 from cluster.run_folder import RunFolder
-from fixtures import ROOT, TINY_DT
+from helpers import ROOT
 from learners.settings import build_config
+from tiny import TINY_DT
 
 PONG, BREAKOUT = "PongNoFrameskip-v4", "BreakoutNoFrameskip-v4"
 

@@ -14,9 +14,10 @@ from actors.config import EnvConfig
 from actors.envs import make_envs, probe
 from actors.recording import header_of
 from cluster.run_folder import RunFolder
-from fixtures import TINY, TINY_A2C, TINY_STYLES, played_dataset, read_dataset
+from helpers import played_dataset, read_dataset
 from replay.dataset import Dataset
 from replay.episode import Tape
+from tiny import TINY, TINY_A2C, TINY_STYLES
 
 SIGNS = "--env=fixtures:Signs-v0"
 STYLES = (*TINY_STYLES, "--inline", "--out=run")

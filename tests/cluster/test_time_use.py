@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from cluster.time_use import bottleneck, describe_time, time_shares
-from fixtures import TINY
 from replay import stopwatch
+from tiny import TINY
 
 
 def test_each_moment_counts_once_for_the_innermost_part(monkeypatch):

@@ -12,9 +12,11 @@ import torch
 
 from cluster.driver import Driver
 from cluster.run_folder import RunFolder
-from fixtures import ROOT, TINY
+from helpers import ROOT
 from learners.rainbow.learner import RainbowLearner
 from learners.settings import build_config
+from replay.errors import PlayfieldError
+from tiny import TINY
 
 RUN = RunFolder(Path("run"))
 
@@ -190,6 +192,24 @@ def test_a_failed_video_costs_only_the_video(train, monkeypatch):
     monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", "/bin/false")
     summary = train("--steps=400", "--env=CartPole-v1", "--video", "--eval-episodes=1")
     assert summary["evaluation"]["mean"] > 0 and "No video" in summary["stdout"]
+
+
+def test_a_failed_evaluation_does_not_end_the_run(train, monkeypatch):
+    def fail(*_):
+        raise PlayfieldError("the env broke")
+
+    monkeypatch.setattr("actors.evaluation.Evaluator.advance", fail)
+    summary = train("--steps=400")
+    assert summary["status"] == "finished" and summary["evaluation"] is None
+    assert "the env broke" in summary["stdout"] and "is not evaluated" in summary["stdout"]
+
+
+def test_tensorboard_has_an_evaluation_at_the_step_of_its_checkpoint(train, monkeypatch):
+    logged = []
+    monkeypatch.setattr("tensorboardX.SummaryWriter.add_scalar", lambda _, *row: logged.append(row))
+    train("--steps=900", "--save-every-minutes=1e-4", "--eval-episodes=1")
+    steps = [(value, step) for name, value, step, _ in logged if name == "eval_env_steps"]
+    assert len(steps) > 1 and all(value == step for value, step in steps)
 
 
 def test_a_run_that_is_still_going_cannot_be_resumed(train, cli):

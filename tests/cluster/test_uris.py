@@ -8,9 +8,10 @@ import pytest
 
 from cluster.backend import InlineHandle
 from cluster.run_folder import RunFolder
-from fixtures import TINY, TINY_DT, read_dataset
+from helpers import read_dataset
 from replay import stores
 from replay.stores import LocalStore, Offer, UriStore, WorkerStore
+from tiny import TINY, TINY_DT
 
 QUIET = ("--inline", "--no-video", "--eval-episodes=2", "--keep-checkpoints=1")
 

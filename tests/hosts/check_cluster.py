@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from cluster.run_folder import RunFolder
-from fixtures import ROOT
+from helpers import ROOT
 from hosts.hosts import Machine, Network
 from replay.dataset import Dataset, Selection
 

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fixtures import ROOT
+from helpers import ROOT
 
 HOME = "/home/node"
 _BOOT = """

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from fixtures import ROOT
+from helpers import ROOT
 from kernels import build, native, wkv
 from kernels.reference import wkv_reference
 

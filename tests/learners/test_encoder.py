@@ -3,8 +3,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from learners import encoder, sparse
+from learners import sparse
 from learners.encoder import TOWERS, Encoder, ImageTower
+from learners.pixels import fold
 from learners.settings import build_config
 from learners.team import Team
 from replay.spec import ObsSpec, View
@@ -129,9 +130,9 @@ def test_the_small_towers_see_every_pixel(side, tower):
 
 def test_the_gpu_branch_of_the_fold_gives_the_same(monkeypatch):
     images = torch.randint(256, (3, 4, 36, 44), dtype=torch.uint8)
-    on_cpu = encoder._fold(images)
+    on_cpu = fold(images)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
-    for folded in (on_cpu, encoder._fold(images)):
+    for folded in (on_cpu, fold(images)):
         assert torch.equal(folded, F.pixel_unshuffle(images, 4))
         assert folded.is_contiguous(memory_format=torch.channels_last)
 

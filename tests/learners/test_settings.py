@@ -76,3 +76,10 @@ def test_a_saved_run_does_not_take_a_newer_setting_from_its_preset():
     saved = build_config({"algo": "rainbow"}).model_dump()
     assert saved.pop("pick_from_target_features")
     assert not build_config(completed(saved)).pick_from_target_features
+
+
+def test_paths_and_envs_keep_their_case_and_our_words_lose_it():
+    given = {"algo": " Styles", "env": "My:Env-v0", "teacher": "/Runs/A", "tower": "Nature"}
+    config = build_config(given | {"dataset": "/Data/auto", "actors": "AUTO"})
+    assert (config.env, config.teacher, config.dataset) == ("My:Env-v0", "/Runs/A", "/Data/auto")
+    assert (config.algo, config.tower, config.actors) == ("styles", "nature", None)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from cluster.backend import InlineHandle
-from fixtures import make_actor, one_view
+from helpers import make_actor, one_view
 from learners.compute import set_up
 from learners.trainer import Trainer
 from replay.client import TableReader

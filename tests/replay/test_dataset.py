@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from actors.config import EnvConfig
-from fixtures import ROOT, one_view, random_dataset, read_dataset
+from helpers import ROOT, one_view, random_dataset, read_dataset
 from replay import dataset as datasets
 from replay.dataset import Dataset
 from replay.episode import Episode, regroup

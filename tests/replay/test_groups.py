@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fixtures import one_view, random_dataset
+from helpers import one_view, random_dataset
 from replay import groups
 from replay.dataset import Dataset, Selection
 from replay.episode import Episode

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from cluster.backend import InlineHandle
-from fixtures import SIDE, Counting, all_items, make_actor, one_view
+from fixtures import SIDE, Counting
+from helpers import all_items, make_actor, one_view
 from replay import prioritized
 from replay.prioritized import MIN_PRIORITY, PrioritizedShard, ReplaySettings
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from cluster.backend import InlineHandle
-from fixtures import Counting, first_view, make_queue_actor, one_view, random_dataset
+from fixtures import Counting
+from helpers import first_view, make_queue_actor, one_view, random_dataset
 from replay import episode_replay, parts, shuffle
 from replay.dataset import Dataset, Selection
 from replay.episode_replay import EpisodeShard, Lessons, Played

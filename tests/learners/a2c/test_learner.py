@@ -4,7 +4,7 @@ import torch
 
 from actors.interfaces import EnvSpec, Seat
 from cluster.backend import InlineHandle
-from fixtures import act, make_queue_actor, one_view
+from helpers import act, make_queue_actor, one_view
 from learners.a2c.learner import A2CLearner
 from learners.a2c.policy import A2CPolicy
 from learners.compute import set_up

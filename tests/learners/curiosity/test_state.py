@@ -10,7 +10,7 @@ import torch
 from actors.envs import probe
 from actors.interfaces import Seat
 from actors.rollout import Actor
-from fixtures import played_dataset, read_dataset
+from helpers import played_dataset, read_dataset
 from learners.compute import set_up
 from learners.curiosity import held_out
 from learners.curiosity.learner import CuriosityLearner

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from actors.interfaces import EnvSpec, Seat
-from fixtures import act, one_view
+from helpers import act, one_view
 from learners.compute import set_up
 from learners.rainbow import loss
 from learners.rainbow.learner import RainbowLearner

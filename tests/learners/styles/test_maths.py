@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from actors.config import EnvConfig
 from actors.envs import probe
 from actors.interfaces import EnvSpec, Seat
-from fixtures import act, one_view
+from helpers import act, one_view
 from learners.compute import set_up
 from learners.settings import build_config
 from learners.styles import held_out, loss

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fixtures import read_dataset
+from helpers import read_dataset
 from replay.dataset import Dataset
 from replay.formats import dqn_replay
 

@@ -14,9 +14,10 @@ import pytest
 
 from actors.config import EnvConfig
 from actors.envs import make_envs
-from fixtures import ROOT, TINY_DT, TINY_STYLES, read_dataset
+from helpers import ROOT, read_dataset
 from replay.dataset import Dataset, Selection
 from replay.formats import archives, palettes
+from tiny import TINY_DT, TINY_STYLES
 
 REAL = ROOT.parent / "shared" / "data" / "atari-head"
 HEADER = "frame_id,episode_id,score,duration(ms),unclipped_reward,action,gaze_positions"

@@ -12,7 +12,7 @@ from minari.data_collector import EpisodeBuffer
 
 from actors.config import EnvConfig
 from actors.envs import make_envs
-from fixtures import one_view, random_dataset, read_dataset
+from helpers import one_view, random_dataset, read_dataset
 from replay.dataset import Dataset
 from replay.spec import ObsSpec, View
 

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from fixtures import random_dataset
+from helpers import random_dataset
 from replay.formats import rllib
 from replay.frames import FrameStack
 from replay.spec import ObsSpec, View

@@ -1,0 +1,72 @@
+"""What a run says about itself before it trains."""
+
+from collections.abc import Iterator
+
+from cluster.origins import FROM_THE_DATA
+from cluster.placement import Plan
+from cluster.run_folder import RunFolder
+from cluster.workers import Data
+from learners.checkpoint import Checkpoint
+from learners.config import RunConfig
+from learners.offline import DatasetConfig
+from learners.registry import ALGORITHMS
+from replay.dataset import Dataset
+from replay.stores import local_path
+
+INTRODUCTION = "Run folder: "  # printed once the workers have started
+
+
+def introduce(
+    config: RunConfig,
+    plan: Plan,
+    run: RunFolder,
+    data: Data,
+    device: str,
+    checkpoint: Checkpoint | None,
+) -> Iterator[str]:
+    budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
+    budget += [f"{config.minutes:g} minutes"] if config.minutes else []
+    yield f"{INTRODUCTION}{run.path}" + (f", copied to {run.place}" if run.mirror else "")
+    yield (
+        f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
+        f"for {' or '.join(budget)}"
+    )
+    yield from _data_lines(config)
+    if data.teacher:
+        yield f"Actions are valued by {data.teacher}"
+    if config.play_settings:
+        yield f"Plays with {config.play_summary()}"
+    players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
+    learners = f"{config.learners} learner(s) on {device}"
+    yield players + learners if plan.actors else learners
+    if plan.seats > plan.actors:
+        yield f"{plan.seats - plan.actors} more actor(s) will start if cores become free"
+    yield (
+        f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
+        "evaluation games; Ctrl-C saves and exits"
+    )
+    if data.record_place:
+        yield f"Recording finished games to {data.record_place}"
+    if checkpoint:
+        done = config.position(checkpoint.manifest.counters)
+        yield f"Resuming from {checkpoint.path}, at {done:,} {config.unit}"
+    elif config.parent:
+        yield f"Fine-tuning the latest checkpoint of {config.parent}"
+
+
+def _data_lines(config: RunConfig) -> Iterator[str]:
+    if isinstance(config, DatasetConfig) and config.dataset:
+        dataset = Dataset(local_path(config.dataset))
+        training, held_out = dataset.split(config.selection)
+        returns = [each.entry.total_reward for each in training]
+        steps = sum(each.entry.steps for each in training)
+        yield (
+            f"Dataset: {len(training):,} episodes, {steps:,} steps of "
+            f"{config.dataset}, with {'clipped ' * dataset.header.clipped_rewards}returns from "
+            f"{min(returns):g} to {max(returns):g}; {len(held_out):,} more are held out"
+        )
+        yield from config.remarks_on(returns)
+        for name, wished in ALGORITHMS[config.algo].presets[config.preset].items():
+            fixed = name in FROM_THE_DATA - {"env"}
+            if fixed and (actual := getattr(config, name)) != wished:
+                yield f"The dataset has {name} {actual}, in place of the preset's {wished}"

@@ -1,0 +1,47 @@
+"""From a frame's bytes to the layouts that convolutions read."""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replay.spec import View
+
+PATCH = 4  # the usual first stride; four pixels also move as one int32
+
+
+def pixels_of(view: View, packed: Tensor) -> Tensor:
+    """From a view's bytes (B, stack, nbytes) to (B, stack, C, H, W); set bits become 255."""
+    if view.binary:
+        packed = _bytes_of_bits(packed.device).take(packed.long()).view(torch.uint8)
+    return packed[..., : math.prod(view.shape)].view(*packed.shape[:2], *view.shape)
+
+
+@cache
+def _bytes_of_bits(device: torch.device) -> Tensor:
+    """For each value of a byte, its eight pixels as one int64."""
+    pixels = 255 * np.unpackbits(np.arange(256, dtype=np.uint8))
+    return torch.from_numpy(pixels.view(np.int64)).to(device)
+
+
+def fold(images: Tensor) -> Tensor:
+    """`pixel_unshuffle(images, 4)` for uint8 (B, C, H, W), laid out channels-last."""
+    batch, channels, height, width = images.shape
+    rows, columns = height // PATCH, width // PATCH
+    words = images.contiguous().view(torch.int32)
+    if images.is_cpu:  # NumPy gathers three times as fast as torch permutes
+        order = patch_words(channels, height, width).ravel()
+        words = torch.from_numpy(words.numpy().reshape(batch, -1).take(order, 1, mode="wrap"))
+    else:
+        words = words.view(batch, channels, rows, PATCH, columns).permute(0, 2, 4, 1, 3)
+    return words.contiguous().view(torch.uint8).view(batch, rows, columns, -1).permute(0, 3, 1, 2)
+
+
+@cache
+def patch_words(channels: int, height: int, width: int) -> np.ndarray:
+    """(patches, C * PATCH): the flat positions of each patch's words in an image."""
+    rows, columns = height // PATCH, width // PATCH
+    words = np.arange(channels * height * columns).reshape(channels, rows, PATCH, columns)
+    return words.transpose(1, 3, 0, 2).reshape(rows * columns, -1)

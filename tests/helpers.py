@@ -1,0 +1,125 @@
+"""Actors, policies and datasets that several test folders share."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from actors.config import EnvConfig
+from actors.envs import make_envs, probe
+from actors.interfaces import Seat, Sight
+from actors.recording import Recorder, header_of
+from actors.rollout import Actor
+from cluster.backend import InlineHandle
+from replay.client import PackedBatch, TableWriter
+from replay.dataset import Dataset, Header
+from replay.episode import Episode
+from replay.spec import ObsSpec, View
+from replay.stores import LocalStore
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def act(policy, obs):
+    """The actions and extras at the start of an episode."""
+    sight = Sight(obs, np.zeros(len(obs)), np.ones(len(obs), bool))
+    return policy.act(sight, policy.memory(len(obs)))[:2]
+
+
+def one_view(shape, stack):
+    return ObsSpec((View("obs", shape),), stack)
+
+
+def first_view(spec, frames):
+    return next(iter(spec.unpack(frames).values()))
+
+
+class Watcher:
+    """A random policy that remembers what it saw. Its value extras follow from the observation."""
+
+    def __init__(self, spec, seat):
+        self.num_actions, self.rng = spec.num_actions, np.random.default_rng(seat.seed)
+        self.spec, self.seen, self.loaded = spec.obs, [], []
+
+    def load(self, weights):
+        self.loaded.append(weights)
+
+    def memory(self, count):
+        return {}
+
+    def act(self, sight, memory):
+        obs = first_view(self.spec, sight.obs)
+        self.seen.append(obs.copy())
+        newest = obs[:, -1].reshape(len(obs), -1)[:, 0].astype(np.float32)
+        extras = {"q_taken": newest, "q_best": 10 * newest}
+        return self.rng.integers(self.num_actions, size=len(obs)), extras, memory
+
+
+def make_actor(env, shards, streams=range(1), num_streams=None, incarnation=0, **settings):
+    seat = Seat(100 * incarnation + streams.start, 1, streams, num_streams or len(streams))
+    writer = TableWriter([InlineHandle(shard) for shard in shards], seat.num_streams)
+    return Actor(EnvConfig(env=env, **settings), Watcher, writer, seat, incarnation)
+
+
+def make_queue_actor(env, table, shard, streams=range(1), **settings):
+    seat, writer = (
+        Seat(streams.start, 1, streams, streams.stop),
+        table.writer([shard], streams.stop),
+    )
+    return Actor(EnvConfig(env=env, **settings), Watcher, writer, seat, 0)
+
+
+def all_items(shard, spec):
+    """Every item of a shard whose priorities are equal, oldest first: strata then hit each once."""
+    sample, _ = shard.sample(shard.status().items)
+    order = np.argsort(sample.columns["key"])
+    columns = {name: column[order] for name, column in sample.columns.items()}
+    assert len(set(columns["key"])) == len(order)
+    items = PackedBatch(columns, sample.blocks).decode(spec) | {"key": columns["key"]}
+    return items | {name: first_view(spec, items[name]) for name in ("obs_t", "obs_tpn")}
+
+
+def read_dataset(path):
+    """Each episode as (frames, actions, rewards, terminated)."""
+    dataset = Dataset(Path(path))
+    return [
+        (np.concatenate(list(e.frames())), e.actions.tolist(), e.rewards.tolist(), e.terminated)
+        for e in dataset.episodes(dataset.index())
+    ]
+
+
+def random_dataset(path, obs, lengths, seed=0, **header):
+    """Returns what `read_dataset` should."""
+    rng, expected = np.random.default_rng(seed), []
+    header = Header(source="test", env=None, protocol={}, obs=obs, num_actions=3, **header)
+    for steps in lengths:
+        count = steps + header.last_frames
+        arrays = {
+            view.name: rng.integers(2 if view.binary else 256, size=(count, *view.shape))
+            for view in obs.views
+        }
+        actions, rewards = rng.integers(3, size=steps), rng.normal(size=steps)
+        expected.append((obs.pack(arrays), actions.tolist(), rewards.tolist(), rng.random() < 0.5))
+    Dataset.create(Path(path), header).add_all(
+        Episode(np.array(a), np.array(r), end, partial(np.array_split, frames, 1 + len(a) // 7))
+        for frames, a, r, end in expected
+    )
+    return expected
+
+
+def played_dataset(path, env, episodes, skill=0, **settings):
+    """The games of a player who is random but for a share `skill` of Recall's answers."""
+    config = EnvConfig(env=env, **settings)
+    Dataset.create(Path(path), header_of(config, probe(config)[0], "random play"))
+    envs, recorder = make_envs(config, [0]), Recorder(LocalStore(Path(path)))
+    rng, cue = np.random.default_rng(0), 0
+    while episodes:
+        action = rng.integers(envs.spec.num_actions, size=1)
+        if rng.random() < skill:
+            action[0] = cue
+        recorder.note(action, step := envs.step(action))
+        cue = step.frame.view("f4").argmax() if skill and step.first[0] else cue
+        episodes -= int(step.terminated[0] or step.truncated[0])
+    recorder.flush()
+    envs.close()
+    return Path(path)
