@@ -4,6 +4,7 @@ import argparse
 import json
 import tempfile
 import time
+from contextlib import chdir
 from typing import Any
 
 import gymnasium as gym
@@ -78,7 +79,7 @@ def main() -> None:
     parser.add_argument("--serial", action="store_true")
     parser.add_argument("--doom", action="store_true")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):  # ViZDoom writes where it runs
         _, runner = make_runner(configure(args, folder))
         runner.register_observer(timer := Timer(args.seconds))
         runner.init()
