@@ -55,6 +55,13 @@ def this_machine(gpus: int = 0) -> Resources:
     return Resources(cpus, gpus, memory)
 
 
+def spin_briefly() -> None:
+    """Call before torch is imported. By default its threads spin for milliseconds while they wait
+    for each other, so runs that share cores lose most of their time."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+
 def _cgroup_limit(name: str) -> list[int]:
     path = Path("/sys/fs/cgroup", name)
     words = path.read_text().split() if path.exists() else []

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from cluster.backend import Backend, InlineBackend, Resources, this_machine
+from cluster.backend import Backend, InlineBackend, Resources, spin_briefly, this_machine
 from cluster.embedded import embedded_ray
 from cluster.signals import unwind_on_sigterm
 from cluster.terminal import Terminal
@@ -60,6 +60,7 @@ def open_backend(
 ) -> Iterator[Backend]:
     """`check_fit` refuses what this machine cannot hold, before the wait for an embedded Ray."""
     if config.inline:
+        spin_briefly()
         yield InlineBackend()
         return
     with ExitStack() as stack:

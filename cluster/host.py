@@ -10,6 +10,8 @@ from typing import Any
 
 import ray
 
+from cluster.backend import spin_briefly
+
 LOG_SECONDS = 10
 
 
@@ -21,6 +23,7 @@ class Host:
         if home is not None:  # only Ray's own processes keep the private one
             os.environ["HOME"] = home
         sys.path.append(cwd)  # for `module:Id` envs
+        spin_briefly()
         self._error: Exception | None = None
         started = time.monotonic()
         try:
