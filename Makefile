@@ -30,7 +30,7 @@ test-cluster: setup
 	$(BIN)/python -m pip download --quiet --constraint constraints.txt --dest $$HOSTS_FOLDER/wheels . setuptools && \
 	unshare --net --pid --mount-proc --kill-child $(BIN)/python -m pytest -x tests/hosts/check_cluster.py $(ARGS)
 
-# About 50 minutes on two cores, which should be idle. Fails at the end if a target is missed.
+# About 35 minutes on two cores, which should be idle. Fails at the end if a target is missed.
 bench: setup .venv-peers/.installed .venv-sample-factory/.installed
 	status=0; for name in rainbow_speed a2c_speed sample_factory_speed overhead; do \
 	$(BIN)/python -m benchmarks.$$name --write-docs $(ARGS) || status=1; done; exit $$status

@@ -1,7 +1,7 @@
 """A2C's steps per second, beside Stable-Baselines3's A2C, RLlib's IMPALA and the bare emulator.
 
 All play 16 games of Pong with the Nature CNN and one shared 512-unit layer, and take one gradient
-step on each rollout of the 16. Each peer runs in its fastest arrangement. About 12 minutes on two
+step on each rollout of the 16. Each peer runs in its fastest arrangement. About 7 minutes on two
 cores.
 """
 

@@ -2,7 +2,7 @@
 
 Both play Pong with the Nature CNN, dueling streams of 512 units, 51 atoms, double Q-learning,
 3-step returns, prioritized replay, no noise, batches of 32 and a replay ratio of 8.
-About 20 minutes on two cores.
+About 12 minutes on two cores.
 """
 
 import sys

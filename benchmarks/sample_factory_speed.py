@@ -1,7 +1,7 @@
 """A2C's steps per second beside Sample Factory's APPO, on Atari and on ViZDoom.
 
 The network, the 16 envs and the updates are those of `a2c_speed`. Doom's screen is one RGB frame
-of 84x84. About 16 minutes on two cores.
+of 84x84. About 10 minutes on two cores.
 """
 
 import sys
