@@ -12,6 +12,7 @@ from actors.interfaces import Seat, Sight
 from benchmarks.common import machine, verdict
 from benchmarks.gpu import ATARI, FROM_DATASET
 from benchmarks.wkv_peers import time_in_turns
+from learners.compute import autocast
 from learners.dt_rwkv.config import DecisionConfig
 from learners.dt_rwkv.policy import DecisionPolicy
 from learners.settings import build_config
@@ -27,7 +28,7 @@ def race(policy: DecisionPolicy, config: DecisionConfig, envs: int) -> bool:
     @torch.inference_mode()
     def whole_window() -> object:
         inputs = network.encoder.prepare(torch.from_numpy(obs), dtype)
-        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+        with autocast("cpu", dtype):
             seen = torch.cat([earlier, network.see(inputs)[:, None]], 1)
             return network(numbers.float(), seen, numbers, numbers)[:, -1]
 

@@ -54,7 +54,8 @@ class StylesLearner:
         rate = config.rate_at(min(of_stage, 1))
 
         terms = self._fit_mixture(batch) if self._stage == 1 else self._fit_weighted(batch)
-        means = {name: self._team.share(term, batch["real"]) for name, term in terms.items()}
+        steps = self._team.share_of(batch["real"].sum())  # once, since learners exchange it
+        means = {name: (term * batch["real"]).sum() / steps for name, term in terms.items()}
         self._optimizer.step(
             [means["loss"] + config.value_weight * means.get("value_loss", 0)], rate
         )
