@@ -10,13 +10,12 @@ import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from cluster.run_folder import RunFolder
+from cluster.run_folder import RunFolder, stamped
 from learners.registry import ALGORITHMS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -124,7 +123,7 @@ def apart(python: str, module: str, flags: list[str], timeout: float) -> dict[st
 
 
 def new_folder(name: str) -> Path:
-    return Path("runs", "benchmarks", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")
+    return Path("runs", "benchmarks", stamped(name))
 
 
 def machine() -> str:

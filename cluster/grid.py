@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from cluster.introduction import INTRODUCTION
 from cluster.origins import default_preset, examine, resolve, source_of
 from cluster.placement import Plan, make_plan
 from cluster.room import Berth, ClusterRoom, MachineRoom, Planner, Room
-from cluster.run_folder import name_for
+from cluster.run_folder import name_for, stamped
 from cluster.signals import deferred_signals
 from cluster.terminal import Terminal, program
 from cluster.training import CONCLUSION
@@ -192,7 +191,7 @@ class Grid:
             command = ["resume", place, *_flags({n: given[n] for n in PLACEMENT if n in given})]
         else:
             if files and not is_uri(place):  # stopped while it made its dataset
-                Path(place).rename(f"{place}-abandoned-{datetime.now():%Y%m%d-%H%M%S}")
+                Path(place).rename(stamped(f"{place}-abandoned"))
             if given.get("record"):
                 given["record"] = inside(given["record"], cell.name)
             command = [*_flags(given | {"env": cell.env, "seed": cell.seed, "out": place})]

@@ -4,8 +4,8 @@ import csv
 import fcntl
 import io
 import json
-import os
 import re
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,8 +34,13 @@ def name_for(text: str) -> str:
     return re.sub(r"[^\w-]+", "-", text)[-100:].strip("-")
 
 
+def stamped(name: str) -> str:
+    """A name that no other folder has. A second can see several, even from one process id."""
+    return f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+
+
 def _in_runs(name: str) -> Path:
-    return Path("runs", f"{name_for(name)}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}")
+    return Path("runs", stamped(name_for(name)))
 
 
 def _cell(value: Any) -> Any:
@@ -133,8 +138,7 @@ class RunFolder:
         for name in names[names.index(checkpoint.path.name) + 1 :]:
             if best and best.checkpoint == name:
                 self._best_file.unlink()
-            aside = f"{name}-abandoned-{datetime.now():%Y%m%d-%H%M%S}"
-            (self._checkpoints / name).rename(self._checkpoints / aside)
+            (self._checkpoints / name).rename(self._checkpoints / stamped(f"{name}-abandoned"))
 
     def reset_reports(self, seconds: float) -> None:
         """Drop what was reported about training beyond this point."""
