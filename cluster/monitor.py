@@ -66,7 +66,9 @@ class Monitor:
 
         # purge_step hides what an earlier attempt logged beyond the checkpoint.
         start = self._config.position(self._counters)
-        events = SummaryWriter(str(self._run.path), purge_step=start + 1)
+        # The file is named by the second, and would replace that of a stretch begun within it.
+        suffix = f".{time.time_ns()}"
+        events = SummaryWriter(str(self._run.path), purge_step=start + 1, filename_suffix=suffix)
         with closing(events) as self._events, self._bar:
             yield
 

@@ -1,4 +1,4 @@
-"""Folders that are named by the time stay apart when the clock has not moved."""
+"""Folders and files that are named by the time stay apart when the clock has not moved."""
 
 from datetime import datetime
 from pathlib import Path
@@ -36,3 +36,10 @@ def test_a_checkpoint_number_can_be_set_aside_twice(cli):
     for _ in range(3):
         assert cli("resume", "run", "--checkpoint=000001", "--steps=200")[::2] == (0, "")
     assert len(list(Path("run/checkpoints").glob("000002-abandoned-*"))) == 2
+
+
+def test_each_stretch_keeps_its_tensorboard_events(cli, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 1.9e9)
+    assert cli(*BRIEF, "--out=run")[0] == 0
+    assert cli("resume", "run", "--steps=200")[0] == 0
+    assert len(list(Path("run").glob("events.out.tfevents.1900000000.*"))) == 2
