@@ -205,6 +205,9 @@ class Faulty(Cue):
         for fault in Path(os.environ["FAULTS"]).iterdir():
             if fault.name == "raise":
                 raise RuntimeError("the simulator broke")
+            if fault.name == "slow":
+                time.sleep(0.02)
+                continue
             with suppress(FileNotFoundError):  # another actor took it first
                 fault.unlink()
                 time.sleep(600) if fault.name == "hang" else os._exit(1)

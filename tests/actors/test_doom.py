@@ -1,6 +1,7 @@
 """On the real engine."""
 
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -185,7 +186,7 @@ def test_a_crashed_or_frozen_engine_is_restarted_and_its_neighbour_plays_on(
     monkeypatch.setattr(engine, "FROZEN_SECONDS", 3)
     envs = start(seeds=(0, 1))
     play(envs, [[0, 0]] * age)
-    victim, neighbour = sorted(engines(), key=lambda each: each.pid)
+    victim, neighbour = sorted(engines(), key=psutil.Process.create_time)
     victim.send_signal(fault)
     after = play(envs, [[0, 0]] * 3)
     assert after.first[0].tolist() == [True, age == 76]
@@ -220,12 +221,13 @@ def test_nothing_outlives_a_killed_owner(tmp_path, when):
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, env=env, stdout=-1) as owner:
         if when == "playing":
             owner.stdout.readline()
-        while not (running := engines(owner.pid)):
+        while not (running := [e for e in engines(owner.pid) if "+viz_instance_id" in e.cmdline()]):
             assert owner.poll() is None
             time.sleep(0.01)
         ids = [each.cmdline()[each.cmdline().index("+viz_instance_id") + 1] for each in running]
         while when == "starting" and not Path(f"/dev/shm/ViZDoomSM{ids[0]}").exists():
-            time.sleep(0.001)
+            if select.select([owner.stdout], [], [], 0.001)[0]:  # the file has come and gone
+                break
         owner.kill()
 
     def left():

@@ -2,7 +2,9 @@
 
 import errno
 import json
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -26,6 +28,8 @@ class Gone:
 @pytest.fixture
 def doom(monkeypatch):
     """`doom(role, method, calls, lives)`: the first workers of a role die at that call."""
+    # Each pass of the driver takes 30 ms, so pings and saves fall alike on any machine.
+    monkeypatch.setattr("cluster.driver.time", SimpleNamespace(monotonic=count(0, 0.03).__next__))
     monkeypatch.setattr("cluster.driver.PING_SECONDS", 0.02)
 
     def arrange(role, fatal, calls, lives=1):

@@ -145,6 +145,7 @@ def test_pong_with_the_dashboard_and_sigterm(host):
 def test_a2c_on_two_learners_learns_and_records_through_a_lost_actor_and_learner(host):
     flags = ("--env=fixtures:Faulty-v0", "--actors=2", "--log-every-seconds=0.2", "--out=run")
     flags += ("--learners=2", "--save-every-minutes=0.03")
+    (slow := host.folder / "faults" / "slow").touch()  # or a fast machine ends before the faults
     driver = host.start(
         *TINY_A2C, *flags, "--steps=8000", "--eval-greedy", "--no-video", "--record=during"
     )
@@ -152,6 +153,7 @@ def test_a2c_on_two_learners_learns_and_records_through_a_lost_actor_and_learner
     (host.folder / "faults" / "die").touch()
     host.until(lambda: host.latest("actor_restarts") and host.run.checkpoint_names(), driver)
     host.processes("ray::Learner")[1].kill()
+    slow.unlink()
     assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
     assert [host.summary()[each] for each in ("actor_restarts", "learner_restarts", "score")] == [
         1
