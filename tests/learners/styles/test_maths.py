@@ -104,7 +104,7 @@ def test_a_held_out_style_never_comes_from_the_actions_that_it_scores():
 @pytest.mark.parametrize("options", [{}, {"action_delay_steps": 2}, {"merge_frames": True}])
 def test_play_sees_what_training_does(options):
     config, batch = (
-        settings(temperature=0, style=1, **options),
+        settings(temperature=0, style=1, precision="fp32", **options),  # bf16 would turn near ties
         draw(2 + options.get("action_delay_steps", 0), 1, 60),
     )
     learner = StylesLearner(config, SPEC, CPU, 0)
