@@ -1,7 +1,6 @@
 """Playfield trains game-playing agents from pixels, on Ray."""
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
@@ -244,7 +243,6 @@ def _run_parser(command: str, description: str) -> Parser:
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    sys.path.append(os.getcwd())  # for `module:Id` envs
     unwind_on_sigterm()
     try:
         if argv and argv[0] in COMMANDS:

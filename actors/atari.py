@@ -6,9 +6,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
+from gymnasium.envs.registration import EnvSpec as Registration
 
+from actors.atari_protocol import AtariProtocol, unwrapped_reward
 from actors.config import EnvConfig
-from actors.interfaces import EnvSpec, Step
+from actors.in_force import describe_env
+from actors.interfaces import Step
 from replay.spec import ObsSpec, View
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
@@ -20,6 +23,12 @@ OPTIONS = {
     "frameskip",
     "max_num_frames_per_episode",
 }
+
+
+def fits_vector_env(entry: Registration) -> bool:
+    """Whether ALE's vector env can do all that this id asks for."""
+    plain = entry.entry_point == ENTRY_POINT and not entry.additional_wrappers
+    return plain and entry.kwargs.keys() <= OPTIONS
 
 
 def rules(options: dict[str, Any]) -> tuple[Any, ...]:
@@ -40,9 +49,7 @@ def settings_like(options: dict[str, Any], limit: int | None) -> dict[str, Any] 
     ids = [
         name
         for name, entry in gym.registry.items()
-        if entry.entry_point == ENTRY_POINT
-        and entry.kwargs.keys() <= OPTIONS
-        and rules(entry.kwargs) == rules(options)
+        if fits_vector_env(entry) and rules(entry.kwargs) == rules(options)
     ]
     if not ids or not isinstance(skip, int):
         return None
@@ -53,15 +60,19 @@ def settings_like(options: dict[str, Any], limit: int | None) -> dict[str, Any] 
 
 
 class AtariEnvs:
+    last_fault = ""  # the emulator loses no episode
+
     def __init__(
         self,
         config: EnvConfig,
-        registered: dict[str, Any],
+        entry: Registration,
         seeds: Sequence[int],
         threads: int,
         film: bool,
     ) -> None:
-        sticky = registered.get("repeat_action_probability", 0.25)
+        registered = entry.kwargs
+        protocol = AtariProtocol.of(config, registered)
+        grayscale = config.grayscale is not False
 
         def emulator(height: int, width: int, grayscale: bool) -> AtariVectorEnv:
             # ALE's defaults hide raw rewards and mishandle lives, so every option is passed.
@@ -70,23 +81,23 @@ class AtariEnvs:
                 len(seeds),
                 num_threads=min(threads, len(seeds)),
                 max_num_frames_per_episode=2**31 - 1,
-                repeat_action_probability=sticky,
-                full_action_space=config.all_actions or registered.get("full_action_space", False),
+                repeat_action_probability=protocol.sticky_actions,
+                full_action_space=protocol.all_actions,
                 autoreset_mode="NextStep",
                 img_height=height,
                 img_width=width,
                 grayscale=grayscale,
                 stack_num=1,
-                frameskip=config.frame_skip,
-                maxpool=config.frame_skip > 1,
-                noop_max=config.max_noops,
+                frameskip=protocol.frame_skip,
+                maxpool=protocol.max_pool,
+                noop_max=protocol.max_noops,
                 episodic_life=False,
                 life_loss_info=False,
                 reward_clipping=False,
                 use_fire_reset=config.fire_on_reset,
             )
 
-        self._emulators = [emulator(*config.frame_shape, config.grayscale)]
+        self._emulators = [emulator(*config.frame_shape, grayscale)]
         if film:
             # The vector env cannot render. A twin with the same seeds plays the same game.
             self._emulators.append(emulator(210, 160, grayscale=False))
@@ -96,25 +107,14 @@ class AtariEnvs:
         self._capped = np.zeros(len(seeds), bool)
         self._lives, self._ages = np.zeros((2, len(seeds)), np.int64)
         self._scores = np.zeros(len(seeds))
-        self._limit = config.max_episode_steps
+        game = protocol.rules(config)
+        self._limit = config.step_limit(entry.max_episode_steps, game.step_limit)
         names = tuple(action.name for action in self._emulators[0].ale.get_action_set())
         num_actions = len(names)
-        screen = View("screen", (1 if config.grayscale else 3, *config.frame_shape))
-        self.spec = EnvSpec(
-            ObsSpec((screen,), config.frame_stack or 4),
-            num_actions,
-            clip_rewards=config.clip_rewards is not False,
-            protocol={
-                "env": config.env,
-                "actions": num_actions,
-                "sticky_actions": sticky,
-                "frame_skip": config.frame_skip,
-                "max_noops": config.max_noops,
-                "fire_on_reset": config.fire_on_reset,
-                "max_episode_steps": config.max_episode_steps,
-            },
-            action_names=names,
-        )
+        screen = View("screen", (1 if grayscale else 3, *config.frame_shape))
+        obs = ObsSpec((screen,), config.frame_stack or 4)
+        seen = {"grayscale": grayscale}
+        self.spec = describe_env(config, game, obs, seen, num_actions, names, self._limit)
 
     def step(self, actions: np.ndarray) -> Step:
         first, capped = self._ended, self._capped
@@ -122,6 +122,8 @@ class AtariEnvs:
         self._started = True
         self._screen: np.ndarray = results[-1][0][0, 0]
         obs, reward, terminated, lives = results[0]
+        if reward.min() < 0:
+            reward = np.array(list(map(unwrapped_reward, reward.tolist(), self._scores.tolist())))
         terminated = terminated & ~first
         life_lost = (lives < self._lives) & ~first
         # ALE's own cap stops in mid-step and returns a stale frame, so steps are counted here.

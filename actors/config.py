@@ -6,8 +6,19 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 DOOM_PREFIX = "doom/"
-MAX_ACTIONS = 4_096
+WORKING_FOLDER = "PLAYFIELD_WORKING_FOLDER"  # tells a worker where the user's modules may be
+MAX_ACTIONS, MAX_EPISODE_STEPS = 4_096, 10**7
 MIN_IMAGE_SIDE, MAX_IMAGE_SIDE = 36, 512  # the towers need the first
+
+# The settings that only one kind of env has a use for. Both kinds also have `frame_skip`.
+ATARI_SETTINGS: tuple[str, ...] = (
+    "max_noops",
+    "fire_on_reset",
+    "all_actions",
+    "life_loss_ends_return",
+)
+ATARI_SETTINGS += ("emulator_threads",)
+DOOM_SETTINGS = ("doom_resolution", "doom_buttons", "doom_variables", "doom_depth", "doom_labels")
 
 
 def _read_count(value: Any) -> Any:
@@ -22,6 +33,11 @@ Count = Annotated[int, BeforeValidator(_read_count)]  # an integer, also when wr
 def is_cfg(env: str) -> bool:
     """Whether the env is the path of a ViZDoom scenario."""
     return env.lower().endswith(".cfg")
+
+
+def runs_code(env: str) -> bool:
+    """Whether making the env imports a module or loads a scenario that its name chooses."""
+    return ":" in env or is_cfg(env)
 
 
 class Settings(BaseModel):
@@ -41,20 +57,26 @@ class EnvConfig(Settings):
     """Images are resized to this many pixels a side, unless they are binary."""
     frame_width: Count | None = Field(None, ge=MIN_IMAGE_SIDE, le=MAX_IMAGE_SIDE)
     """Their width, if they are not to be square."""
-    grayscale: bool = True
-    """Turn RGB images grey."""
+    grayscale: bool | None = None
+    """Turn RGB images grey; auto does so on Atari and ViZDoom only."""
+    image_bytes: bool = False
+    """Scale images of floats or large integers to bytes, by their bounds. That takes a quarter of
+    the memory, and loses any detail finer than 1/255 of the bounds."""
     frame_stack: Count | None = Field(None, ge=1, le=32)
     """Frames in one observation; auto is 4 for images and 1 for vectors."""
     reward_scale: float = Field(1, gt=0, le=1e9)
     """Learn from rewards multiplied by this, before any clipping. Scores stay raw."""
     clip_rewards: bool | None = None
     """Learn from rewards clipped to [-1, 1]; auto clips on Atari only. Scores stay raw."""
-    max_episode_steps: Count = Field(27_000, ge=1, le=10**7)
-    """Episodes are truncated here, if the env has not ended them."""
-    frame_skip: Count = Field(4, ge=1, le=64)
-    """Atari and ViZDoom: emulator frames in one step."""
-    max_noops: Count = Field(30, ge=0, le=1000)
-    """Atari: a game starts with a random number of no-op frames, up to this."""
+    max_episode_steps: Count | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
+    """Episodes are truncated here, if the env has not ended them; auto is the env's own limit, or
+    else 27,000."""
+    frame_skip: Count | None = Field(None, ge=1, le=64)
+    """Atari and ViZDoom: emulator frames in one step; auto is 4, unless the env has its own."""
+    max_pool: bool | None = None
+    """Atari: see the brighter of a step's last two frames; auto does, if a step has two."""
+    max_noops: Count | None = Field(None, ge=0, le=1000)
+    """Atari: a game starts with a random number of no-op frames, up to this; auto is 30."""
     fire_on_reset: bool = False
     """Atari: press FIRE at the start of a game."""
     all_actions: bool = False
@@ -83,6 +105,16 @@ class EnvConfig(Settings):
     @property
     def frame_shape(self) -> tuple[int, int]:
         return self.frame_size, self.frame_width or self.frame_size
+
+    @property
+    def frames_per_step(self) -> int:
+        """The frame skip in an emulator that has none of its own."""
+        return self.frame_skip or 4
+
+    def step_limit(self, *own_limits: int | None) -> int:
+        """Return the most steps of an episode, in an env that may have limits of its own."""
+        limits = filter(None, (self.max_episode_steps, *own_limits))
+        return min(min(limits, default=27_000), MAX_EPISODE_STEPS)
 
     @property
     def is_doom(self) -> bool:

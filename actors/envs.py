@@ -1,6 +1,8 @@
 """From an env id to a batch of running envs."""
 
 import importlib
+import os
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -9,8 +11,9 @@ import gymnasium as gym
 import numpy as np
 
 from actors import atari
-from actors.config import EnvConfig
-from actors.gym_envs import GymEnvs, make_registered
+from actors.atari_wrapper import Maker
+from actors.config import WORKING_FOLDER, EnvConfig
+from actors.gym_envs import GymEnvs
 from actors.interfaces import Envs, EnvSpec
 from replay.errors import InputError, unknown
 from replay.frames import BLOCK_FRAMES, compress
@@ -28,18 +31,26 @@ def make_envs(
         return GymEnvs(config, partial(DoomEnv, config), seeds, film)
     module, _, name = config.env.rpartition(":")
     if module:
-        try:
-            importlib.import_module(module)
-        except Exception as error:  # the module is the user's code
-            raise InputError(f"cannot import {module!r} for env {name!r}: {error}") from error
+        _import(module, name)
     if name.lower().endswith(".wad"):
         raise InputError(f"env = {name}: give the .cfg that names this .wad")
     if name not in gym.registry:
         raise unknown("env", name, gym.registry)
-    entry = gym.registry[name]
-    if entry.entry_point == atari.ENTRY_POINT and entry.kwargs.keys() <= atari.OPTIONS:
-        return atari.AtariEnvs(config, entry.kwargs, seeds, threads, film)
-    return GymEnvs(config, partial(make_registered, config.env), seeds, film)
+    if atari.fits_vector_env(entry := gym.registry[name]):
+        return atari.AtariEnvs(config, entry, seeds, threads, film)
+    return GymEnvs(
+        config, Maker(config, partial(gym.make, name, disable_env_checker=True)), seeds, film
+    )
+
+
+def _import(module: str, name: str) -> None:
+    # The folder joins the path only now: it may be someone else's run, with modules in it.
+    if (folder := os.environ.get(WORKING_FOLDER) or os.getcwd()) not in sys.path:
+        sys.path.append(folder)
+    try:
+        importlib.import_module(module)
+    except (Exception, SystemExit) as error:  # the module is the user's code
+        raise InputError(f"cannot import {module!r} for env {name!r}: {error!r}") from error
 
 
 def probe(config: EnvConfig) -> tuple[EnvSpec, float]:

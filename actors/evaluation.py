@@ -1,6 +1,7 @@
 """Scoring a policy on whole games."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,15 +12,15 @@ import numpy as np
 
 from actors import seeds
 from actors.config import EnvConfig
-from actors.envs import make_envs
+from actors.game import Game, Move
 from actors.interfaces import Ensemble, EnvSpec, Memory, Narrator, Policy, Seat, Sight, Weights
-from actors.recording import Recorder
 from actors.video import Film, titled
 from actors.window import Window
-from replay.frames import FrameStack
 from replay.stores import Store
+from replay.text import score_text
 
 GAMES_AT_ONCE = 32
+_NO_FILM = None, None
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Evaluation:
     scores: list[float]
     lengths: list[int]
     capped: int  # games that the step limit ended
+    distinct: int  # games that differ from each other
     protocol: dict[str, Any]
     video: bytes | None = None
     video_problem: str | None = None
@@ -43,54 +45,23 @@ class Evaluation:
         return {name: fmean(self.scores[n :: len(names)]) for n, name in enumerate(names)}
 
     def as_json(self) -> dict[str, Any]:
-        names: tuple[str, ...] = ("mean", "scores", "lengths", "capped", "protocol")
+        names: tuple[str, ...] = ("mean", "scores", "lengths", "capped", "distinct", "protocol")
         names += ("players", "means") if self.players else ()
         return {name: getattr(self, name) for name in names}
 
     def __str__(self) -> str:
         text = (
-            f"mean {self.mean:.1f} over {len(self.scores)} games "
-            f"(lowest {min(self.scores):g}, highest {max(self.scores):g})"
+            f"mean {score_text(self.mean)} over {len(self.scores)} games, {self.distinct} of them "
+            f"distinct (lowest {min(self.scores):g}, highest {max(self.scores):g})"
         )
         if len(self.means) > 1:
-            text += "; " + ", ".join(f"{name}: {mean:.1f}" for name, mean in self.means.items())
+            each = (f"{name}: {score_text(mean)}" for name, mean in self.means.items())
+            text += "; " + ", ".join(each)
         if self.capped:
             text += (
                 f"; {self.capped} ended at the cap of {self.protocol['max_episode_steps']:,} steps"
             )
         return text
-
-
-class Game:
-    """One episode in an env of its own: a finished game then costs nothing, and short games
-    cannot crowd out long ones."""
-
-    def __init__(self, config: EnvConfig, seed: int, seen: bool, record: Store | None) -> None:
-        self._recorder = Recorder(record) if record else None
-        self.envs = make_envs(config, [seed], film=seen)
-        self._stack = FrameStack(self.envs.spec.obs, 1)
-        self._screen: np.ndarray | None = None
-        self.length = 0
-        self.memory: Memory = {}
-        self.play(np.zeros(1, np.int64))
-
-    def play(self, action: np.ndarray) -> None:
-        step = self.envs.step(action)
-        self.sight = Sight(self._stack.push(step.frame, step.first), step.reward, step.first)
-        self.score = float(step.score[0])
-        self.length = 0 if step.first[0] else self.length + 1  # a lost game starts over
-        self.capped = bool(step.truncated[0])
-        self.over = self.capped or bool(step.terminated[0])
-        self._screen = None
-        if self._recorder:
-            self._recorder.note(action, step)
-            self._recorder.flush()
-
-    def screen(self) -> np.ndarray:
-        """It is kept, since a game that is over stays in the picture beside others."""
-        if self._screen is None:
-            self._screen = self.envs.render()
-        return self._screen
 
 
 def _memory_of(policy: Policy, player: int) -> Memory:
@@ -113,8 +84,8 @@ def _play_once(policy: Policy, games: list[Game]) -> None:
     }
     actions, _, memory = policy.act(sight, memory)
     for row, game in enumerate(games):
-        game.memory = {name: column[row : row + 1] for name, column in memory.items()}
-        game.play(actions[row : row + 1])
+        own = {name: column[row : row + 1] for name, column in memory.items()}
+        game.move(actions[row : row + 1], own, isinstance(policy, Narrator))
 
 
 class Evaluator:
@@ -138,7 +109,7 @@ class Evaluator:
         """Begin an evaluation, dropping any unfinished one. Each of the policy's players gets the
         same `episodes` games. `film` records the first, and a `window` shows all in turn."""
         self.close()
-        self._playing = self._play(weights, episodes, seed, Film() if film else None, window)
+        self._playing = self._play(weights, episodes, seed, film, window)
 
     def advance(self, seconds: float = 1.0) -> Evaluation | None:
         """Play for about this long. Returns the result once every game is over."""
@@ -153,58 +124,83 @@ class Evaluator:
             self._playing.close()
 
     def _play(
-        self, weights: Weights, episodes: int, seed: int, film: Film | None, window: Window | None
+        self, weights: Weights, episodes: int, seed: int, film: bool, window: Window | None
     ) -> Generator[Evaluation | None, None, None]:
-        results: dict[int, tuple[float, int, bool]] = {}
+        results: dict[int, tuple[float, int, bool, bytes]] = {}
         live: dict[int, Game] = {}
         shown: list[Game] = []
+        scripts: list[deque[Move]] = []  # of each player's first game
 
         def begin(episode: int, seen: bool) -> Game:
-            game_seed = seeds.derive(seed, "evaluation game", episode)
-            live[len(results) + len(live)] = game = Game(
-                self._config, game_seed, seen, self._record
-            )
+            game = Game(self._config, _seed_of(seed, episode), seen, self._record)
+            if film and episode == 0:
+                scripts.append(game.keep_moves())
+            live[len(results) + len(live)] = game
             return game
 
         def show() -> None:
-            if film and min(live) < len(names):
-                film.shoot(draw)
             if window and window.is_open:
-                window.show(draw())
+                window.show(_side_by_side(shown, policy, names))
 
         try:
-            spec = begin(0, bool(film or window)).envs.spec
+            spec = begin(0, bool(window)).envs.spec
             seat = Seat(seeds.derive(seed, "evaluation policy"), self._threads)
             (policy := self._make_policy(spec, seat)).load(weights)
-            names = policy.names if isinstance(policy, Ensemble) else [""]
-            draw, begun = partial(_side_by_side, shown, policy, names), 0
+            names, begun = policy.names if isinstance(policy, Ensemble) else [""], 0
             while live or begun < episodes:
                 watched = bool(window and window.is_open)
                 room = not live if watched else len(live) < GAMES_AT_ONCE
                 if not begun or (begun < episodes and room):
-                    seen = watched or bool(film and not begun)
                     games = list(live.values()) if not begun else []
-                    games += [begin(begun, seen) for _ in names[len(games) :]]
+                    games += [begin(begun, watched) for _ in names[len(games) :]]
                     for player, game in enumerate(games):
                         game.memory = _memory_of(policy, player)
                     begun += 1
-                    if seen:
-                        shown[:] = games
-                        show()
+                    shown[:] = games
+                    show()
                 _play_once(policy, list(live.values()))
                 show()
                 for number, game in list(live.items()):
                     if game.over:
-                        results[number] = game.score, game.length, game.capped
+                        results[number] = game.score, game.length, game.capped, game.fingerprint()
                         live.pop(number).envs.close()
                 yield None
         finally:
             for game in live.values():
                 game.envs.close()
-            video = film.finish() if film else None
-        scores, lengths, capped = zip(*(results[n] for n in sorted(results)), strict=True)
+        video, problem = (yield from self._film(policy, names, seed, scripts)) if film else _NO_FILM
+        scores, lengths, capped, prints = zip(*(results[n] for n in sorted(results)), strict=True)
         players = list(names) * episodes if isinstance(policy, Ensemble) else []
-        problem = film.problem if film else None
+        counts = sum(capped), len(set(prints))
         yield Evaluation(
-            list(scores), list(lengths), sum(capped), spec.protocol, video, problem, players
+            list(scores), list(lengths), *counts, spec.protocol, video, problem, players
         )
+
+    def _film(
+        self, policy: Policy, names: Sequence[str], seed: int, scripts: list[deque[Move]]
+    ) -> Generator[None, None, tuple[bytes | None, str | None]]:
+        """Play the first game again, and return its video or the reason that there is none.
+
+        Rendering may change what an env does, so no game that is scored is rendered.
+        """
+        film, games = Film(), list[Game]()
+        draw = partial(_side_by_side, games, policy, names)
+        try:
+            with film.noting_problems():
+                for player, script in enumerate(scripts):
+                    games.append(game := Game(self._config, _seed_of(seed, 0), True, None, script))
+                    game.memory = _memory_of(policy, player)
+                film.shoot(draw)
+                while not film.problem and (going := [each for each in games if not each.over]):
+                    _play_once(policy, going)
+                    film.shoot(draw)
+                    yield None
+        finally:
+            for game in games:
+                game.envs.close()
+            video = film.finish()
+        return video, film.problem
+
+
+def _seed_of(seed: int, episode: int) -> int:
+    return seeds.derive(seed, "evaluation game", episode)

@@ -1,8 +1,10 @@
 """Any Gymnasium env with discrete actions."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -10,33 +12,62 @@ import numpy as np
 from gymnasium import spaces
 
 from actors.config import MAX_ACTIONS, EnvConfig
-from actors.interfaces import EnvSpec, EpisodeLostError, Step
+from actors.in_force import describe_env
+from actors.interfaces import EpisodeLostError, Rules, Step
+from actors.seeds import derive
+from actors.video import as_picture
 from actors.views import Observer
 from replay.errors import InputError, PlayfieldError, describe
 
 Env = gym.Env[Any, Any]
-MAX_LOSSES_IN_A_ROW = 3  # of one env, with no whole episode between them
+MAX_LOSSES_IN_A_ROW = 10  # of one env, with no whole episode between them
+RETRY_SECONDS = 0.005  # doubles with each loss, since a simulator may take a moment to come back
 
 
 class GymEnvs:
+    """An env that raises loses its episode and is made anew."""
+
     def __init__(
         self, config: EnvConfig, make: Callable[..., Env], seeds: Sequence[int], film: bool
     ) -> None:
+        self._make, self._seeds = make, list(seeds)
+        self._envs: list[Env | None] = [None] * len(seeds)
+        self._renders = False
+        self.last_fault = ""
         with ExitStack() as stack:
-            env = stack.enter_context(make())
-            self._describe(config, env)
-            self._renders = film and "rgb_array" in env.metadata.get("render_modes", ())
-            if self._renders:
-                for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
-                    os.environ.setdefault(driver, "dummy")  # pygame complains on a server
-                stack.close()
-                env = stack.enter_context(make(render_mode="rgb_array"))
-            self._envs = [env] + [stack.enter_context(make()) for _ in seeds[1:]]
-            self._closing = stack.pop_all()
-        self._seeds: list[int | None] = list(seeds)
+            stack.callback(self.close)
+            self._closing = stack.enter_context(ExitStack())
+            try:
+                self._describe(config, first := self._env(0))
+                if film and "rgb_array" in first.metadata.get("render_modes", ()):
+                    self._remake_for_filming()
+                for i in range(len(seeds)):
+                    self._env(i)
+            except InputError:
+                raise
+            except (Exception, SystemExit) as error:
+                raise InputError(f"cannot make {config.env}: {describe(error)}") from error
+            stack.pop_all()
+        self._next_seeds: list[int | None] = list(seeds)
         self._ended = np.ones(len(seeds), bool)
-        self._ages, self._losses = np.zeros((2, len(seeds)), np.int64)
+        self._ages, self._lives, self._losses = np.zeros((3, len(seeds)), np.int64)
+        self._rebuilds = 0
         self._scores = np.zeros(len(seeds))
+
+    def _env(self, i: int) -> Env:
+        if (env := self._envs[i]) is None:
+            options = {"render_mode": "rgb_array"} if self._renders and i == 0 else {}
+            env = self._envs[i] = self._make(**options)
+        return env
+
+    def _remake_for_filming(self) -> None:
+        self._discard(0)
+        self._closing.enter_context(_without_a_display())
+        self._renders = True
+        try:
+            self._env(0)
+        except TypeError:  # its factory takes no render mode, so its first image is filmed
+            self._renders = False
 
     def _describe(self, config: EnvConfig, env: Env) -> None:
         actions = env.action_space
@@ -47,82 +78,119 @@ class GymEnvs:
                 f"up to {MAX_ACTIONS:,}"
             )
         self._first_action = int(actions.start)
-        self._observer = Observer(env.observation_space, config)
+        rules = getattr(env, "rules", None)
+        rules = rules if isinstance(rules, Rules) else Rules()
+        self._is_atari = rules.is_atari
+        self._observer = observer = Observer(env.observation_space, config, rules)
         self._score_key = env.metadata.get("score_key")
-        own_limit = env.spec.max_episode_steps if env.spec else None
-        self._limit = min(config.max_episode_steps, own_limit or config.max_episode_steps)
-        protocol = {"env": config.env, "actions": int(actions.n), "max_episode_steps": self._limit}
         if self._score_key:
-            protocol["score"] = self._score_key
-        protocol |= env.metadata.get("protocol", {})
+            rules = replace(rules, protocol=rules.protocol | {"score": self._score_key})
+        own_limit = env.spec.max_episode_steps if env.spec else None
+        self._limit = config.step_limit(own_limit, rules.step_limit)
         names = tuple(getattr(env.unwrapped, "get_action_meanings", tuple)())
         names = names if len(names) == actions.n else ()  # a wrapper has changed them
-        clips = bool(config.clip_rewards)
-        self.spec = EnvSpec(self._observer.spec, int(actions.n), clips, protocol, names)
+        self.spec = describe_env(
+            config, rules, observer.spec, observer.settings, int(actions.n), names, self._limit
+        )
 
     def step(self, actions: np.ndarray) -> Step:
         first, count = self._ended.copy(), len(self._envs)
         reward, score = np.zeros((2, count))
-        terminated, truncated, life_lost = np.zeros((3, count), bool)
-        seen = []
-        try:
-            for i, env in enumerate(self._envs):
-                if not first[i]:
-                    try:
-                        action = int(actions[i]) + self._first_action
-                        obs, reward[i], terminated[i], truncated[i], info = env.step(action)
-                        key = self._score_key
-                        score[i] = info[key] if key else self._scores[i] + reward[i]
-                    except EpisodeLostError as error:
-                        self._note_loss(i, error)
-                        first[i] = True
-                seen.append(self._observer.read(self._reset(i) if first[i] else obs))
-            frame = self._observer.pack(seen)
-        except InputError:
-            raise
-        except Exception as error:
-            raise PlayfieldError(f"the env failed: {describe(error)}") from error
-        if not (np.isfinite(reward).all() and np.isfinite(score).all()):
-            raise PlayfieldError("the env returned a reward or score that is not finite")
+        terminated, truncated = np.zeros((2, count), bool)
+        seen: list[list[np.ndarray]] = []
+        for i in range(count):
+            while len(seen) == i:
+                try:
+                    if first[i]:
+                        seen.append(self._reset(i))
+                    else:
+                        views, outcome = self._advance(i, int(actions[i]))
+                        reward[i], score[i], terminated[i], truncated[i] = outcome
+                        seen.append(views)
+                except InputError:
+                    raise
+                except SystemExit as error:  # which would otherwise pass for a finished run
+                    raise PlayfieldError(f"the env tried to exit: {describe(error)}") from error
+                except Exception as error:
+                    self._recover(i, error, wait=first[i])
+                    first[i] = True
+        frame = self._observer.pack(seen)
         self._ages = np.where(first, 0, self._ages + 1)
         truncated = (truncated | (self._ages >= self._limit)) & ~terminated
         self._ended, self._scores, self._frame = terminated | truncated, score, frame[0]
         self._losses[self._ended] = 0
-        return Step(frame, reward, score, first, terminated, truncated, life_lost)
+        return Step(frame, reward, score, first, terminated, truncated, self._lives_lost() & ~first)
+
+    def _reset(self, i: int) -> list[np.ndarray]:
+        obs, _ = self._env(i).reset(seed=self._next_seeds[i])
+        self._next_seeds[i] = None
+        return self._observer.read(obs)
+
+    def _advance(self, i: int, action: int) -> tuple[list[np.ndarray], tuple[Any, ...]]:
+        """Returns the views, and the reward, the score and the two end flags."""
+        obs, reward, terminated, truncated, info = self._env(i).step(action + self._first_action)
+        reward = np.asarray(reward, float).item()
+        score = float(info[self._score_key]) if self._score_key else self._scores[i] + reward
+        if not np.isfinite(reward + score):
+            raise PlayfieldError("the env returned a reward or score that is not finite")
+        return self._observer.read(obs), (reward, score, bool(terminated), bool(truncated))
+
+    def _lives_lost(self) -> np.ndarray:
+        before = self._lives
+        if self._is_atari:
+            games: list[Any] = [self._env(i).unwrapped for i in range(len(before))]
+            self._lives = np.array([game.ale.lives() for game in games])
+        return self._lives < before
+
+    def _recover(self, i: int, error: Exception, wait: bool) -> None:
+        restarts_itself = isinstance(error, EpisodeLostError)
+        self.last_fault = str(error) if restarts_itself else f"the env failed: {describe(error)}"
+        self._losses[i] += 1
+        if self._losses[i] >= MAX_LOSSES_IN_A_ROW:
+            raise PlayfieldError(
+                f"{self.last_fault} ({MAX_LOSSES_IN_A_ROW} episodes in a row)"
+            ) from error
+        if not restarts_itself:
+            self._discard(i)
+            self._rebuilds += 1
+            self._next_seeds[i] = derive(self._seeds[i], "rebuilt env", self._rebuilds)
+            time.sleep(wait * RETRY_SECONDS * 2 ** self._losses[i])
 
     def restart(self) -> None:
         self._ended = np.ones_like(self._ended)
 
-    def _reset(self, i: int) -> Any:
-        while True:
-            try:
-                obs, _ = self._envs[i].reset(seed=self._seeds[i])
-                self._seeds[i] = None
-                return obs
-            except EpisodeLostError as error:
-                self._note_loss(i, error)
-
-    def _note_loss(self, i: int, error: EpisodeLostError) -> None:
-        self._losses[i] += 1
-        if self._losses[i] >= MAX_LOSSES_IN_A_ROW:
-            raise PlayfieldError(f"{error} ({MAX_LOSSES_IN_A_ROW} episodes in a row)") from error
-
     def render(self) -> np.ndarray:
-        if self._renders:
-            return np.asarray(self._envs[0].render(), np.uint8)
+        drawn: Any = self._env(0).render() if self._renders else None
+        if drawn is not None:
+            return as_picture(drawn)
         view = next((view for view in self.spec.obs.views if view.is_image), None)
         if view is None:
             raise InputError("the env has neither images nor an rgb_array render mode")
-        image = self.spec.obs.unpack(self._frame)[view.name] * np.uint8(255 if view.binary else 1)
-        planes: np.ndarray = image[[0, 1, 2] if len(image) == 3 else [-1, -1, -1]]
-        return np.moveaxis(planes, 0, 2)
+        image = self.spec.obs.unpack(self._frame)[view.name]
+        image = image.astype(bool) if view.binary else image
+        return as_picture(np.moveaxis(image, 0, 2) if len(image) == 3 else image[-1])
+
+    def _discard(self, i: int) -> None:
+        env, self._envs[i] = self._envs[i], None
+        if env is not None:
+            with suppress(Exception, SystemExit):  # it may be broken, and the others must close
+                env.close()
 
     def close(self) -> None:
+        for i in range(len(self._envs)):
+            self._discard(i)
         self._closing.close()
 
 
-def make_registered(env_id: str, **options: Any) -> Env:
+@contextmanager
+def _without_a_display() -> Iterator[None]:
+    """Keep pygame from complaining on a server. Some envs draw nothing under the `dummy` video
+    driver, so it gets one that draws in memory."""
+    drivers = {"SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "offscreen"}
+    added = {name: driver for name, driver in drivers.items() if name not in os.environ}
+    os.environ.update(added)
     try:
-        return gym.make(env_id, disable_env_checker=True, **options)
-    except Exception as error:
-        raise InputError(f"cannot make {env_id}: {describe(error)}") from error
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)

@@ -1,7 +1,7 @@
 """What a rollout needs of an environment and of a policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -23,6 +23,22 @@ class EnvSpec:
     clip_rewards: bool
     protocol: dict[str, Any]  # all that must match for two scores to be comparable
     action_names: tuple[str, ...] = ()  # if the env has any
+    settings: dict[str, Any] = field(default_factory=dict)  # those that it uses, as in force
+
+    @property
+    def is_atari(self) -> bool:
+        return "sticky_actions" in self.protocol
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What an emulator's game, offered as a Gymnasium env, says about how it is played."""
+
+    settings: dict[str, Any] = field(default_factory=dict)  # those that it applies, as in force
+    protocol: dict[str, Any] = field(default_factory=dict)
+    step_limit: int | None = None
+    grayscale: bool = False  # by default
+    is_atari: bool = False
 
 
 class Step(NamedTuple):
@@ -43,6 +59,7 @@ class Envs(Protocol):
     comes with no end before it means that the episode was lost."""
 
     spec: EnvSpec
+    last_fault: str  # why an episode was last lost
 
     def step(self, actions: np.ndarray) -> Step: ...
 

@@ -59,7 +59,7 @@ class Recorder:
 def header_of(config: EnvConfig, spec: EnvSpec, source: str) -> Header:
     return Header(
         source=source,
-        env=config.model_dump(include=set(EnvConfig.model_fields)),
+        env=config.model_dump(include=set(EnvConfig.model_fields)) | spec.settings,
         protocol=spec.protocol,
         obs=spec.obs,
         num_actions=spec.num_actions,

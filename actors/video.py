@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,16 @@ class Film:
     def shoot(self, draw: Callable[[], np.ndarray]) -> None:
         if self.problem:
             return
-        with self._noting_problems():
-            screen = np.ascontiguousarray(draw())
-            self._writer = self._writer or self._open(*screen.shape[:2])
-            self._writer.send(screen)
+        with self.noting_problems():
+            screen = draw()
+            if self._writer is None:
+                self._size = screen.shape[:2]
+                self._writer = self._open(*self._size)
+            if screen.shape[:2] != self._size:  # a video has one size
+                import cv2
+
+                screen = cv2.resize(screen, self._size[::-1], interpolation=cv2.INTER_NEAREST)
+            self._writer.send(np.ascontiguousarray(screen))
 
     def _open(self, height: int, width: int) -> Writer:
         import imageio_ffmpeg
@@ -49,18 +56,34 @@ class Film:
 
     def finish(self) -> bytes | None:
         """The file's contents, since the run folder may be on another machine."""
-        with self._folder, self._noting_problems():
+        with self._folder, self.noting_problems():
             if self._writer is not None:
                 self._writer.close()
                 return None if self.problem else self._path.read_bytes()
         return None
 
     @contextmanager
-    def _noting_problems(self) -> Iterator[None]:
+    def noting_problems(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # the env's own rendering, or ffmpeg
+        except (Exception, SystemExit) as error:  # the env's own rendering, or ffmpeg
             self.problem = str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def as_picture(rendering: Any) -> np.ndarray:
+    """From an image of any layout and type of number to (H, W, 3) uint8."""
+    image = np.asarray(rendering)
+    image = np.atleast_3d(image[-1] if image.ndim == 4 else image)  # of several, the newest
+    if image.shape[2] > 4:
+        image = np.moveaxis(image, 0, 2)
+    image = image[..., :3] if image.shape[2] >= 3 else image[..., :1].repeat(3, 2)
+    if image.dtype == np.uint8:
+        return image
+    values = np.nan_to_num(image.astype(np.float32))
+    low, high = min(values.min(), 0), values.max()
+    # Pictures run from 0 to 1 or to 255, and may overshoot a little. Any other range is stretched.
+    full = 1 if high < 1.5 else 255 if high < 256 and low == 0 else high
+    return np.asarray((values - low) * (255 / (full - low))).round().clip(0, 255).astype(np.uint8)
 
 
 def titled(screen: np.ndarray, title: str) -> np.ndarray:

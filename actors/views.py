@@ -1,5 +1,6 @@
 """From a Gymnasium observation space to named views: images, binary images and vectors."""
 
+import math
 from collections.abc import Iterator
 from functools import reduce
 from operator import getitem
@@ -9,56 +10,119 @@ import numpy as np
 from gymnasium import spaces
 
 from actors.config import MAX_IMAGE_SIDE, MIN_IMAGE_SIDE, EnvConfig
+from actors.interfaces import Rules
 from replay.errors import InputError
 from replay.spec import ObsSpec, View
 
 MIN_RESIZED_SIDE = 24  # smaller grids do better as vectors
 MAX_VECTOR = 65_536
 MAX_VIEWS = 64
+_ROUNDING = 1e-5  # the share by which arithmetic may leave a pixel beyond its bound
+_MOST_CHANNELS = 4  # that OpenCV averages at once
+_ALE_LUMA = np.array([[0.2989, 0.587, 0.114]])
 Space = spaces.Space[Any]
 Keys = tuple[Any, ...]  # the way to one array of a nested observation
 
 
 class ImageReader:
-    """Turns (H, W), (H, W, C) or (C, H, W) to uint8 (C, size, size). A binary image keeps its own
-    size, since resizing would blur or drop its thin lines."""
+    """Turns (H, W), (H, W, C), (C, H, W) or a stack of those to (C, size, size).
 
-    def __init__(self, name: str, space: spaces.Box, config: EnvConfig) -> None:
-        shape = space.shape
+    Pixels stay floats unless bytes can hold every value of the space. A binary image keeps its own
+    size, since resizing would blur or drop its thin lines.
+    """
+
+    def __init__(self, name: str, space: spaces.Box, config: EnvConfig, rules: Rules) -> None:
+        self._space, self._owner, self._is_atari = space, config.env, rules.is_atari
+        shape = space.shape[-3:]
         self._channels_first = len(shape) == 3 and shape[0] < shape[2]
         channels = 1 if len(shape) == 2 else shape[0 if self._channels_first else 2]
         sides = shape[1:] if self._channels_first else shape[:2]
         self._low, self._high = float(space.low.min()), float(space.high.max())
+        self._whole = not np.issubdtype(space.dtype, np.floating)
+        self._takes_any_byte = bool((space.low <= 0).all() and (space.high >= 255).all())
         binary = (
             (self._low, self._high) == (0, 1)
-            and not np.issubdtype(space.dtype, np.floating)
+            and self._whole
             and all(MIN_IMAGE_SIDE <= side <= MAX_IMAGE_SIDE for side in sides)
         )
-        size = config.frame_shape
-        self._to_gray = config.grayscale and channels == 3 and not binary
-        # Interpolating is four times as fast as averaging, but may skip pixels.
-        self._skips_pixels = any(old >= 2 * new for old, new in zip(sides, size, strict=True))
-        shape = (1 if self._to_gray else channels, *(sides if binary else size))
-        self.view = View(name, shape, binary)
+        fits_bytes = self._whole and self._high - self._low <= 255
+        self.is_rounded = config.image_bytes and not fits_bytes and space.is_bounded()
+        self.may_be_rgb = channels == 3 and not binary
+        # On an emulator's screen, three channels in front are more likely a stack of grey frames.
+        by_default = rules.grayscale and not self._channels_first
+        wants_gray = by_default if config.grayscale is None else config.grayscale
+        self.turns_gray = self.may_be_rgb and wants_gray
+        # Interpolating is four times as fast as averaging, but may skip pixels. ALE averages.
+        self._averages = rules.is_atari or any(
+            old >= 2 * new for old, new in zip(sides, config.frame_shape, strict=True)
+        )
+        planes = math.prod(space.shape[:-3]) * (1 if self.turns_gray else channels)
+        shape = (planes, *(sides if binary else config.frame_shape))
+        self.view = View(name, shape, binary, floats=not (fits_bytes or self.is_rounded))
 
     def __call__(self, obs: Any) -> np.ndarray:
         image = np.asarray(obs)
+        self._check(image)
+        if self.view.floats:
+            image = image.astype(np.float32)
+        elif not self.view.binary:
+            image = self._to_bytes(image)
+        if image.ndim == 4:
+            return np.concatenate([self._planes(each) for each in image])
+        return self._planes(image)
+
+    def _check(self, image: np.ndarray) -> None:
+        space = self._space
+        subject = f"the image {self.view.name!r} of {self._owner}"
+        if image.shape != space.shape:
+            raise InputError(f"{subject} has shape {image.shape}, but its space has {space.shape}")
+        if image.dtype == np.uint8 and self._takes_any_byte:
+            return
+        values = image.astype(np.float32)
+        slack = _ROUNDING * np.abs(values)
+        with np.errstate(invalid="ignore"):  # infinite values, which are refused
+            inside = (values + slack >= space.low) & (values - slack <= space.high)
+        whole = not self._whole or image.dtype.kind != "f" or (image == image.round()).all()
+        if not (inside.all() and whole):
+            kind = "whole numbers" if self._whole else "finite values"
+            raise InputError(
+                f"{subject} has values from {values.min():g} to {values.max():g}, but its space "
+                f"allows only {kind} from {self._low:g} to {self._high:g}"
+            )
+
+    def _to_bytes(self, image: np.ndarray) -> np.ndarray:
+        if (self._low, self._high) != (0, 255):
+            image = (image.astype(np.float32) - self._low) * (255 / (self._high - self._low or 1))
+        return image if image.dtype == np.uint8 else image.round().clip(0, 255).astype(np.uint8)
+
+    def _planes(self, image: np.ndarray) -> np.ndarray:
+        """From one image of the space to the view's (C, H, W)."""
+        image = image.transpose(1, 2, 0) if self._channels_first else np.atleast_3d(image)
         if self.view.binary:
-            planes = image if self._channels_first or image.ndim == 2 else _planes(image)
-            return planes.astype(bool)
+            return image.transpose(2, 0, 1).astype(bool)
         import cv2
 
-        if (self._low, self._high) != (0, 255):
-            image = (image.astype(np.float32) - self._low) * (255 / (self._high - self._low))
-        if image.dtype != np.uint8:
-            image = image.round().clip(0, 255).astype(np.uint8)
-        image = np.ascontiguousarray(image.transpose(1, 2, 0) if self._channels_first else image)
-        if self._to_gray:
-            image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-        method = cv2.INTER_AREA if self._skips_pixels else cv2.INTER_LINEAR
-        return _planes(
-            np.atleast_3d(cv2.resize(image, self.view.shape[:0:-1], interpolation=method))
+        image = np.ascontiguousarray(image)
+        if self.turns_gray:
+            gray = atari_gray(image) if self._is_atari else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+            image = gray[..., None]
+        method, size = (
+            cv2.INTER_AREA if self._averages else cv2.INTER_LINEAR,
+            self.view.shape[:0:-1],
         )
+        parts = [
+            cv2.resize(image[..., start : start + _MOST_CHANNELS], size, interpolation=method)
+            for start in range(0, image.shape[2], _MOST_CHANNELS)
+        ]
+        return np.dstack(parts).transpose(2, 0, 1)
+
+
+def atari_gray(screen: np.ndarray) -> np.ndarray:
+    """From RGB (H, W, 3) to the grey (H, W) that ALE gives for the same colours."""
+    import cv2
+
+    exact = cv2.transform(screen.astype(np.float32), _ALE_LUMA)
+    return cv2.convertScaleAbs(exact) if screen.dtype == np.uint8 else exact
 
 
 class VectorReader:
@@ -67,7 +131,7 @@ class VectorReader:
     def __init__(self, name: str, space: Space, config: EnvConfig) -> None:
         if not _is_numbers(space) or not 0 < spaces.flatdim(space) <= MAX_VECTOR:
             raise InputError(
-                f"{config.env} observes {name!r} as {space}; only bounded images of two or three "
+                f"{config.env} observes {name!r} as {space}; only images of two to four "
                 f"dimensions, and vectors of up to {MAX_VECTOR:,} numbers, are supported"
             )
         self._space = space
@@ -81,23 +145,28 @@ class VectorReader:
 
 
 class Observer:
-    """Reads the observations of one space into its views."""
+    """Reads the observations of one space into its views. `settings` are those about images that
+    it has a use for, as they are in force."""
 
-    def __init__(self, space: Space, config: EnvConfig) -> None:
+    def __init__(self, space: Space, config: EnvConfig, rules: Rules) -> None:
         self._readers: dict[Keys, ImageReader | VectorReader] = {}
         for keys, part in _parts(space):
-            name = "/".join(map(str, keys)) or "obs"
-            box = _as_image(part)
-            self._readers[keys] = (
-                VectorReader(name, part, config) if box is None else ImageReader(name, box, config)
-            )
+            name = "/".join(map(str, keys))
+            if (box := _as_image(part)) is None:
+                self._readers[keys] = VectorReader(name or "obs", part, config)
+            else:
+                name = name or ("screen" if rules.is_atari else "obs")
+                self._readers[keys] = ImageReader(name, box, config, rules)
         views = tuple(reader.view for reader in self._readers.values())
         if len(views) > MAX_VIEWS or len({view.name for view in views}) < len(views):
             raise InputError(
                 f"{config.env} should observe up to {MAX_VIEWS} distinctly named arrays"
             )
-        has_images = any(view.is_image for view in views)
-        self.spec = ObsSpec(views, config.frame_stack or (4 if has_images else 1))
+        images = [each for each in self._readers.values() if isinstance(each, ImageReader)]
+        self.spec = ObsSpec(views, config.frame_stack or (4 if images else 1))
+        self.settings = {"image_bytes": any(each.is_rounded for each in images)}
+        if any(each.may_be_rgb for each in images):
+            self.settings["grayscale"] = any(each.turns_gray for each in images)
 
     def read(self, obs: Any) -> list[np.ndarray]:
         """One array for each view."""
@@ -133,10 +202,9 @@ def _is_numbers(space: Space) -> bool:
 def _as_image(space: Space) -> spaces.Box | None:
     if isinstance(space, spaces.MultiBinary):
         space = spaces.Box(0, 1, space.shape, np.uint8)
-    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3):
+    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3, 4):
         return None
-    return space if sorted(space.shape)[-2] >= MIN_RESIZED_SIDE and space.is_bounded() else None
-
-
-def _planes(image: np.ndarray) -> np.ndarray:
-    return image.transpose(2, 0, 1)
+    # A small array is an image only if it looks like one in every other way.
+    ordinary = space.is_bounded() and len(space.shape) < 4
+    least = MIN_RESIZED_SIDE if ordinary else MIN_IMAGE_SIDE
+    return space if sorted(space.shape[-3:])[-2] >= least else None

@@ -10,6 +10,7 @@ from typing import Any
 
 import ray
 
+from actors.config import WORKING_FOLDER
 from cluster.backend import spin_briefly
 
 LOG_SECONDS = 10
@@ -22,7 +23,7 @@ class Host:
         self._name = name
         if home is not None:  # only Ray's own processes keep the private one
             os.environ["HOME"] = home
-        sys.path.append(cwd)  # for `module:Id` envs
+        os.environ[WORKING_FOLDER] = cwd
         spin_briefly()
         self._error: Exception | None = None
         started = time.monotonic()

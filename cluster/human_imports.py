@@ -88,7 +88,7 @@ def _convert(
 ) -> None:
     config = validated(EnvConfig, {"env": _envs().get(game), "all_actions": True, **settings})
     spec, _ = probe(config)
-    converter = Converter(spec.obs, config.frame_skip)
+    converter = Converter(spec.obs, config.frames_per_step)
 
     def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
         threads = int(min(this_machine().cpus, 8))  # decoding leaves Python's lock free

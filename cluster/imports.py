@@ -9,6 +9,7 @@ import numpy as np
 
 from actors.config import EnvConfig
 from actors.envs import probe
+from actors.interfaces import Rules
 from actors.recording import header_of
 from actors.views import ImageReader
 from cluster.human_imports import import_atari_head, import_grand_challenge
@@ -92,7 +93,8 @@ def _import_doom_hdf5(
     sizes = len(spec.protocol["variables"]), len(spec.protocol["buttons"]), spec.num_actions
 
     def pack(screens: np.ndarray, variables: np.ndarray) -> np.ndarray:
-        read = ImageReader("screen", gym.spaces.Box(0, 255, screens.shape[1:], np.uint8), config)
+        space = gym.spaces.Box(0, 255, screens.shape[1:], np.uint8)
+        read = ImageReader("screen", space, config.model_copy(update=spec.settings), Rules())
         return spec.obs.pack({"screen": np.stack(list(map(read, screens))), "variables": variables})
 
     def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:

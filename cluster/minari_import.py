@@ -10,6 +10,7 @@ import gymnasium as gym
 from actors import atari
 from actors.config import MAX_ACTIONS, EnvConfig
 from actors.envs import probe
+from actors.interfaces import Rules
 from actors.recording import header_of
 from actors.views import Observer
 from cluster.terminal import Terminal
@@ -34,7 +35,7 @@ def import_minari(
         if reader.num_actions > MAX_ACTIONS:
             raise InputError(f"{source} has more than {MAX_ACTIONS:,} actions")
         defaults = EnvConfig.model_construct(env=str(source))  # the name is for errors
-        observer = Observer(reader.dataset.observation_space, defaults)
+        observer = Observer(reader.dataset.observation_space, defaults, Rules())
         header = Header(
             source=f"Minari {reader.dataset.id}",
             env=None,

@@ -19,7 +19,7 @@ from replay.spec import ObsSpec
 if TYPE_CHECKING:
     from replay.parts import Entry
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "dataset.json"
 _PART_STEPS = 50_000  # an import's short episodes are gathered into parts of about this many
 
@@ -36,6 +36,7 @@ class Header(_Versioned):
     num_actions: int = Field(ge=1)
     clipped_rewards: bool = False
     last_frames: bool = True  # whether the frame after each episode's last step was kept
+    recorded_by: str | None = None  # the place of the run that may add to it
 
 
 class Listed(NamedTuple):
@@ -52,8 +53,11 @@ class Selection:
     hold_out_every: int = 0
     top_episodes: int | None = None
     top_percent: float = 100
+    needs_returns: bool = False  # which an unfinished episode does not have
 
     def best_of(self, episodes: list[Listed]) -> set[int]:
+        if self.needs_returns or self.top_episodes or self.top_percent < 100:
+            episodes = [each for each in episodes if not each.entry.unfinished]
         count = math.ceil(round(len(episodes) * self.top_percent / 100, 6))
         ranked = sorted(episodes, key=lambda each: -each.entry.score)
         return {each.number for each in ranked[: max(count, 1)][: self.top_episodes]}
@@ -142,6 +146,8 @@ class Dataset:
             turn = families.setdefault(episode.entry.family or episode.number, len(families))
             if episode.number in best:
                 sides[every > 0 and turn % every == 1].append(episode)
+        if not best:
+            raise InputError(f"{self.path} has no finished episode, so no return is known")
         if not sides[0]:
             raise InputError(f"the top {len(best)} episode(s) are all held out; take more")
         return sides[0], sides[1]

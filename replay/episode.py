@@ -24,6 +24,8 @@ class Episode:
     score: float | None = None  # the game's own, where that may differ from the sum of rewards
     name: str | None = None  # in the source that it was imported from
     family: str | None = None  # episodes of one are held out together or not at all
+    unfinished: bool = False  # its recording stopped first, so its return is not known
+    lives_lost: list[int] | None = None  # the steps that lost a life, if the source knows them
 
     def all_frames(self) -> Iterator[np.ndarray]:
         """Always T + 1 frames: a missing last one repeats the one before."""
@@ -38,14 +40,17 @@ class Episode:
 class Tape:
     """An episode that is still being played. Its frames wait compressed."""
 
-    def __init__(self, opening: np.ndarray) -> None:
+    def __init__(self, opening: np.ndarray, knows_lives: bool = False) -> None:
         self._size = len(opening)
         self._blocks: list[bytes] = []
         self._loose = [opening.copy()]
         self.actions: list[int] = []
         self.rewards: list[float] = []
+        self._lives_lost: list[int] | None = [] if knows_lives else None
 
-    def add(self, action: int, reward: float, frame: np.ndarray) -> None:
+    def add(self, action: int, reward: float, frame: np.ndarray, life_lost: bool = False) -> None:
+        if life_lost and self._lives_lost is not None:
+            self._lives_lost.append(len(self.actions))
         if len(self._loose) == BLOCK_FRAMES:
             self._blocks += compress(np.stack(self._loose))
             self._loose = []
@@ -58,7 +63,9 @@ class Tape:
 
     def finish(self, terminated: bool, score: float) -> Episode:
         actions, rewards = np.array(self.actions), np.array(self.rewards)
-        return Episode(actions, rewards, terminated, self._frames, score)
+        return Episode(
+            actions, rewards, terminated, self._frames, score, lives_lost=self._lives_lost
+        )
 
     def _frames(self) -> Iterator[np.ndarray]:
         for block in self._blocks:

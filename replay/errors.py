@@ -21,7 +21,7 @@ class WorkerLostError(PlayfieldError):
     """A worker's process is gone or silent, as opposed to its code raising."""
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """Our own errors as they are; any other with its type and where it was raised."""
     if isinstance(error, PlayfieldError):
         return str(error)

@@ -45,6 +45,8 @@ class Entry:
     groups: int  # no row group has rows of two episodes
     name: str | None = None
     family: str | None = None
+    unfinished: bool = False  # if so, `total_reward` and `score` are only those so far
+    lives_lost: list[int] | None = None
 
 
 _INDEX = TypeAdapter(list[Entry])
@@ -72,8 +74,9 @@ def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) ->
             total = float(episode.rewards.sum())
             score = total if episode.score is None else episode.score
             summary = len(episode.actions), total, score, bool(episode.terminated)
-            index.append(Entry(*summary, first, groups - first, episode.name, episode.family))
-        writer.add_key_value_metadata({_INDEX_KEY: _INDEX.dump_json(index, exclude_none=True)})
+            known = episode.name, episode.family, episode.unfinished, episode.lives_lost
+            index.append(Entry(*summary, first, groups - first, *known))
+        writer.add_key_value_metadata({_INDEX_KEY: _INDEX.dump_json(index, exclude_defaults=True)})
 
 
 def _tables(episode: Episode, number: int, rows: int) -> Iterator[pa.Table]:
@@ -121,7 +124,7 @@ def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterato
             groups = range(entry.first_group, entry.first_group + entry.groups)
             table = file.read_row_groups(groups, ["action", "reward"], use_threads=False)
             actions, rewards = (each.to_numpy() for each in table.slice(0, entry.steps).columns)
-            known = entry.score, entry.name, entry.family
+            known = entry.score, entry.name, entry.family, entry.unfinished, entry.lives_lost
             yield Episode(actions, rewards, entry.terminated, partial(frames, groups), *known)
 
 

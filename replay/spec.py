@@ -16,20 +16,31 @@ LUMA = 0.299, 0.587, 0.114  # the shares of red, green and blue in grey
 
 @dataclass(frozen=True)
 class View:
-    """A uint8 image (C, H, W), or a float32 vector (D,). A binary image takes a bit a pixel."""
+    """An image (C, H, W), or a float32 vector (D,). A pixel takes a byte, or else a bit in a
+    `binary` image and a float32 in one of `floats`."""
 
     name: str
     shape: tuple[int, ...]
     binary: bool = False
+    floats: bool = False
 
     @property
     def is_image(self) -> bool:
         return len(self.shape) == 3
 
     @property
+    def is_bytes(self) -> bool:
+        """Whether this is an ordinary image, with a byte for each pixel."""
+        return self.is_image and not (self.binary or self.floats)
+
+    @property
     def nbytes(self) -> int:
         size = math.prod(self.shape)
-        return -(-size // 8) if self.binary else size if self.is_image else 4 * size
+        return -(-size // 8) if self.binary else size if self.is_bytes else 4 * size
+
+    def describe(self) -> str:
+        """Return all that a network depends on, which leaves out the name."""
+        return f"{self.shape}{' binary' * self.binary}{' float' * self.floats}"
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ class ObsSpec:
             if view.binary:
                 frames[:, place] = np.packbits(rows, axis=1)
             else:
-                frames[:, place].view(np.uint8 if view.is_image else np.float32)[:] = rows
+                frames[:, place].view(np.uint8 if view.is_bytes else np.float32)[:] = rows
         return frames
 
     def unpack(self, frames: np.ndarray) -> dict[str, np.ndarray]:
@@ -76,7 +87,7 @@ class ObsSpec:
             part = frames[..., place]
             if view.binary:
                 part = np.unpackbits(part, axis=-1, count=math.prod(view.shape))
-            elif not view.is_image:
+            elif not view.is_bytes:
                 part = part.view(np.float32)
             arrays[view.name] = part.reshape(*frames.shape[:-1], *view.shape)
         return arrays

@@ -23,6 +23,12 @@ class NoReadBack(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
+@pytest.fixture(autouse=True)
+def own_trust(monkeypatch, tmp_path_factory):
+    """Each test is a user who has trusted nothing yet."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture
 def no_read_back():
     return NoReadBack()

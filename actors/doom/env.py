@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from vizdoom import DoomGame
 
-from actors.config import EnvConfig
+from actors.config import DOOM_SETTINGS, EnvConfig
 from actors.doom import scenario
 from actors.doom.engine import Engine
-from actors.interfaces import EpisodeLostError
+from actors.interfaces import EpisodeLostError, Rules
 
 Obs = dict[str, np.ndarray]
 
@@ -30,8 +30,6 @@ class DoomEnv(gym.Env[Obs, np.int64]):
         self._variables = game.get_available_game_variables()
         self._timeout = game.get_episode_timeout()
         self.action_space = Discrete(len(self._actions))
-        steps = -(-self._timeout // config.frame_skip)
-        self.spec = gym.envs.registration.EnvSpec("doom", max_episode_steps=steps or None)
 
         screen = (game.get_screen_height(), game.get_screen_width())
         views = {"screen": Box(0, 255, (*screen, 3), np.uint8)}
@@ -42,11 +40,14 @@ class DoomEnv(gym.Env[Obs, np.int64]):
         if self._variables:
             views["variables"] = Box(-np.inf, np.inf, (len(self._variables),))
         self.observation_space = Dict(list(views.items()))
-        protocol: dict[str, Any] = {"frame_skip": config.frame_skip, "timeout_tics": self._timeout}
+        skip = config.frames_per_step
+        protocol: dict[str, Any] = {"frame_skip": skip, "timeout_tics": self._timeout}
         protocol |= config.model_dump(include={"doom_resolution", "doom_buttons"})
         protocol["buttons"] = self._buttons
         protocol["variables"] = [variable.name for variable in self._variables]
-        self.metadata = {"render_modes": ["rgb_array"], "protocol": protocol}
+        settings = config.model_dump(include=set(DOOM_SETTINGS)) | {"frame_skip": skip}
+        self.rules = Rules(settings, protocol, -(-self._timeout // skip) or None, grayscale=True)
+        self.metadata = {"render_modes": ["rgb_array"]}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -61,7 +62,7 @@ class DoomEnv(gym.Env[Obs, np.int64]):
             return self._observe(game), {}
 
     def step(self, action: np.int64) -> tuple[Obs, float, bool, bool, dict[str, Any]]:
-        tics = self._config.frame_skip
+        tics = self._config.frames_per_step
         if self._timeout:
             tics = min(tics, self._timeout - self._tics)
         self._tics += tics

@@ -206,7 +206,7 @@ def test_a_crash_in_every_start_is_named(start, monkeypatch):
         "_observe",
         lambda _, game: game.send_game_command("quit") or game.advance_action(9),
     )
-    with pytest.raises(Exception, match=r"engine crashed.*3 episodes in a row"):
+    with pytest.raises(Exception, match=r"engine crashed.*10 episodes in a row"):
         play(start(), [0])
 
 

@@ -44,7 +44,11 @@ RED = np.broadcast_to(np.array([255, 0, 0], np.uint8), (50, 70, 3))
         (RED, 255, True, [76]),
         (RED, 255, False, [255, 0, 0]),
         (RED.transpose(2, 0, 1), 255, False, [255, 0, 0]),
-        (RED / 255, 1, True, [76]),
+        (RED, 255, None, [255, 0, 0]),
+        (RED.transpose(2, 0, 1), 255, None, [255, 0, 0]),
+        (np.stack([RED, RED[..., ::-1]]), 255, None, [255, 0, 0, 0, 0, 255]),
+        (np.stack([RED, RED[..., ::-1]]), 255, True, [76, 29]),
+        (np.tile(RED, (4, 4, 2)), 255, None, [255, 0, 0] * 2),
         (RED[..., 0], 255, True, [255]),
         (RED[:30, :, :1] // 255, 1, True, [255]),  # too small to keep its size
         (RED[..., :2], 255, True, [255, 0]),
@@ -77,7 +81,9 @@ def test_a_binary_image_keeps_every_pixel_and_takes_a_bit_for_each(envs_of, shap
 def test_nested_images_become_views_of_their_own(envs_of):
     inner = Tuple([MultiBinary((40, 40)), Dict(hp=Box(0, 999, (1,)), gun=Discrete(2))])
     obs = {"eye": RED, "map": (np.eye(40), {"hp": np.array([700]), "gun": 1})}
-    views = first_views(envs_of(Dict(eye=Box(0, 255, RED.shape, np.uint8), map=inner), obs))
+    views = first_views(
+        envs_of(Dict(eye=Box(0, 255, RED.shape, np.uint8), map=inner), obs, grayscale=True)
+    )
     assert list(views) == ["eye", "map/0", "map/1"]
     assert (views["eye"] == 76).all() and np.array_equal(views["map/0"][0, 0], np.eye(40))
     assert views["map/1"].tolist() == [[700, 0, 1]]
@@ -107,8 +113,7 @@ def test_actions_start_where_the_space_does_and_endless_episodes_are_capped(envs
         (Discrete(2), MultiDiscrete([2, 2])),
         (Text(20), None),
         (Box(0, 1, (10**6,)), None),
-        (Box(0, 255, (4, 64, 64, 3), np.uint8), None),
-        (Box(0, np.inf, (84, 84, 3)), None),
+        (Box(0, 255, (2, 4, 64, 64, 3), np.uint8), None),
         (Tuple([Discrete(2), gym.Space()]), None),
     ],
 )
@@ -120,5 +125,5 @@ def test_unsupported_spaces_are_named(envs_of, space, actions):
 def test_a_nan_reward_is_blamed_on_the_env():
     envs = make_envs(EnvConfig(env="PaysNaN-v0"), [0])
     with pytest.raises(PlayfieldError, match="the env returned"):
-        for _ in range(3):
+        for _ in range(30):
             envs.step(np.zeros(1, int))

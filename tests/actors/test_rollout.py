@@ -62,8 +62,8 @@ def test_a_lost_episode_is_not_scored_and_its_real_steps_bootstrap(length):
 
 def test_an_env_that_loses_every_episode_ends_the_run():
     actor = make_actor("Hopeless-v0", [PrioritizedShard(ReplaySettings(32, 1, 3, 0.5, 1), 0)])
-    with pytest.raises(PlayfieldError, match=r"the simulator crashed \(3 episodes in a row\)"):
-        actor.collect(20, 0, None)
+    with pytest.raises(PlayfieldError, match=r"the simulator crashed \(10 episodes in a row\)"):
+        actor.collect(64, 0, None)
 
 
 def test_each_version_is_loaded_once_and_stamped_on_the_data():

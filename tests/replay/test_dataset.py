@@ -106,7 +106,7 @@ def test_a_header_saved_by_an_editor_and_a_file_managers_litter_change_nothing(t
 
 @pytest.mark.parametrize(
     ("change", "naming"),
-    [({"format_version": 2, "obs": 0}, "needs a newer"), ({"num_actions": 0}, "num_actions")],
+    [({"format_version": 3, "obs": 0}, "needs a newer"), ({"num_actions": 0}, "num_actions")],
 )
 def test_a_bad_header_is_named(refuses, change, naming):
     random_dataset("data", SMALL, [3])

@@ -1,0 +1,45 @@
+"""Text on its way to a terminal or a file: no secrets, no control characters, readable scores."""
+
+import re
+from typing import Any
+
+# A password may hold an unescaped `/` or `@`. Digits and then a slash are a port.
+_CREDENTIALS = re.compile(r"(?<=://)[^\s/:@]*:(?!\d+/)\S*@")
+_SECRET_OPTION = re.compile(
+    r"(?<=[?&])[\w.-]*(?:secret|passw|pwd|token|credential|signature|key|sig(?==))[\w.-]*="
+    r"[^\s&'\"]*&?",
+    re.IGNORECASE,
+)
+_URI = re.compile(r"[A-Za-z][\w+.-]{0,30}://\S+")
+
+
+def without_secrets(text: str) -> str:
+    """Remove the password, and any option that is a key or a token, from each URI in the text."""
+
+    def clean(match: re.Match[str]) -> str:
+        uri, removed = _SECRET_OPTION.subn("", _CREDENTIALS.sub("", match[0]))
+        return uri.rstrip("?&") if removed else uri
+
+    return _URI.sub(clean, text)
+
+
+def storable(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings as they may be written to a file."""
+    return {
+        name: without_secrets(value) if isinstance(value, str) else value
+        for name, value in settings.items()
+    }
+
+
+def printable(text: str) -> str:
+    """Return one line that is safe to show. A name in someone else's file may hold terminal
+    escapes, so every control character is spelled out."""
+    return "".join(
+        char if char.isprintable() else char.encode("unicode_escape").decode()
+        for char in without_secrets(text)
+    )
+
+
+def score_text(score: float) -> str:
+    """Format a score with one decimal, or with three digits if it is too small for that."""
+    return f"{score:.3g}" if 0 < abs(score) < 1 else f"{score:.1f}"
