@@ -5,12 +5,14 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import torch
 
 from learners.team import Team
 from replay.errors import InputError
 
+Network = TypeVar("Network", bound=torch.nn.Module)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -39,6 +41,13 @@ class Compute:
 
 def autocast(device: str, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device, dtype, enabled=dtype != torch.float32)
+
+
+def cast_parameters(network: Network, dtype: torch.dtype) -> Network:
+    """Round a network that is not trained. Its buffers hold scales, which must stay exact."""
+    for parameter in network.parameters():
+        parameter.data = parameter.data.to(dtype)
+    return network
 
 
 def cast_layers(network: torch.nn.Module, dtype: torch.dtype) -> None:

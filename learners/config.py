@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from actors.config import Count, EnvConfig
+from learners.towers import TOWERS, VECTOR_FEATURES
 
 if TYPE_CHECKING:
+    from actors.interfaces import EnvSpec
     from learners.checkpoint import Counters
     from replay.spec import ObsSpec
 
@@ -161,6 +163,8 @@ class NetworkConfig(RunConfig):
     """The convolutions over each image."""
     center_inputs: bool = True
     """Subtract the mean of the first frames, so that what moves stands out."""
+    scale_inputs: bool = True
+    """Amplify images and numbers that barely vary in the first frames."""
     hidden_units: Count = Field(256, ge=0, le=8192)
     """A layer that joins the towers; 0 for none."""
     layer_norm: bool = True
@@ -177,6 +181,19 @@ class NetworkConfig(RunConfig):
     def rate_at(self, progress: float) -> float:
         decay = max(0.0, 2 * progress - 1) * (1 - self.final_rate_fraction)
         return self.learning_rate * (1 - decay)
+
+    def count_weights(self, spec: "EnvSpec") -> int:
+        """Return roughly how many the network has. Only dense layers can be large."""
+        images = [view for view in spec.obs.views if view.is_image]
+        numbers = sum(view.shape[0] for view in spec.obs.views if not view.is_image)
+        features = sum(TOWERS[self.tower].fit(view.shape[1:])[1] for view in images)
+        features += VECTOR_FEATURES if numbers else 0
+        encoder = numbers * spec.obs.stack * VECTOR_FEATURES + features * self.hidden_units
+        return encoder + self.count_head_weights(self.hidden_units or features, spec.num_actions)
+
+    def count_head_weights(self, features: int, actions: int) -> int:
+        """Return roughly how many weights follow the encoder."""
+        return features * actions
 
     def cpu_speed(self, obs: "ObsSpec") -> float:
         """Roughly, the samples a second of one thread, at three passes forward and one back."""

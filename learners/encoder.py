@@ -1,7 +1,6 @@
 """From stacked frames to features: a tower for each image, with the vectors joined after."""
 
-import math
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,27 +9,11 @@ from torch.nn import functional as F
 
 from learners.config import NetworkConfig
 from learners.pixels import PATCH, fold, pixels_of
+from learners.scaling import byte_gain, float_gain, squash, vector_scaling
 from learners.sparse import Patches, convolve, find_patches
 from learners.team import Team
+from learners.towers import TOWERS, VECTOR_FEATURES
 from replay.spec import ObsSpec, View
-
-
-class Layout(NamedTuple):
-    convs: tuple[tuple[int, int, int], ...]  # (channels, kernel, stride)
-    leaky: bool = False
-    padded: bool = False  # where a stride would leave the far edges unseen
-    blocks: tuple[int, ...] = ()  # the channels of residual blocks that follow, each at stride 2
-    kaiming: bool = False  # first weights under which a small sprite does not fade
-
-
-TOWERS = {
-    "tiny": Layout(((16, 4, 4), (32, 3, 2), (32, 3, 2)), padded=True, kaiming=True),
-    "small": Layout(((16, 4, 4), (32, 3, 2), (64, 4, 2)), padded=True),
-    "nature": Layout(((32, 8, 4), (64, 4, 2), (64, 3, 1))),
-    "hexagon": Layout(((32, 7, 3), (64, 5, 2), (64, 3, 1)), leaky=True),
-    "residual": Layout(((64, 7, 2), (64, 3, 2)), blocks=(128, 128, 256, 256)),
-}
-VECTOR_FEATURES = 128
 
 Inputs = list[Tensor | Patches]  # one for each view
 
@@ -42,14 +25,11 @@ class Encoder(nn.Module):
         super().__init__()
         self._images = [(view, place) for view, place in spec.places.items() if view.is_image]
         self._vectors = [place for view, place in spec.places.items() if not view.is_image]
-        towers = [
-            ImageTower(view, spec.stack, TOWERS[config.tower], config.center_inputs)
-            for view, _ in self._images
-        ]
+        towers = [ImageTower(view, spec.stack, config) for view, _ in self._images]
         self._towers, self.towers = towers, nn.ModuleList(towers)
         self.features = sum(tower.features for tower in towers)
         if numbers := sum(view.shape[0] for view in spec.views if not view.is_image):
-            self.vectors = VectorTower(numbers, spec.stack, config.center_inputs)
+            self.vectors = VectorTower(numbers, spec.stack, config)
             self.features += VECTOR_FEATURES
         self.shared = nn.Sequential()
         if units := config.hidden_units:
@@ -58,7 +38,7 @@ class Encoder(nn.Module):
             self.features = units
 
     def calibrate(self, obs: Tensor, team: Team) -> None:
-        """Learn what to subtract from these first observations."""
+        """Learn how to centre and scale the inputs from these first observations."""
         if self._vectors:
             self.vectors.calibrate(self._numbers(obs), team)
         for tower, (view, place) in zip(self._towers, self._images, strict=True):
@@ -90,27 +70,38 @@ class VectorTower(nn.Module):
     as they are, and a health of 100 cannot swamp the images."""
 
     mean: Tensor
+    offset: Tensor
+    gain: Tensor
 
-    def __init__(self, numbers: int, stack: int, center: bool) -> None:
+    def __init__(self, numbers: int, stack: int, config: NetworkConfig) -> None:
         super().__init__()
-        self._center = center
+        self._center, self._scales = config.center_inputs, config.scale_inputs
         self.register_buffer("mean", torch.zeros(numbers))
+        self.register_buffer("offset", torch.zeros(numbers), persistent=self._scales)
+        self.register_buffer("gain", torch.ones(numbers), persistent=self._scales)
         self.linear = nn.Linear(stack * numbers, VECTOR_FEATURES)
 
     def calibrate(self, obs: Tensor, team: Team) -> None:
-        if self._center:  # rounded so that a network held in bf16 subtracts the same
-            self.mean.copy_(_mean_frame(_squash(obs), team).bfloat16())
+        if self._scales:
+            offset, gain = vector_scaling(obs.flatten(0, 1), team, self._center)
+            self.offset.copy_(offset)
+            self.gain.copy_(gain)
+        if self._center:
+            self.mean.copy_(_mean_frame(self._squashed(obs), team).bfloat16())
+
+    def _squashed(self, obs: Tensor) -> Tensor:
+        return squash((obs - self.offset) * self.gain if self._scales else obs)
 
     def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
         """From (B, stack, numbers) float32 to the input of `forward`."""
-        return (_squash(obs) - self.mean).flatten(1).to(dtype)
+        return (self._squashed(obs) - self.mean).flatten(1).to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu_(self.linear(x))
 
 
 class ImageTower(nn.Module):
-    """Convolutions over a stack of uint8 images.
+    """Convolutions over a stack of images.
 
     Where the first stride is 4, `prepare` folds each 4x4 patch into channels, which turns the first
     convolution into one of stride 1 with the same result. That reaches channels-last by moving
@@ -119,48 +110,55 @@ class ImageTower(nn.Module):
     """
 
     mean: Tensor
+    gain: Tensor
 
-    def __init__(self, view: View, stack: int, layout: Layout, center: bool) -> None:
+    def __init__(self, view: View, stack: int, config: NetworkConfig) -> None:
         super().__init__()
-        channels, sides = stack * view.shape[0], view.shape[1:]
+        layout, channels, sides = TOWERS[config.tower], stack * view.shape[0], view.shape[1:]
+        pads, self.features = layout.fit(sides)
         _, kernel, stride = layout.convs[0]
-        self._folds = stride == PATCH and not any(size % PATCH for size in (kernel, *sides))
+        fits_patches = stride == PATCH and not any(size % PATCH for size in (kernel, *sides))
+        self._floats, self._folds = view.floats, fits_patches and not view.floats
         self._activate = F.leaky_relu_ if layout.leaky else F.relu_
-        self._center = center
-        self._scale = (4 if center else 1) / 255  # centred pixels are mostly near zero
+        self._center, self._scales = config.center_inputs, config.scale_inputs
+        self._scale = (4 if self._center else 1) / 255  # centred pixels are mostly near zero
         self.register_buffer("mean", torch.zeros(1, channels, *sides))
+        gain = torch.ones((channels, 1, 1) if view.floats else ())
+        self.register_buffer("gain", gain, persistent=self._scales)
         self.convs = nn.ModuleList()
         self._sparse = [(kernel // PATCH, 1)]  # the (kernel, stride) of layers that may be
-        for width, kernel, stride in layout.convs:
-            uneven = any((side - kernel) % stride for side in sides)
-            pad = int(layout.padded and uneven and len(self.convs) > 0)
+        for (width, kernel, stride), pad in zip(layout.convs, pads, strict=True):
             if len(self._sparse) == len(self.convs) and kernel > 1 and not pad:
                 self._sparse.append((kernel, stride))
             self.convs.append(conv := nn.Conv2d(channels, width, kernel, stride, pad))
             if layout.kaiming:
                 nn.init.kaiming_normal_(conv.weight)
                 nn.init.zeros_(conv.get_parameter("bias"))
-            channels, sides = (
-                width,
-                tuple((side + 2 * pad - kernel) // stride + 1 for side in sides),
-            )
+            channels = width
         self.blocks = nn.ModuleList()
         for width in layout.blocks:
             self.blocks.append(Residual(channels, width))
-            channels, sides = width, tuple(-(-side // 2) for side in sides)
+            channels = width
         for layers in (self.convs, self.blocks):
             layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.features = channels * math.prod(sides)
 
     def calibrate(self, obs: Tensor, team: Team) -> None:
         """Take the mean of these frames as the background. Whole numbers are exact in bf16."""
+        stack, frames = obs.shape[1], obs.flatten(0, 1)
         if self._center:
-            frame = _mean_frame(obs.float(), team).round()
-            self.mean.copy_(frame.repeat(obs.shape[1], 1, 1))
+            frame = _mean_frame(obs.float(), team)
+            self.mean.copy_((frame if self._floats else frame.round()).repeat(stack, 1, 1))
+        if self._scales and self._floats:
+            self.gain.copy_(float_gain(frames, team, self._center).repeat(stack)[:, None, None])
+        elif self._scales:
+            self.gain.copy_(byte_gain(frames, team))
 
     def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor | Patches:
-        """From (B, stack, C, H, W) uint8 to the input of `forward`."""
+        """From (B, stack, C, H, W) to the input of `forward`."""
         images = obs.flatten(1, 2).contiguous()
+        if self._floats:
+            scaled = squash((images - self.mean).mul_(self.gain))
+            return scaled.to(dtype, memory_format=torch.channels_last)
         if self._folds and images.is_cpu:
             patches = find_patches(images.numpy(), self.mean.float().numpy(), self._sparse)
             if patches is not None:
@@ -177,8 +175,9 @@ class ImageTower(nn.Module):
 
     def forward(self, x: Tensor | Patches) -> Tensor:
         first, *others = cast(list[nn.Conv2d], self.convs)
-        # The scale goes on the small weight and not on the large input.
-        weight, stride = first.weight * self._scale, first.stride
+        weight, stride = first.weight, first.stride
+        if not self._floats:  # the scale goes on the small weight and not on the large input
+            weight = weight * self._scale * self.gain
         if self._folds:
             weight, stride = F.pixel_unshuffle(weight, PATCH), (1, 1)
         if isinstance(x, Patches):
@@ -210,7 +209,3 @@ class Residual(nn.Module):
 def _mean_frame(obs: Tensor, team: Team) -> Tensor:
     count = obs.new_full((), obs.shape[0] * obs.shape[1])
     return team.mean(obs.sum(dim=(0, 1))) / team.share_of(count)
-
-
-def _squash(x: Tensor) -> Tensor:
-    return x.abs().log1p_().copysign_(x)

@@ -14,7 +14,9 @@ PATCH = 4  # the usual first stride; four pixels also move as one int32
 
 def pixels_of(view: View, packed: Tensor) -> Tensor:
     """From a view's bytes (B, stack, nbytes) to (B, stack, C, H, W); set bits become 255."""
-    if view.binary:
+    if view.floats:
+        packed = packed.contiguous().view(torch.float32)
+    elif view.binary:
         packed = _bytes_of_bits(packed.device).take(packed.long()).view(torch.uint8)
     return packed[..., : math.prod(view.shape)].view(*packed.shape[:2], *view.shape)
 

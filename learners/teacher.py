@@ -56,15 +56,17 @@ class Teacher:
 
         if (game_of(self.config.env) or self.config.env) != (game_of(config.env) or config.env):
             refuse(f"it plays {self.config.env}, and not {config.env}")
-        if (skip := self.spec.protocol.get("frame_skip")) != spec.protocol.get("frame_skip"):
-            refuse(f"its steps are {skip} frames, and the dataset's {config.frame_skip}")
+        skip, own = self.spec.protocol.get("frame_skip"), spec.protocol.get("frame_skip")
+        if skip != own:
+            refuse(f"its steps are {skip} frames, and the dataset's {own}")
         if (stack := self.spec.obs.stack) > max(spec.obs.stack, TEACHER_FRAMES):
             refuse(f"it sees {stack} frames at once; give --frame-stack {stack}")
         ours = {view.name: view for view in spec.obs.views}
         for view in self.spec.obs.views:
             if view.name not in ours or not _converts(ours[view.name], view):
                 refuse(
-                    f"it sees {view.name} as {view.shape}, which the dataset's views cannot give"
+                    f"it sees {view.name} as {view.describe()}, which the dataset's views cannot "
+                    "give"
                 )
 
     def actions_for(self, spec: EnvSpec) -> list[int]:
@@ -86,7 +88,7 @@ class Pupil(Protocol):
 
 def _converts(ours: View, theirs: View) -> bool:
     """Any size of an image can be made from another, and grey from RGB."""
-    if ours.is_image and theirs.is_image and not (ours.binary or theirs.binary):
+    if ours.is_bytes and theirs.is_bytes:
         return ours.shape[0] == theirs.shape[0] or (ours.shape[0], theirs.shape[0]) == (3, 1)
     return ours == theirs
 

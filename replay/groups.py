@@ -32,6 +32,7 @@ class Trajectory(NamedTuple):
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
+    life_lost: np.ndarray | None = None  # at each step, if the dataset marks that
 
 
 class Group(NamedTuple):
@@ -47,16 +48,17 @@ class Groups:
     horizon: int
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
-        """All are (G, S, ...), but `episode` (G,). A short group is padded, and `real` marks the
-        rest. `obs` holds the `depth` frames up to each step, and `later` those `reach` steps on,
-        which is `horizon` unless the episode ends first. `rewards` (G, S, horizon) lie between the
-        two. `goes_on` is false where the later step is game over, and `late` true in the second
-        half of an episode."""
+        """All are (G, S, ...), but `episode` and `knows_lives` (G,). A short group is padded, and
+        `real` marks the rest. `obs` holds the `depth` frames up to each step, and `later` those
+        `reach` steps on, which is `horizon` unless the episode ends first. `rewards` and
+        `life_lost` (G, S, horizon) lie between the two. `goes_on` is false where the later step is
+        game over, and `late` true in the second half of an episode."""
         rows, blocks = [], list[bytes]()
-        for (number, own, actions, rewards, terminated), drawn in self.groups:
+        for (number, own, actions, rewards, terminated, life_lost), drawn in self.groups:
             steps, length = np.resize(drawn, self.size), len(actions)
             later = np.minimum(steps + self.horizon, length)
             ahead = steps[:, None] + np.arange(self.horizon)
+            lost = np.zeros(1, bool) if life_lost is None else life_lost
             frames = (np.stack([steps, later])[..., None] + np.arange(1 - self.depth, 1)).clip(0)
             needed, block = np.unique(frames // BLOCK_FRAMES, return_inverse=True)
             rows.append(
@@ -65,6 +67,8 @@ class Groups:
                     "offset": frames % BLOCK_FRAMES,
                     "action": actions[steps],
                     "rewards": rewards.take(ahead, mode="clip") * (ahead < length),
+                    "life_lost": lost.take(ahead, mode="clip") & (ahead < length),
+                    "knows_lives": np.array(life_lost is not None),
                     "reach": later - steps,
                     "goes_on": (later < length) | (not terminated),
                     "late": 2 * steps >= length,
@@ -117,7 +121,8 @@ class GroupReader(PlainReader):
         held_out = {each.number for each in self._held_out}
         for (number, _, entry), loaded in zip(episodes, self._load_all(episodes), strict=True):
             facts: dict[str, Any] = {"episode": number, "name": entry.name, "steps": entry.steps}
-            facts |= {"score": entry.score, "held_out": number in held_out}
+            score = None if entry.unfinished else entry.score
+            facts |= {"score": score, "held_out": number in held_out}
             yield facts, self._batch(self._some(loaded, _LABEL_GROUPS))
 
     def _batch(self, groups: Iterable[Group]) -> Groups:
@@ -158,7 +163,9 @@ class GroupReader(PlainReader):
         pieces = regroup(episode.all_frames(), 32 * BLOCK_FRAMES)
         blocks = [block for piece in pieces for block in compress(piece)]
         actions, rewards = episode.actions.astype(np.int64), episode.rewards.astype(np.float32)
-        return Trajectory(listed.number, blocks, actions, rewards, episode.terminated)
+        lives = episode.lives_lost
+        life_lost = None if lives is None else np.isin(np.arange(len(actions)), lives)
+        return Trajectory(listed.number, blocks, actions, rewards, episode.terminated, life_lost)
 
 
 def _ahead(pools: Iterator[list[Trajectory]]) -> Iterator[list[Trajectory]]:

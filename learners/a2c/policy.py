@@ -6,7 +6,7 @@ import torch
 from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from learners.a2c.config import A2CConfig
 from learners.a2c.network import ActorCritic
-from learners.compute import seeded, set_up_for_play
+from learners.compute import cast_parameters, seeded, set_up_for_play
 from learners.sampling import draw
 from learners.weights import load_arrays
 
@@ -15,7 +15,7 @@ class A2CPolicy:
     def __init__(self, config: A2CConfig, spec: EnvSpec, seat: Seat) -> None:
         self._dtype = set_up_for_play(config.precision, seat.threads)
         with seeded(seat.seed):
-            self._network = ActorCritic(config, spec).to(self._dtype)
+            self._network = cast_parameters(ActorCritic(config, spec), self._dtype)
         self._greedy = config.eval_greedy and seat.streams is None
         self._rng = np.random.default_rng(seat.seed)
 

@@ -96,7 +96,8 @@ def surprise(log_probs: Tensor, happened: Tensor) -> Tensor:
 def controller_of(config: CuriosityConfig, spec: EnvSpec) -> tuple[A2CConfig, EnvSpec]:
     """To A2C, the features and the top hidden state are a vector that an env shows."""
     view = View("state", (config.hidden_units + config.lstm_units,))
-    plain = config.model_copy(update={"hidden_units": 0, "center_inputs": False})
+    as_they_are = {"center_inputs": False, "scale_inputs": False}
+    plain = config.model_copy(update={"hidden_units": 0, **as_they_are})
     return plain, EnvSpec(ObsSpec((view,), 1), spec.num_actions, False, {})
 
 

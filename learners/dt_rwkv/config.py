@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from actors.config import Count
 from learners.offline import FinetuneConfig
+from replay.dataset import Selection
 
 if TYPE_CHECKING:
     from replay.parts import Entry
@@ -25,8 +27,8 @@ class DecisionConfig(FinetuneConfig):
     play_settings: ClassVar = ("target_return", "temperature")
     fitted: ClassVar = ("target_return",)
     inherited: ClassVar = (
-        *("tower", "center_inputs", "hidden_units", "layer_norm", "frame_stack", "blocks"),
-        *("width", "window_steps", "longest_steps", "steps_per_timestep", "return_unit"),
+        *("tower", "center_inputs", "scale_inputs", "hidden_units", "layer_norm", "frame_stack"),
+        *("blocks", "width", "window_steps", "longest_steps", "steps_per_timestep", "return_unit"),
         "use_return",
     )
 
@@ -67,6 +69,10 @@ class DecisionConfig(FinetuneConfig):
     max_grad_norm: float | None = Field(1, gt=0)
     """Clip the gradient to this norm; none does not clip."""
 
+    @property
+    def selection(self) -> Selection:
+        return replace(super().selection, needs_returns=True)
+
     def fitted_to(self, episodes: "Sequence[Entry]") -> dict[str, Any]:
         returns = [episode.total_reward for episode in episodes]
         return {
@@ -86,6 +92,10 @@ class DecisionConfig(FinetuneConfig):
     def rate_at(self, progress: float) -> float:
         left = (1 + math.cos(math.pi * min(progress, 1))) / 2
         return self.learning_rate * (left + (1 - left) * self.final_rate_fraction)
+
+    def count_head_weights(self, features: int, actions: int) -> int:
+        timesteps = (self.longest_steps or 0) // self.steps_per_timestep
+        return self.width * (features + timesteps + 2 * actions + 13 * self.blocks * self.width)
 
     def cpu_speed(self, obs: "ObsSpec") -> float:
         """Roughly, the steps a second that one thread trains on."""

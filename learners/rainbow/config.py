@@ -37,10 +37,13 @@ class RainbowConfig(NetworkConfig):
     """Points of the return distribution."""
     atom_spacing: Literal["even", "sinh"] = "sinh"
     """`sinh` is fine near zero and coarse far out, which suits any size of reward."""
+    normalize_values: bool = True
+    """Learn values in a unit that follows the size of the returns. Clipped rewards need none, and
+    a given `value_min` or `value_max` is in the rewards' own."""
     value_min: float | None = Field(None, ge=-1e9, le=1e9)
     """The lowest atom; auto is minus the highest."""
     value_max: float | None = Field(None, ge=-1e9, le=1e9)
-    """The highest atom; auto is 10 with clipped rewards, else 500."""
+    """The highest atom; auto suits the rewards."""
     noise_sigma: float = Field(0.25, gt=0)
     """Initial scale of the noisy layers."""
     noisy_targets: bool = True
@@ -74,8 +77,21 @@ class RainbowConfig(NetworkConfig):
     rate_decay_per_sync: float | None = Field(None, gt=0, le=1)
     """Multiply the rate by this at each copy, in place of its linear fall and to the same end."""
 
+    def adapts_unit(self, clip_rewards: bool) -> bool:
+        """Whether the unit of the network's values follows the returns."""
+        range_given = self.value_min is not None or self.value_max is not None
+        return self.normalize_values and not clip_rewards and not range_given
+
+    def count_head_weights(self, features: int, actions: int) -> int:
+        outputs = (actions + self.dueling) * (self.atoms if self.distributional else 1)
+        hidden = (1 + self.dueling) * features * self.stream_units
+        return (hidden + (self.stream_units or features) * outputs) * (1 + self.noisy)
+
     def value_range(self, clip_rewards: bool) -> tuple[float, float]:
-        high = (10 if clip_rewards else 500) if self.value_max is None else self.value_max
+        """Return the lowest and the highest value that the network is to predict, in its unit."""
+        is_wide = self.distributional and self.atom_spacing == "sinh"
+        narrow = clip_rewards or (self.adapts_unit(clip_rewards) and not is_wide)
+        high = (10 if narrow else 500) if self.value_max is None else self.value_max
         low = -high if self.value_min is None else self.value_min
         if low >= high:
             raise InputError(f"value_min ({low:g}) must be below value_max ({high:g})")
@@ -136,7 +152,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {
         "atoms": 51,
         "atom_spacing": "even",
-        "value_max": 10,
         "noise_sigma": 0.5,
         "capacity": 1_000_000,
         "warmup_steps": 20_000,

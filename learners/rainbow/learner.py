@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from actors.interfaces import EnvSpec, Weights
-from learners.compute import Compute, seeded
+from learners.compute import Compute, cast_parameters, seeded
 from learners.optimizer import Optimizer
 from learners.rainbow import loss
 from learners.rainbow.config import RainbowConfig
@@ -22,9 +22,12 @@ class RainbowLearner:
         with seeded(seed):
             self.online = QNetwork(config, spec).to(compute.device)
         # Held in the low precision, the target net is cast once per sync and not once per update.
-        self.target = copy.deepcopy(self.online).to(compute.dtype).requires_grad_(False)
+        self.target = cast_parameters(copy.deepcopy(self.online), compute.dtype)
+        self.target.requires_grad_(False)
         support = make_support(config, spec)
         self._support = None if support is None else support.to(compute.device)
+        self._adapts_unit = config.adapts_unit(spec.clip_rewards)
+        _, self._highest = config.value_range(spec.clip_rewards)
         self._optimizer = Optimizer(self.online, config, compute)
         self._noise = compute.generator(seed)
         self._updates = 0
@@ -85,17 +88,30 @@ class RainbowLearner:
         out_t = _pick(out_t, batch["action"])
         out_tpn = _pick(out_tpn, q_values(chooser, support).argmax(1))
         returns, discount = batch["returns"], batch["discount"]
+        if self._adapts_unit:
+            returns, discount = self._in_units(returns, discount, q_values(out_tpn, support))
         if support is None:
             losses, priorities = loss.huber_loss(out_t[:, 0], out_tpn[:, 0], returns, discount)
         else:
             losses, priorities = loss.categorical_loss(out_t, out_tpn, returns, discount, support)
-        return losses, priorities, q_values(out_t.detach(), support)
+        if self._config.actor_priorities:  # which are in the units of the rewards
+            priorities = priorities * self.online.unit
+        return losses, priorities, q_values(out_t.detach(), support) * self.online.unit
+
+    def _in_units(self, returns: Tensor, discount: Tensor, q_tpn: Tensor) -> tuple[Tensor, Tensor]:
+        """Raise the online net's unit if this batch needs that, and express the targets in it.
+        The unit only doubles, so it soon settles. The target net keeps its own until the sync."""
+        unit, target_unit = self.online.unit, self.target.unit
+        needed = loss.needed_unit(returns, discount, q_tpn * target_unit, self._highest)
+        needed = -self._compute.team.least(-needed)
+        unit.copy_(torch.maximum(unit, needed.log2().ceil().exp2()))
+        return returns / unit, discount * (target_unit / unit)
 
     def values(self, obs: Tensor) -> Tensor:
         """Q (B, A), with the noise off."""
         with self._compute.autocast():
             outputs = self.online(self.online.encoder.prepare(obs, self._compute.dtype))
-        return q_values(outputs, self._support)
+        return q_values(outputs, self._support) * self.online.unit
 
     def weights(self) -> Weights:
         return to_arrays(self.online.state_dict())

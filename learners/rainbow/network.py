@@ -8,6 +8,8 @@ from learners.encoder import Encoder, Inputs
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.noisy import NoisyLinear
 
+_LEAST_UNIT = 2.0**-100  # until the first reward
+
 
 def make_support(config: RainbowConfig, spec: EnvSpec) -> Tensor | None:
     """The atoms, ascending, or None for plain Q-values. Kept out of the network to stay fp32."""
@@ -39,6 +41,10 @@ class Stream(nn.Module):
 
 
 class QNetwork(nn.Module):
+    """Its values, times `unit`, are in the units of the rewards."""
+
+    unit: Tensor
+
     def __init__(self, config: RainbowConfig, spec: EnvSpec) -> None:
         super().__init__()
         self.encoder = Encoder(spec.obs, config)
@@ -47,6 +53,8 @@ class QNetwork(nn.Module):
         units, sigma = config.stream_units, config.noise_sigma * config.noisy
         self.advantage = Stream(features, units, spec.num_actions * atoms, sigma)
         self.value = Stream(features, units, atoms, sigma) if config.dueling else None
+        adapts = config.adapts_unit(spec.clip_rewards)
+        self.register_buffer("unit", torch.tensor(_LEAST_UNIT if adapts else 1.0), adapts)
 
     def forward(self, inputs: Inputs, noise: torch.Generator | None = None) -> Tensor:
         """From `encoder.prepare(obs)` to fp32 (B, A, atoms): logits, or Q-values with one atom."""

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from learners.compute import seeded, set_up_for_play
+from learners.compute import cast_parameters, seeded, set_up_for_play
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.network import QNetwork, make_support, q_values
 from learners.weights import load_arrays
@@ -24,7 +24,7 @@ class RainbowPolicy:
     def __init__(self, config: RainbowConfig, spec: EnvSpec, seat: Seat) -> None:
         self._dtype = set_up_for_play(config.precision, seat.threads)
         with seeded(seat.seed):
-            self._network = QNetwork(config, spec).to(self._dtype)
+            self._network = cast_parameters(QNetwork(config, spec), self._dtype)
         self._support = make_support(config, spec)
         self._num_actions = spec.num_actions
         self._epsilons = epsilons(config, seat)
@@ -49,5 +49,9 @@ class RainbowPolicy:
             inputs = self._network.encoder.prepare(torch.from_numpy(sight.obs), self._dtype)
             q = q_values(self._network(inputs, self._noise), self._support).numpy()
             actions = np.where(self._rng.random(count) < self._epsilons, actions, q.argmax(1))
-        values = {"q_taken": q[np.arange(count), actions], "q_best": q.max(1)}
-        return Choice(actions, values if self._gives_values else {}, memory)
+        if not self._gives_values:
+            return Choice(actions, {}, memory)
+        q = q * self._network.unit.numpy()
+        return Choice(
+            actions, {"q_taken": q[np.arange(count), actions], "q_best": q.max(1)}, memory
+        )

@@ -28,8 +28,15 @@ class Advisor:
             )
         rewards = batch["rewards"] * self._teacher.config.reward_scale
         rewards = rewards.clamp(-1, 1) if self._teacher.spec.clip_rewards else rewards
-        ahead = batch["reach"], batch["goes_on"], self._values(batch["later"])
-        return n_step_return(rewards, *ahead, self._critic.gamma) - now
+        goes_on, later = batch["goes_on"], self._values(batch["later"])
+        if self._teacher.spec.is_atari and self._teacher.config.life_loss_ends_return:
+            # The teacher values the rest of one life, so the next life is no gain. Where a dataset
+            # does not mark lives, any rise in value may be a new life, and none counts.
+            lost = batch["life_lost"]
+            rewards = rewards * (lost.cumsum(2) - lost.long() == 0)
+            goes_on = goes_on & ~lost.any(2)
+            later = torch.where(batch["knows_lives"][:, None], later, torch.minimum(later, now))
+        return n_step_return(rewards, batch["reach"], goes_on, later, self._critic.gamma) - now
 
     def _values(self, obs: Tensor) -> Tensor:
         theirs = convert(obs.flatten(0, 1), self._spec.obs, self._teacher.spec.obs)

@@ -87,8 +87,7 @@ class StylesConfig(TeacherConfig):
 
     @property
     def horizon(self) -> int:
-        """A teacher's returns may end with each life, which a dataset does not mark. A long
-        horizon would credit the steps before a death with the value of the next life."""
+        """The steps of reward in an advantage. A teacher's values are good enough for one."""
         return self.advantage_steps or (1 if self.teacher else 12)
 
     @property
@@ -99,6 +98,9 @@ class StylesConfig(TeacherConfig):
     def augments(self) -> bool:
         changes = self.shift_pixels, self.rotation_degrees, self.brightness, self.shadow
         return self.mirror or any(changes)
+
+    def count_weights(self, spec: "EnvSpec") -> int:
+        return 2 * super().count_weights(spec)  # a network for each stage
 
     def fitted_to(self, episodes: "Sequence[Entry]") -> dict[str, Any]:
         rate = max(abs(episode.total_reward) / episode.steps for episode in episodes)
@@ -126,8 +128,12 @@ class StylesConfig(TeacherConfig):
 
     def check_against(self, spec: "EnvSpec") -> None:
         images = [view for view in spec.obs.views if view.is_image]
-        if (self.augments or self.merge_frames) and (not images or any(v.binary for v in images)):
-            raise InputError("augmentation and merge_frames need images, and none that is binary")
+        all_bytes = images and all(view.is_bytes for view in images)
+        if (self.augments or self.merge_frames) and not all_bytes:
+            raise InputError(
+                "augmentation and merge_frames need images, and none that is binary or of floats; "
+                "--image-bytes records floats as bytes"
+            )
         if self.mirror:
             mirrored_actions(spec)
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from learners.compute import seeded, set_up_for_play
+from learners.compute import cast_parameters, seeded, set_up_for_play
 from learners.sampling import draw
 from learners.styles.config import StylesConfig
 from learners.styles.network import Stages
@@ -16,7 +16,7 @@ class StylesPolicy:
     def __init__(self, config: StylesConfig, spec: EnvSpec, seat: Seat) -> None:
         self._config, self._dtype = config, set_up_for_play(config.precision, seat.threads)
         with seeded(seat.seed):
-            self._stages = Stages(config, spec).to(self._dtype)
+            self._stages = cast_parameters(Stages(config, spec), self._dtype)
         self._network = self._stages.first
         self._rng = np.random.default_rng(seat.seed)
         self._styles = range(config.heads) if config.style is None else [config.style]

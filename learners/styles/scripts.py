@@ -76,14 +76,14 @@ PLAYERS = {each.__name__: each for each in (Ship.sweeper, Ship.flanker, Ship.cam
 def play(envs: Envs, player: str, skill: float, rng: np.random.Generator) -> Episode:
     numbers = {name: number for number, name in enumerate(envs.spec.action_names)}
     step, ship = envs.step(np.zeros(1, np.int64)), Ship()
-    tape = Tape(step.frame[0])
+    tape = Tape(step.frame[0], knows_lives=True)
     while not (step.terminated[0] or step.truncated[0]):
         screen = grey(envs.spec.obs, step.frame[0])
         ship.column = ship_column(screen) or ship.column
         move = int(rng.integers(-1, 2)) if rng.random() < _SLIPS else PLAYERS[player](ship, screen)
         action = numbers[_MOVES[move] + "FIRE" * (rng.random() < skill) or "NOOP"]
         step = envs.step(np.array([action]))
-        tape.add(action, float(step.reward[0]), step.frame[0])
+        tape.add(action, float(step.reward[0]), step.frame[0], bool(step.life_lost[0]))
     return tape.finish(bool(step.terminated[0]), float(step.score[0]))
 
 
