@@ -1,22 +1,27 @@
 """Playfield trains game-playing agents from pixels, on Ray."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 # Installed, the folders beside this file are inside `playfield`; this keeps their names the same.
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
-from cluster.signals import unwind_on_sigterm
+from cluster.signals import unwinding_on_signals
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
-from learners.settings import build_config, read_file
+from learners.settings import build_config, left_to_the_env, read_file
+from replay import trust
 from replay.errors import InputError, PlayfieldError, describe, unknown
+from replay.text import printable
 
 GRID_SETTINGS = ("env", "seed")
+TRUST = "--trust"
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,7 +38,16 @@ class Parser(argparse.ArgumentParser):
             raise unknown("flag", rest[0].partition("=")[0], self._option_string_actions)
         if rest:
             raise InputError(f"unexpected argument {rest[0]!r}")
-        return vars(known)
+        return {name: value for name, value in vars(known).items() if name != "trust"}
+
+    def add_trust(self) -> None:
+        """`main` acts on this flag, since it holds for all that the command opens."""
+        self.add_argument(
+            TRUST,
+            action="store_true",
+            help="Let a run, dataset or .cfg that is not your own run the code, join the host and "
+            "use the paths that it names. It is needed once for each.",
+        )
 
     def add_settings(
         self, config_type: type[RunConfig], names: Iterable[str], several: Iterable[str] = ()
@@ -41,7 +55,8 @@ class Parser(argparse.ArgumentParser):
         """A flag for each field, grouped by the class that declares it. Values stay text."""
         groups: dict[type, Any] = {}
         for name in names:
-            field = config_type.model_fields[name]
+            if not (field := config_type.model_fields.get(name)) or name == "automatic":
+                continue
             owner = next(c for c in config_type.mro() if name in vars(c).get("__annotations__", ()))
             if owner not in groups:
                 groups[owner] = self.add_argument_group(owner.__doc__)
@@ -85,6 +100,7 @@ def train(argv: list[str]) -> int:
     parser.add_argument(
         "--out", metavar="RUN", help="The run folder, or a URI [a new one in runs/]"
     )
+    parser.add_trust()
 
     # The algorithm decides which flags exist, and the config file may be what names it.
     early = Parser("", None)
@@ -92,7 +108,7 @@ def train(argv: list[str]) -> int:
     early.add_argument("--config", type=Path)
     asks_help = {"-h", "--help"}.intersection(argv)
     found, _ = early.parse_known_args([word for word in argv if word not in asks_help])
-    settings = read_file(found.config) if found.config else {}
+    settings = left_to_the_env(read_file(found.config)) if found.config else {}
     algo = found.algo or settings.get("algo")
     config_type = type(build_config({"algo": algo})) if algo or not asks_help else RunConfig
     parser.add_settings(config_type, config_type.model_fields, GRID_SETTINGS)
@@ -103,6 +119,10 @@ def train(argv: list[str]) -> int:
     envs, seeds = (flags.get(name, []) for name in GRID_SETTINGS)
     settings |= flags | {name: flags[name][0] for name in GRID_SETTINGS if name in flags}
     build_config(settings)  # a mistake is named before the slower imports
+    if found.config:
+        from cluster.saved_runs import check_config_file
+
+        check_config_file(found.config, settings, flags)
     if len(envs) > 1 or len(seeds) > 1:
         from cluster.grid import run_grid
 
@@ -116,11 +136,18 @@ def resume(argv: list[str]) -> int:
     parser = _run_parser(
         "resume", "Go on with a run, replay included. Budgets are totals, from the run's start."
     )
+    parser.add_argument(
+        "--reschedule",
+        action="store_true",
+        help="Set the learning rate as if the run had had this budget from its start. Without "
+        "this, it goes on from where it was.",
+    )
     parser.add_each_algorithms(lambda kind: kind.resume_settings)
     flags = parser.read(argv)
     from cluster import commands
 
-    return commands.resume(flags.pop("run"), flags.pop("checkpoint"), flags)
+    run, checkpoint, reschedule = (flags.pop(name) for name in ("run", "checkpoint", "reschedule"))
+    return commands.resume(run, checkpoint, flags, reschedule)
 
 
 def evaluate(argv: list[str]) -> int:
@@ -178,6 +205,7 @@ def import_data(argv: list[str]) -> int:
     parser.add_argument("--env", metavar="ID", help="Where it was played [as the source says]")
     views = ["frame_size", "frame_width", "grayscale", "doom_variables", "doom_resolution"]
     parser.add_settings(RunConfig, [*views, "frame_skip", "max_noops", "max_episode_steps"])
+    parser.add_trust()
     flags = {name: value for name, value in parser.read(argv).items() if value is not None}
     from cluster import imports
 
@@ -238,24 +266,41 @@ def _run_parser(command: str, description: str) -> Parser:
         metavar="NAME",
         help="latest, best, or a folder in RUN/checkpoints [latest]",
     )
+    parser.add_trust()
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    unwind_on_sigterm()
     try:
-        if argv and argv[0] in COMMANDS:
-            return COMMANDS[argv[0]](argv[1:])
-        return train(argv)
+        with unwinding_on_signals(), trust.trusting(TRUST in argv):
+            if argv and argv[0] in COMMANDS:
+                return COMMANDS[argv[0]](argv[1:])
+            return train(argv)
     except Exception as error:
         if sys.flags.dev_mode:
             raise
-        print("error:", *describe(error).split(), file=sys.stderr)
+        _last_words(f"error: {' '.join(describe(error).split())}")
         return error.exit_code if isinstance(error, PlayfieldError) else 1
     except KeyboardInterrupt as stop:
-        print("Stopped.", file=sys.stderr)
+        _last_words("Stopped.")
         return 128 + int(stop.args[0] if stop.args else signal.SIGINT)
+    finally:
+        _drop_unwritable_output()
+
+
+def _last_words(line: str) -> None:
+    with suppress(OSError):  # the terminal may be gone
+        print(printable(line), file=sys.stderr)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would otherwise try again as it exits, and change the exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 if __name__ == "__main__":

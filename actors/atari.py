@@ -31,6 +31,11 @@ def fits_vector_env(entry: Registration) -> bool:
     return plain and entry.kwargs.keys() <= OPTIONS
 
 
+def runs_on_vector_env(env: str) -> bool:
+    entry = gym.registry.get(env.rpartition(":")[2])
+    return entry is not None and fits_vector_env(entry)
+
+
 def rules(options: dict[str, Any]) -> tuple[Any, ...]:
     """What an id fixes of an AtariEnv, and no setting can change."""
     rest = ("game", "full_action_space", "mode", "difficulty")

@@ -16,6 +16,7 @@ from actors.game import Game, Move
 from actors.interfaces import Ensemble, EnvSpec, Memory, Narrator, Policy, Seat, Sight, Weights
 from actors.video import Film, titled
 from actors.window import Window
+from replay.errors import fitting
 from replay.stores import Store
 from replay.text import score_text
 
@@ -145,7 +146,9 @@ class Evaluator:
         try:
             spec = begin(0, bool(window)).envs.spec
             seat = Seat(seeds.derive(seed, "evaluation policy"), self._threads)
-            (policy := self._make_policy(spec, seat)).load(weights)
+            policy = self._make_policy(spec, seat)
+            with fitting():
+                policy.load(weights)
             names, begun = policy.names if isinstance(policy, Ensemble) else [""], 0
             while live or begun < episodes:
                 watched = bool(window and window.is_open)

@@ -4,6 +4,7 @@ import io
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -28,22 +29,49 @@ from replay.stores import (
 
 
 class Recorder:
+    """Collects the games of a batch of envs, and writes them to a dataset."""
+
     def __init__(self, dataset: Store) -> None:
         self._dataset = dataset
         self._tapes: dict[int, Tape] = {}
+        self._scores: np.ndarray = np.zeros(0)
         self._finished: list[Episode] = []
+        self._longest = 0  # steps of a finished game
+        self._steps_left: int | None = None  # set once no new game is recorded
 
     def note(self, actions: np.ndarray, step: Step) -> None:
-        """`step` is where `actions` led. An episode that was lost is recorded over."""
-        self._frame_bytes = step.frame.shape[1]
+        """`step` is where `actions` led. An episode that was lost is dropped."""
+        self._frame_bytes, self._scores = step.frame.shape[1], step.score
         for env, frame in enumerate(step.frame):
             if step.first[env]:
-                self._tapes[env] = Tape(frame)
-                continue
-            self._tapes[env].add(int(actions[env]), float(step.reward[env]), frame)
-            if step.terminated[env] or step.truncated[env]:
-                ending = bool(step.terminated[env]), float(step.score[env])
-                self._finished.append(self._tapes.pop(env).finish(*ending))
+                self._tapes.pop(env, None)
+                if self._steps_left is None:
+                    self._tapes[env] = Tape(frame, knows_lives=True)
+            elif tape := self._tapes.get(env):
+                tape.add(int(actions[env]), float(step.reward[env]), frame, step.life_lost[env])
+                if step.terminated[env] or step.truncated[env]:
+                    ending = bool(step.terminated[env]), float(step.score[env])
+                    self._finished.append(self._tapes.pop(env).finish(*ending))
+                    self._longest = max(self._longest, len(tape.actions))
+
+    def wants_another_step(self) -> bool:
+        """At the end of a run, say whether its last games should be played on. They get twice the
+        steps of the longest so far, since a game may never end."""
+        if self._steps_left is None:
+            self._steps_left = 2 * self._longest
+            self._tapes = {env: tape for env, tape in self._tapes.items() if tape.actions}
+        self._steps_left -= 1
+        return bool(self._tapes) and self._steps_left >= 0
+
+    def keep_unfinished(self) -> None:
+        """Write the games in play as they stand, marked so that nobody takes them for whole."""
+        tapes, self._tapes = self._tapes, {}
+        self._finished += [
+            replace(tape.finish(False, float(self._scores[env])), unfinished=True)
+            for env, tape in tapes.items()
+            if tape.actions
+        ]
+        self.flush()
 
     def flush(self) -> None:
         if self._finished:
@@ -66,17 +94,32 @@ def header_of(config: EnvConfig, spec: EnvSpec, source: str) -> Header:
     )
 
 
+def header_at(place: str) -> Header | None:
+    """Return the header of the dataset at a path or a URI, if there is one."""
+    if HEADER not in (store := store_at(place)).sizes():
+        return None
+    if not is_uri(place):
+        return Dataset(Path(place)).header
+    copy(store, LocalStore(folder := scratch_folder()), [HEADER])
+    return Dataset(folder).header
+
+
+def _games_of(header: Header) -> object:
+    """What must be equal for two stretches of a run to share a dataset."""
+    views = [view.describe() for view in header.obs.views]
+    return header.source, views, header.obs.stack, header.model_dump(mode="json")["protocol"]
+
+
 @contextmanager
 def recording(place: str, header: Header, resuming: bool = False) -> Iterator[None]:
     """Make the dataset that recorders add to, or find the one that a resumed run began."""
     store = store_at(place)
-    if resuming and HEADER in store.sizes():
-        copy(store, LocalStore(folder := scratch_folder()), [HEADER])
-        old, new = (
-            (h.source, h.protocol.get("env"), h.obs) for h in (Dataset(folder).header, header)
-        )
-        if old != new:
+    if resuming and (old := header_at(place)):
+        if _games_of(old) != _games_of(header):
             raise InputError(f"{place} now holds another dataset; choose another --record, or none")
+        if old.recorded_by != header.recorded_by:
+            adopted = old.model_copy(update={"recorded_by": header.recorded_by})
+            store.write(HEADER, [adopted.model_dump_json(indent=1).encode()])
         yield
         return
     check_place(place, "choose another folder")

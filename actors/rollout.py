@@ -12,6 +12,7 @@ from actors.config import EnvConfig
 from actors.envs import make_envs
 from actors.interfaces import EnvSpec, Policy, Seat, Sight, Step, Weights
 from actors.recording import Recorder
+from replay import clock
 from replay.frames import FrameStack
 from replay.handle import Handle
 from replay.segment import Rollout
@@ -27,6 +28,7 @@ class Collected:
     weights_version: int
     spent: Spent
     lost_episodes: int = 0
+    last_fault: str = ""  # why one was last lost
 
 
 class Actor:
@@ -66,6 +68,8 @@ class Actor:
     def begin(self, records: bool) -> None:
         """Start a phase in which games go only to the dataset, or only to the table. They start
         anew, since a policy's memory of them may come from a network that has since changed."""
+        if self._recorder:
+            self._recorder.keep_unfinished()
         self._records, self._sends = records, not records
         self._envs.restart()
         self._play(np.zeros(len(self._streams), np.int64))
@@ -82,15 +86,33 @@ class Actor:
             added = [self._add(rows // segments, ticket) for _ in range(segments)]
         steps, scores, lost = zip(*added, strict=True)
         self._scores += (joined := list(chain.from_iterable(scores)))
-        return Collected(sum(steps), joined, self._version, self._watch.take(), sum(lost))
+        faults = sum(lost), self._envs.last_fault
+        return Collected(sum(steps), joined, self._version, self._watch.take(), *faults)
+
+    def finish_recording(self, play_on: bool) -> bool:
+        """Put the games in play into the dataset, and return whether that is done. With `play_on`
+        they are first played to their ends, for a moment at each call."""
+        if self._recorder is None:
+            return True
+        deadline = clock.now() + 1
+        while play_on and self._recorder.wants_another_step():
+            self._play(self._choose()[0])
+            if clock.now() > deadline:
+                return False
+        self._recorder.keep_unfinished()
+        return True
+
+    def _choose(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        sight = Sight(self._obs, self._step.reward, self._step.first)
+        with self._watch("inference"):
+            actions, extras, self._memory = self._policy.act(sight, self._memory)
+        return actions, extras
 
     def _add(self, length: int, ticket: int) -> tuple[int, list[float], int]:
         """One segment. Returns its steps, its scores and its lost episodes."""
         history, steps, choices = self._obs[:, :-1], [self._step], []
         for _ in range(length):
-            sight = Sight(self._obs, self._step.reward, self._step.first)
-            with self._watch("inference"):
-                actions, extras, self._memory = self._policy.act(sight, self._memory)
+            actions, extras = self._choose()
             self._play(actions)
             choices.append(extras | {"action": actions})
             steps.append(self._step)

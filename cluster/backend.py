@@ -1,4 +1,4 @@
-"""What the driver needs of the place where workers run, and that place without Ray."""
+"""What the driver needs of the place where workers run."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -43,6 +43,9 @@ class Backend(Protocol):
     def report(self, run: str, metrics: Mapping[str, float]) -> None:
         """Offer the latest figures to whatever monitors the machines."""
 
+    def remind(self) -> None:
+        """Called every few seconds while a run is stopping, even in the middle of a call."""
+
 
 def this_machine(gpus: int = 0) -> Resources:
     """The cores and memory that this process may use, in a container too."""
@@ -66,46 +69,3 @@ def _cgroup_limit(name: str) -> list[int]:
     path = Path("/sys/fs/cgroup", name)
     words = path.read_text().split() if path.exists() else []
     return [] if "max" in words else [int(word) for word in words]
-
-
-@dataclass(eq=False)
-class Done:
-    value: Any
-
-    def result(self) -> Any:
-        return self.value
-
-
-@dataclass(eq=False)
-class InlineHandle:
-    worker: Any
-
-    def call(self, method: str, *args: Any) -> Future:
-        return Done(getattr(self.worker, method)(*args))
-
-
-class InlineBackend:
-    """Each call runs at once, in this thread. The order of events then depends on nothing but the
-    driver's counters, which makes a run repeatable."""
-
-    is_cluster = False
-
-    def nodes(self) -> list[Resources]:
-        import torch
-
-        return [this_machine(torch.cuda.device_count())]
-
-    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
-        return InlineHandle(build())
-
-    def wait(self, futures: Sequence[Future], timeout: float) -> list[Future]:
-        return list(futures)
-
-    def put(self, value: Any) -> Any:
-        return value
-
-    def kill(self, handle: Handle) -> None:
-        """There is no process to end."""
-
-    def report(self, run: str, metrics: Mapping[str, float]) -> None:
-        """Nothing monitors this process."""

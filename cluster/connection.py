@@ -2,33 +2,61 @@
 
 import os
 import shlex
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import yaml
 
-from cluster.backend import Backend, InlineBackend, Resources, spin_briefly, this_machine
+from cluster.backend import Backend, Resources, spin_briefly, this_machine
 from cluster.embedded import embedded_ray
-from cluster.signals import unwind_on_sigterm
+from cluster.inline import InlineBackend
 from cluster.terminal import Terminal
 from learners.config import RunConfig
+from replay import clock
 from replay.errors import InputError
 
 
 def cluster_address(config: RunConfig) -> str | None:
     """The cluster to join, if any. Ray sets RAY_ADDRESS for a submitted job."""
     address = None if config.inline else config.address or os.environ.get("RAY_ADDRESS") or "here"
-    if address in ("auto", "here"):
-        # `ray start` leaves this note, and `ray stop` removes it. Ray's own `auto` might instead
-        # find another run's private Ray.
-        temp = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
-        if (note := Path(temp, "ray", "ray_current_cluster")).exists():
-            return note.read_text().strip()
-        return "auto" if address == "auto" or (config.nodes or 1) > 1 else None
-    return None if address == "local" else address
+    if address not in ("auto", "here"):
+        return None if address == "local" else address
+    # Ray's own `auto` would join anyone's cluster, and send it the code and the token.
+    if noted := _noted_address():
+        return noted
+    if address == "auto" or (config.nodes or 1) > 1:
+        return _running_address()
+    return None
+
+
+def _noted_address() -> str | None:
+    """`ray start` leaves a note, and `ray stop` removes it. Any user can write in that folder."""
+    temp = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    with suppress(OSError):
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(Path(temp, "ray", "ray_current_cluster"), flags)) as note:
+            facts = os.fstat(note.fileno())
+            if facts.st_uid == os.getuid() and not facts.st_mode & stat.S_IWOTH:
+                return note.read().strip()
+    return None
+
+
+def _running_address() -> str:
+    """Find the cluster of a Ray node that this user runs on this machine."""
+    for process in psutil.process_iter(["name", "uids", "cmdline"]):
+        if process.info["name"] == "raylet" and process.info["uids"].real == os.getuid():
+            for word in process.info["cmdline"] or ():
+                if word.startswith("--gcs-address="):
+                    return str(word.partition("=")[2])
+    raise InputError(
+        "cannot join Ray: you run no node of a cluster on this machine; give --address HOST:PORT, "
+        "or --address local to start one"
+    )
 
 
 def expected_nodes() -> int:
@@ -41,9 +69,9 @@ def expected_nodes() -> int:
 
 
 def wait_for_nodes(backend: Backend, count: int, minutes: float, terminal: Terminal) -> None:
-    deadline, said = time.monotonic() + 60 * minutes, 0
+    deadline, said = clock.now() + 60 * minutes, 0
     while (joined := len(backend.nodes())) < count:
-        if time.monotonic() > deadline:
+        if clock.now() > deadline:
             raise InputError(
                 f"only {joined} of {count} nodes have joined after {minutes:g} minutes; "
                 f"`ray status` may say why, and --nodes {joined} starts without the others"
@@ -73,7 +101,6 @@ def open_backend(
         from cluster.ray_backend import connect
 
         backend = stack.enter_context(connect(address, embedded=not joined))
-        unwind_on_sigterm()  # Ray has just set its own handler
         if joined:
             wait_for_nodes(backend, config.nodes or expected_nodes(), config.wait_minutes, terminal)
             nodes = backend.nodes()

@@ -1,6 +1,5 @@
 """The driver's side of the actors: who is ready, whose turn it is, and who must be replaced."""
 
-import time
 from collections import Counter
 from collections.abc import Container, Iterator
 from typing import Any
@@ -9,10 +8,11 @@ from actors.rollout import Collected
 from cluster.lane import Lane
 from cluster.monitor import Monitor
 from cluster.pace import CALLS_IN_FLIGHT, Order, Pace
-from cluster.workers import MAX_LOSSES_IN_A_ROW, START_SECONDS, Workers
+from cluster.workers import EXIT_PATIENCE_SECONDS, MAX_LOSSES_IN_A_ROW, START_SECONDS, Workers
 from learners.checkpoint import Counters
+from replay import clock
 from replay.errors import PlayfieldError, WorkerLostError
-from replay.handle import Future
+from replay.handle import Future, Handle
 
 
 class Crew:
@@ -27,7 +27,7 @@ class Crew:
         self._ready: dict[int, Lane[Order]] = {}  # who has waited longest comes first
         self._starting: dict[Future, int] = {}
         self._losses = Counter[int]()
-        self._manned = time.monotonic()  # when there last was a ready actor
+        self._manned = clock.now()  # when there last was a ready actor
         for index in range(len(workers.actors)):
             self._greet(index)
 
@@ -36,11 +36,6 @@ class Crew:
 
     def _greet(self, index: int) -> None:
         self._starting[self._workers.actors[index].call("__str__")] = index
-
-    def hurry(self, seconds: float) -> None:
-        self._patience = min(self._patience, seconds)
-        for lane in self._ready.values():
-            lane.patience = self._patience
 
     def hand_out(self, weights: Any) -> None:
         # Idle actors come first, and take turns. Otherwise a slow learner would leave all the work
@@ -60,7 +55,13 @@ class Crew:
     def greetings(self) -> list[Future]:
         return list(self._starting)
 
-    def take_in(self, done: Container[Future]) -> Iterator[Collected]:
+    def ready(self) -> list[Handle]:
+        return [self._workers.actors[index] for index in self._ready]
+
+    def take_in(self, done: Container[Future], ending: bool = False) -> Iterator[Collected]:
+        """A run that is `ending` replaces no actor, and waits only briefly for a silent one."""
+        for lane in self._ready.values() if ending else ():
+            lane.patience = min(self._patience, EXIT_PATIENCE_SECONDS)
         for index, lane in list(self._ready.items()):
             try:
                 for order, collected in lane.take(done):
@@ -70,7 +71,10 @@ class Crew:
             except WorkerLostError as error:
                 for order in self._ready.pop(index).calls.values():
                     self._pace.lost(order)
-                self._replace(index, error)
+                if not ending:
+                    self._replace(index, error)
+        if ending:
+            self._starting.clear()
         for future in [each for each in self._starting if each in done]:
             index = self._starting.pop(future)
             try:
@@ -79,8 +83,8 @@ class Crew:
             except WorkerLostError as error:
                 self._replace(index, error)
         if self._ready or not self._starting:
-            self._manned = time.monotonic()
-        elif time.monotonic() - self._manned > START_SECONDS:
+            self._manned = clock.now()
+        elif clock.now() - self._manned > START_SECONDS:
             raise PlayfieldError(f"no actor has started in {START_SECONDS} s")
 
     def _replace(self, index: int, error: WorkerLostError) -> None:

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from cluster.backend import Backend, InlineBackend, Resources, this_machine
+from cluster.backend import Backend, Resources, this_machine
 from cluster.connection import cluster_address, expected_nodes, open_backend
+from cluster.inline import InlineBackend
 from cluster.terminal import Terminal
 from learners.registry import ALGORITHMS
 from learners.settings import build_config

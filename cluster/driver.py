@@ -1,8 +1,9 @@
 """The training loop: hand out work at the right pace, take in results, save at intervals."""
 
-import time
+import math
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from actors.interfaces import Weights
@@ -13,18 +14,20 @@ from cluster.judge import Judge
 from cluster.lane import Lane, StalledError
 from cluster.monitor import Monitor
 from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
+from cluster.rescue import patiently
 from cluster.run_folder import RunFolder
-from cluster.workers import MAX_LOSSES_IN_A_ROW, ShardLostError, Workers
+from cluster.workers import EXIT_PATIENCE_SECONDS, MAX_LOSSES_IN_A_ROW, ShardLostError, Workers
 from learners.algorithm import Phase
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
-from replay.errors import PlayfieldError, WorkerLostError
+from replay import clock
+from replay.errors import DiskError, LearnerError, PlayfieldError, WorkerLostError
 from replay.handle import Future
 
 if TYPE_CHECKING:
     from learners.trainer import Trained
 
-EXIT_PATIENCE_SECONDS = 10
+SAVE_AGAIN_SECONDS = 30  # after a save that the disk refused
 PING_SECONDS = 1  # between calls that only ask whether a shard is there
 SETTLED_SECONDS = 60  # a shard that lasts this long has not been lost "in a row"
 
@@ -54,6 +57,10 @@ class Driver:
         self._losses = Counter[int]()
         self._born = dict.fromkeys(range(len(workers.shards)), counters.seconds)
         self._weights: Any = None  # actors play at random until there are some
+        self._interrupted: Callable[[], bool] = bool
+        self._failing = False
+        self._last_fault = ""
+        self.saved_at = counters.env_steps, counters.updates
 
     def publish(self, weights: Weights) -> None:
         self._weights = self._backend.put(weights)
@@ -61,9 +68,10 @@ class Driver:
 
     def train(self, interrupted: Callable[[], bool]) -> Checkpoint:
         """Run until the budget is spent or `interrupted`, and return the final checkpoint."""
-        counters = self._counters
-        self._origin = time.monotonic() - counters.seconds
+        counters, self._interrupted = self._counters, interrupted
+        self._origin = clock.now() - counters.seconds
         time_to_save = Every(60 * self._config.save_every_minutes, counters.seconds)
+        self._save_again_at = math.inf
         if self._pace.phase:
             self._begin(self._pace.phase)
         while not (interrupted() or self._pace.finished(counters)):
@@ -73,21 +81,42 @@ class Driver:
                 if ending and ending.offline:
                     self._monitor.assessed(self._workers.assess())
                 self._begin(phase)
-            if time_to_save(counters.seconds):
-                checkpoint = self._save()
-                self._monitor.assessed(self._workers.assess())
-                if self._judge.checkpoint is None:
-                    self._judge.start(checkpoint, film=False)
+            if time_to_save(counters.seconds) or counters.seconds > self._save_again_at:
+                self._save_in_passing()
             self._hand_out()
             self._take_in()
         if interrupted():
             self._monitor.say("Saving")
-            # Whoever sent the signal will not wait long for a stuck env.
-            self._crew.hurry(EXIT_PATIENCE_SECONDS)
-        final = self._save()
+        final = patiently(self._save)
+        self._workers.finish_recording(self._crew.ready(), interrupted)
         if not interrupted():
             self._monitor.assessed(self._workers.assess())
         return final
+
+    def wind_down(self) -> None:
+        """After an error, count the work that is still in flight and keep the games in play, so
+        that the run can be saved. Further errors are most likely the first one again."""
+        self._failing, deadline = True, clock.now() + 2 * EXIT_PATIENCE_SECONDS
+        for shard in self._shards:
+            shard.calls.clear()
+        while self._work() and clock.now() < deadline:
+            with suppress(Exception):
+                self._take_in()
+        with suppress(Exception):
+            self._monitor.log()
+            self._workers.finish_recording(self._crew.ready(), lambda: True)
+
+    def _save_in_passing(self) -> None:
+        try:
+            checkpoint = self._save()
+        except DiskError as error:
+            self._save_again_at = self._counters.seconds + SAVE_AGAIN_SECONDS
+            self._monitor.say(f"{error}; the run goes on, and will try again")
+            return
+        self._save_again_at = math.inf
+        self._monitor.assessed(self._workers.assess())
+        if self._judge.checkpoint is None:
+            self._judge.start(checkpoint, film=False)
 
     def _begin(self, phase: Phase) -> None:
         self._monitor.phase = phase.name
@@ -98,7 +127,10 @@ class Driver:
         self._crew.hand_out(self._weights)
         # Every rank gets the same calls, and the first reports for all.
         first, alone = self._learners[0], pace.phase and pace.phase.offline
-        plays, progress = bool(workers.actors) and not alone, self._config.progress(counters)
+        plays, progress = (
+            bool(workers.actors) and not alone,
+            self._config.schedule_progress(counters),
+        )
         while len(first.calls) < CALLS_IN_FLIGHT and (
             updates := pace.updates_to_run(counters, sum(first.calls.values()))
         ):
@@ -110,14 +142,15 @@ class Driver:
         return [*(future for lane in self._learners for future in lane.calls), *self._crew.orders()]
 
     def _take_in(self) -> None:
-        if self._time_to_ping(self._counters.seconds):
+        if self._time_to_ping(self._counters.seconds) and not self._failing:
             for shard, handle in zip(self._shards, self._workers.shards, strict=True):
                 if not shard.calls:
                     shard.send(handle.call("__str__"), None)
         pings = [future for lane in self._shards for future in lane.calls]
-        futures = self._work() + pings + self._crew.greetings() + self._judge.futures()
+        futures = self._work() + pings + self._crew.greetings()
+        futures += [] if self._failing else self._judge.futures()
         done = set(self._backend.wait(futures, timeout=0.5))
-        self._counters.seconds = time.monotonic() - self._origin
+        self._counters.seconds = clock.now() - self._origin
         for index, shard in enumerate(self._shards):
             try:
                 shard.take(done)
@@ -128,12 +161,13 @@ class Driver:
             try:
                 results = lane.take(done)
             except StalledError as error:  # its own code is stuck, and would be again
-                raise PlayfieldError(str(error)) from error
+                raise LearnerError(str(error)) from error
             for _, trained in results if lane is self._learners[0] else ():
                 self._on_trained(trained)
-        for collected in self._crew.take_in(done):
+        for collected in self._crew.take_in(done, self._failing or self._interrupted()):
             self._on_collected(collected)
-        self._judge.take_in(done)
+        if not self._failing:
+            self._judge.take_in(done)
         self._monitor.tick(self._config.progress(self._counters))
 
     def _on_trained(self, trained: "Trained") -> None:
@@ -152,7 +186,9 @@ class Driver:
         ]
         if lost := collected.lost_episodes:
             counters.lost_episodes += lost
-            self._monitor.say(f"{lost} simulator(s) restarted; their games are not scored")
+            if collected.last_fault != self._last_fault:
+                self._last_fault = collected.last_fault
+                self._monitor.say(f"{self._last_fault}; that env restarts, and its game is dropped")
         lag, actors = counters.weights_version - collected.weights_version, max(len(self._crew), 1)
         metrics: dict[str, float] = {"weight_lag_versions": lag, "actors": actors}
         self._monitor.note("actor", collected.spent, metrics, among=actors)
@@ -171,7 +207,9 @@ class Driver:
             self._workers.replace_shard(index, saved := self._run.latest())
         except WorkerLostError as again:
             return self._replace_shard(index, again)
-        self._pace.shard_replaced(counters, saved.manifest.counters if saved else None)
+        self._pace.shard_replaced(
+            counters, saved.manifest.counters if saved and saved.has_replay else None
+        )
 
     def _save(self) -> Checkpoint:
         # With nothing in flight, the counters, the learner and the replay describe one moment.
@@ -183,6 +221,7 @@ class Driver:
         except ShardLostError as error:
             self._replace_shard(error.index, error)
             return self._save()
+        self.saved_at = self._counters.env_steps, self._counters.updates
         self._run.prune(self._config.keep_checkpoints, spare=self._judge.checkpoint)
         try:
             self._run.sync()

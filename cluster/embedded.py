@@ -9,6 +9,7 @@ import ctypes
 import json
 import os
 import shutil
+import signal
 import site
 import subprocess
 import sys
@@ -18,13 +19,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from cluster.backend import this_machine
-from replay.errors import PlayfieldError
+from cluster.signals import SIGNALS
+from replay.errors import InputError, PlayfieldError
 
 ROOT = Path(__file__).resolve().parent.parent
+_DROP_LOGS = b"."  # tells the keeper that nobody will ask what went wrong
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -49,6 +53,7 @@ def embedded_ray() -> Iterator[str]:
             start_new_session=True,
         ) as keeper,
     ):
+        has_failed = False
         try:
             import ray  # noqa: F401  # loads while the keeper starts up
 
@@ -58,21 +63,28 @@ def embedded_ray() -> Iterator[str]:
                 cause = log.read().strip().rpartition("\n")[2]
                 raise PlayfieldError(f"Ray did not start ({cause}); --inline runs without it")
             yield json.loads(line)
+        except Exception as error:
+            has_failed = not isinstance(error, InputError)
+            raise
         finally:
-            keeper.communicate()  # closes its stdin, and waits until Ray is gone
+            # This closes its stdin, and waits until Ray is gone.
+            keeper.communicate(b"" if has_failed else _DROP_LOGS)
 
 
 def _keep(home: Path) -> None:
+    # A scheduler signals every process of a job. Ray's inherit this, and last until the save.
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    sessions: list[Path] = []
     if psutil.LINUX:
         pr_set_child_subreaper = 36  # Ray's orphans become ours, so none is missed below
         ctypes.CDLL(None).prctl(pr_set_child_subreaper, 1, 0, 0, 0)
-    ending = threading.Thread(target=_end_with_the_driver, args=(home,), daemon=True)
+    ending = threading.Thread(target=_end_with_the_driver, args=(home, sessions), daemon=True)
     ending.start()
     _move_home(home)
     import ray
 
     machine = this_machine()
-    ray.init(
+    context: Any = ray.init(
         address="local",
         num_cpus=int(machine.cpus),
         # Messages are few and compressed; the rest of the memory is for the replay.
@@ -80,6 +92,7 @@ def _keep(home: Path) -> None:
         dashboard_host="127.0.0.1",
         log_to_driver=False,
     )
+    sessions.append(Path(context["session_dir"]))
     print(json.dumps(ray.get_runtime_context().gcs_address), flush=True)
     ending.join()
 
@@ -96,8 +109,8 @@ def _move_home(home: Path) -> None:
     os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
 
 
-def _end_with_the_driver(home: Path) -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _end_with_the_driver(home: Path, sessions: list[Path]) -> None:
+    drops_logs = os.read(sys.stdin.fileno(), 1) == _DROP_LOGS
     # Nothing in this Ray outlives the run, so there is nothing to shut down gracefully. A process
     # in a session of its own is there to tidy up after a killed worker, and gets a moment for it.
     deadline = time.monotonic() + 3
@@ -108,6 +121,11 @@ def _end_with_the_driver(home: Path) -> None:
                     child.kill()
         psutil.wait_procs(children, timeout=0.2)
     shutil.rmtree(home, ignore_errors=True)
+    for session in sessions if drops_logs else ():
+        shutil.rmtree(session, ignore_errors=True)
+        with suppress(OSError):
+            if (latest := session.with_name("session_latest")).readlink() == session:
+                latest.unlink()
     os._exit(0)
 
 

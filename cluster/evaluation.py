@@ -2,17 +2,19 @@
 
 import json
 import math
+import sys
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from actors.envs import probe
 from actors.evaluation import Evaluator
 from actors.window import Window
-from cluster.run_folder import RunFolder
+from cluster.saved_runs import open_run, remarks_on_upgrade
+from cluster.terminal import Terminal
 from learners.registry import ALGORITHMS
-from learners.settings import changed
 from replay.errors import InputError
 from replay.files import check_output_file, write_atomically
 
@@ -38,8 +40,10 @@ def evaluate(
 ) -> int:
     check_games(episodes, seed)
     check_output_file("video", video, ".mp4", "an .mp4")
-    checkpoint = RunFolder.to_read(path).checkpoint(name)
-    config = changed(checkpoint.manifest.config, changes)
+    checkpoint, config = open_run(path, name, changes)
+    terminal = Terminal(sys.stderr if as_json else sys.stdout)
+    for remark in remarks_on_upgrade(checkpoint, config, probe(config)[0]):
+        terminal.print(remark)
     play = config.model_dump(include=set(config.play_settings))
     evaluator = Evaluator(config, partial(ALGORITHMS[config.algo].policy, config), threads=1)
     env_steps = checkpoint.manifest.counters.env_steps
@@ -47,8 +51,9 @@ def evaluate(
         evaluator.start(checkpoint.read("weights"), episodes, seed, video is not None, window)
         if not as_json:
             agent = f"{checkpoint.path}, {config.play_summary()}" if play else checkpoint.path
-            print(f"Playing {config.games(episodes)} with {agent}", flush=True)
-        result = evaluator.advance(math.inf)
+            terminal.print(f"Playing {config.games(episodes)} with {agent}")
+        with checkpoint.loading():
+            result = evaluator.advance(math.inf)
     assert result is not None
     origin = {"checkpoint": checkpoint.path.name, "env_steps": env_steps, "seed": seed} | play
     print(json.dumps(result.as_json() | origin) if as_json else result)

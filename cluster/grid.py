@@ -9,17 +9,19 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cluster.backend import InlineBackend, Resources
+from actors.in_force import ignored_settings, refuse_ignored
+from cluster.backend import Resources
 from cluster.connection import cluster_address, open_backend
 from cluster.embedded import ROOT
 from cluster.grid_folder import GridFolder, inside
+from cluster.inline import InlineBackend
 from cluster.introduction import INTRODUCTION
-from cluster.origins import default_preset, examine, resolve, source_of
-from cluster.placement import Plan, make_plan
+from cluster.origins import Experiment, asked_for, default_preset, examine, resolve, source_of
+from cluster.placement import Plan
 from cluster.room import Berth, ClusterRoom, MachineRoom, Planner, Room
 from cluster.run_folder import name_for, stamped
 from cluster.signals import deferred_signals
@@ -30,8 +32,10 @@ from learners.config import PLACEMENT
 from learners.offline import OfflineConfig
 from learners.registry import ALGORITHMS
 from learners.settings import build_config
+from replay import trust
 from replay.errors import InputError
 from replay.stores import is_uri, store_at
+from replay.text import score_text, storable
 
 MAX_RUNS = 1_000
 _PATIENCE_SECONDS = 15  # for a cluster to free what the last run held
@@ -43,6 +47,7 @@ class Cell:
     env: str
     seed: int
     planner: Planner
+    unused: Sequence[str] = ()  # settings that are meant for the grid's other envs
 
 
 @dataclass(frozen=True)
@@ -85,41 +90,44 @@ def run_grid(
         config = build_config(settings)
         stack.enter_context(folder.claim(config))
         grid = Grid(config.model_dump(include=set(settings)), folder, room, terminal)
-        return grid.run(cells, stack.enter_context(deferred_signals(signal.SIGHUP)))
+        return grid.run(cells, stack.enter_context(deferred_signals()))
 
 
 def _cells(
     settings: Mapping[str, Any], preset: str, envs: Sequence[str], seeds: Sequence[int]
 ) -> list[Cell]:
     """Seed by seed, so that a grid that is stopped early has tried every env."""
-    planners = dict(
-        _planner({**settings, **choice}, preset) for choice in [{"env": e} for e in envs] or [{}]
-    )
-    names = {env: name_for(env) for env in planners}
+    choices = [{**settings, "env": env} for env in envs] or [dict(settings)]
+    configs = [resolve(choice, preset) for choice in choices]
+    experiments = {config.env: examine(config) for config in configs}
+    names = {env: name_for(env) for env in experiments}
     if len(set(names.values())) < len(names):
         raise InputError(f"two of {', '.join(names)} would have the same folder")
+    # A setting may be meant for some of the envs, but not for none.
+    asked = asked_for(configs[0], settings)
+    unused = {env: ignored_settings(asked, each.spec) for env, each in experiments.items()}
+    for_none = {name: asked[name] for name in asked if all(name in own for own in unused.values())}
+    refuse_ignored(for_none, experiments[configs[0].env].spec)
     return [
-        Cell(f"{names[env]}-seed{seed}", env, seed, planner)
+        Cell(f"{names[env]}-seed{seed}", env, seed, _planner(experiment, settings), unused[env])
         for seed in dict.fromkeys(seeds)
-        for env, planner in planners.items()
+        for env, experiment in experiments.items()
     ]
 
 
-def _planner(settings: Mapping[str, Any], preset: str) -> tuple[str, Planner]:
-    """Check a run's settings. Returns its env, and what its largest stage would take."""
-    stages = [config := resolve(settings, preset)]
-    spec, frame_bytes, _ = examine(config)
+def _planner(experiment: Experiment, settings: Mapping[str, Any]) -> Planner:
+    """Return what a run's largest stage would take."""
+    stages, config = [experiment], experiment.config
     records = isinstance(config, OfflineConfig) and not config.dataset and config
     if records and not isinstance(ALGORITHMS[config.algo], Demonstrator):
-        stages.append(build_config(source_of(records, settings, Path("dataset"))))
+        source = build_config(source_of(records, settings, Path("dataset")))
+        stages.append(replace(experiment, config=source))
 
     def plan(nodes: Sequence[Resources]) -> Plan:
-        plans = (
-            make_plan(c, ALGORITHMS[c.algo].needs(c, spec), frame_bytes, nodes) for c in stages
-        )
+        plans = (stage.plan(nodes) for stage in stages)
         return max(plans, key=lambda each: (len(each.homes), each.learner_threads + each.actors))
 
-    return config.env, plan
+    return plan
 
 
 def _flags(values: Mapping[str, Any]) -> Iterator[str]:
@@ -157,7 +165,9 @@ class Grid:
                 else:
                     time.sleep(0.2)
         finally:
-            self._stop([job.process for job in jobs.values()])
+            # A run ignores what this process does, so it gets a signal that came through.
+            number = signals[0] if signals else signal.SIGTERM
+            self._stop([job.process for job in jobs.values()], number)
         if signals or failed:
             state = "Stopped" if signals else f"{failed} run(s) failed"
             self._say(f"{state}; the same command goes on with what is not finished")
@@ -165,12 +175,12 @@ class Grid:
         self._say(f"To compare them: {shlex.join([*program(), 'report', folder.place])}")
         return 0
 
-    def _stop(self, processes: Sequence["subprocess.Popen[bytes]"]) -> None:
+    def _stop(self, processes: Sequence["subprocess.Popen[bytes]"], number: int) -> None:
         if processes:
             self._say("Saving")
         try:
             for process in processes:
-                process.terminate()
+                process.send_signal(number)
             for process in processes:
                 process.wait()
         finally:  # a third Ctrl-C ends the wait
@@ -185,20 +195,23 @@ class Grid:
         return berth
 
     def _start(self, cell: Cell, berth: Berth) -> Job:
-        place, given = inside(self._folder.place, cell.name), dict(self._given)
+        place = inside(self._folder.place, cell.name)
+        given = {name: value for name, value in self._given.items() if name not in cell.unused}
+        if given.get("record"):
+            given["record"] = inside(given["record"], cell.name)
         files = store_at(place).sizes()
         if resumes := "config.yaml" in files:
-            command = ["resume", place, *_flags({n: given[n] for n in PLACEMENT if n in given})]
+            stored = storable(given)  # the run has not kept the secrets of its URIs
+            again = {n: v for n, v in given.items() if n in PLACEMENT or v != stored[n]}
+            command = ["resume", place, *_flags(again)]
         else:
-            if files and not is_uri(place):  # stopped while it made its dataset
+            if files and not is_uri(place):  # it holds something, but no run
                 Path(place).rename(stamped(f"{place}-abandoned"))
-            if given.get("record"):
-                given["record"] = inside(given["record"], cell.name)
             command = [*_flags(given | {"env": cell.env, "seed": cell.seed, "out": place})]
         env = os.environ | ({"CUDA_VISIBLE_DEVICES": ",".join(berth.gpus)} if berth.cores else {})
         with (log := self._folder.logs / f"{cell.name}.log").open("wb") as file:
             process = subprocess.Popen(
-                [sys.executable, ROOT / "launch.py", *command],
+                [sys.executable, ROOT / "launch.py", *command, *["--trust"] * trust.is_trusting()],
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
@@ -211,11 +224,12 @@ class Grid:
         return Job(process, berth, log)
 
     def _conclude(self, cell: Cell, job: Job) -> bool:
-        if code := job.process.returncode:
+        summary, code = self._folder.summary(cell.name), job.process.returncode
+        if code or summary.get("status") != "finished":
             errors = re.findall(r"(?m)^error: (.*)", job.output())
-            self._say(f"{cell.name}: failed: {errors[-1] if errors else f'exit code {code}'}")
-        else:
-            summary = self._folder.summary(cell.name)
-            score = "no score" if summary["score"] is None else f"score {summary['score']:.1f}"
-            self._say(f"{cell.name}: finished, {score} after {summary['seconds']:,.0f} s")
-        return not code
+            reason = errors[-1] if errors else f"it ended early, with exit code {code}"
+            self._say(f"{cell.name}: failed: {reason}")
+            return False
+        score = "no score" if summary["score"] is None else f"score {score_text(summary['score'])}"
+        self._say(f"{cell.name}: finished, {score} after {summary['seconds']:,.0f} s")
+        return True

@@ -11,6 +11,7 @@ from cluster.run_folder import RunFolder
 from learners.config import PLACEMENT, RunConfig
 from replay.errors import InputError
 from replay.stores import check_place, is_uri, store_at
+from replay.text import storable, without_secrets
 
 SETTINGS_FILE = "grid.json"
 
@@ -22,7 +23,7 @@ def inside(place: str, name: str) -> str:
 
 
 def _shared(config: RunConfig) -> dict[str, Any]:
-    return config.model_dump(exclude={"env", "seed", *PLACEMENT})
+    return storable(config.model_dump(exclude={"env", "seed", "automatic", *PLACEMENT}))
 
 
 def _read(place: str, name: str) -> dict[str, Any]:
@@ -37,7 +38,8 @@ def _read(place: str, name: str) -> dict[str, Any]:
 class GridFolder:
     def __init__(self, config: RunConfig, out: str | None) -> None:
         # Named after its settings, so that the same command finds it again.
-        digest = hashlib.sha256(json.dumps([_shared(config), out]).encode()).hexdigest()[:8]
+        key = [_shared(config), out and without_secrets(out)]
+        digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:8]
         home = Path("runs", f"{config.algo}-grid-{digest}")
         self.place = out or str(home)
         self.logs = (home if is_uri(self.place) else Path(self.place)) / "logs"
@@ -58,9 +60,11 @@ class GridFolder:
 
     @contextmanager
     def claim(self, config: RunConfig) -> Iterator[None]:
-        shared, saved = _shared(config), self.settings()
+        shared, saved = _shared(config), storable(self.settings())
+        # Release 0.1.0 wrote values for settings that are now automatic.
+        is_old = "image_bytes" not in saved
         for name, value in shared.items():
-            if saved.get(name, value) != value:
+            if saved.get(name, value) != value and not (is_old and value is None):
                 raise InputError(
                     f"{name} = {value!r}, but the grid in {self.place} has {saved[name]!r}; "
                     "choose another --out"

@@ -1,17 +1,21 @@
 """The Ray actor around a worker, and the log that the dashboard shows for it."""
 
 import os
+import signal
 import sys
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import ray
 
 from actors.config import WORKING_FOLDER
 from cluster.backend import spin_briefly
+from cluster.signals import SIGNALS
+from replay.text import without_secrets
 
 LOG_SECONDS = 10
 
@@ -24,6 +28,8 @@ class Host:
         if home is not None:  # only Ray's own processes keep the private one
             os.environ["HOME"] = home
         os.environ[WORKING_FOLDER] = cwd
+        if not name.startswith(("learner", "shard")):  # an env's own processes must hear signals
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         spin_briefly()
         self._error: Exception | None = None
         started = time.monotonic()
@@ -33,7 +39,7 @@ class Host:
                 f"ready on {ray.util.get_node_ip_address()} in {time.monotonic() - started:.1f} s"
             )
         except Exception as error:  # raised from here, it would look like a lost process
-            traceback.print_exc()
+            self._log(traceback.format_exc())
             self._error = error
         self._calls, self._busy, self._logged = Counter[str](), 0.0, time.monotonic()
 
@@ -49,7 +55,7 @@ class Host:
         try:
             result = getattr(self._worker, method)(*args)
         except Exception:
-            traceback.print_exc()
+            self._log(traceback.format_exc())
             raise
         if method != "__str__":
             self._count(method, started)
@@ -69,4 +75,6 @@ class Host:
 
     def _log(self, text: str) -> None:
         # The dashboard opens on stderr.
-        print(time.strftime("%H:%M:%S"), self._name, text, file=sys.stderr, flush=True)
+        with suppress(OSError):  # a full disk must not end the worker
+            line = without_secrets(f"{time.strftime('%H:%M:%S')} {self._name} {text}")
+            print(line, file=sys.stderr, flush=True)

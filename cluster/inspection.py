@@ -12,6 +12,7 @@ from cluster.terminal import Terminal
 from replay.dataset import Dataset
 from replay.files import check_output_file, write_atomically
 from replay.stores import local_path
+from replay.text import without_secrets
 
 _BINS, _BAR_WIDTH = 12, 40
 
@@ -19,10 +20,13 @@ _BINS, _BAR_WIDTH = 12, 40
 def describe(path: Path) -> dict[str, Any]:
     dataset = Dataset(path)
     index = dataset.index()
-    entries = [entry for part in index.values() for entry in part]
+    listed = [entry for part in index.values() for entry in part]
+    entries = [entry for entry in listed if not entry.unfinished]
     return {
         "episodes": len(entries),
-        "steps": sum(entry.steps for entry in entries),
+        "steps": sum(entry.steps for entry in listed),
+        "unfinished": len(listed) - len(entries),
+        "unfinished_steps": sum(entry.steps for entry in listed if entry.unfinished),
         "truncated": sum(not entry.terminated for entry in entries),
         "bytes": sum(part.stat().st_size for part in index),
         "returns": [entry.total_reward for entry in entries],
@@ -33,7 +37,8 @@ def describe(path: Path) -> dict[str, Any]:
 
 def summary_line(place: str, facts: dict[str, Any] | None = None) -> str:
     facts = facts or describe(local_path(place))
-    line = f"{place}: {facts['episodes']:,} episodes, {facts['steps']:,} steps"
+    unfinished = f" and {facts['unfinished']:,} unfinished" if facts["unfinished"] else ""
+    line = f"{place}: {facts['episodes']:,} episodes{unfinished}, {facts['steps']:,} steps"
     if returns := facts["returns"]:
         size = facts["bytes"] / facts["steps"]
         line += f", mean return {fmean(returns):.4g}, {size:,.0f} bytes a step"
@@ -44,11 +49,11 @@ def inspect(place: str, as_json: bool, plot: Path | None) -> int:
     check_output_file("plot", plot, ".png", "a .png")
     facts = describe(local_path(place))
     if plot:
-        write_atomically(plot, _plot(facts["returns"], Path(place).resolve().name))
+        write_atomically(plot, _plot(facts["returns"], Path(without_secrets(place)).resolve().name))
     if as_json:
         print(json.dumps(facts))
     else:
-        Terminal().print("\n".join([summary_line(place, facts), *_details(facts)]))
+        Terminal().print(summary_line(place, facts), *_details(facts))
     return 0
 
 
@@ -62,8 +67,6 @@ def _details(facts: dict[str, Any]) -> list[str]:
         f"Rewards are {'clipped' if facts['clipped_rewards'] else 'raw'}; last frames are "
         f"{'kept' if facts['last_frames'] else 'missing'}; {facts['truncated']:,} truncated",
     ]
-    # A header may be someone else's, and must not drive the terminal.
-    lines = ["".join(char if char.isprintable() else "?" for char in line) for line in lines]
     if returns := facts["returns"]:
         if "score" in facts["protocol"]:
             lines.append(f"The game's own score has a mean of {fmean(facts['scores']):.4g}")

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from actors.interfaces import EnvSpec
 from cluster.origins import FROM_THE_DATA
 from cluster.placement import Plan
 from cluster.run_folder import RunFolder
 from cluster.workers import Data
-from learners.checkpoint import Checkpoint
+from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
 from learners.offline import DatasetConfig
 from learners.registry import ALGORITHMS
@@ -18,6 +19,7 @@ INTRODUCTION = "Run folder: "  # printed once the workers have started
 
 def introduce(
     config: RunConfig,
+    spec: EnvSpec,
     plan: Plan,
     run: RunFolder,
     data: Data,
@@ -31,9 +33,10 @@ def introduce(
         f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
         f"for {' or '.join(budget)}"
     )
-    yield from _data_lines(config)
+    yield from _data_lines(config, spec)
     if data.teacher:
         yield f"Actions are valued by {data.teacher}"
+        yield from data.teacher.remarks
     if config.play_settings:
         yield f"Plays with {config.play_summary()}"
     players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
@@ -46,7 +49,7 @@ def introduce(
         "evaluation games; Ctrl-C saves and exits"
     )
     if data.record_place:
-        yield f"Recording finished games to {data.record_place}"
+        yield f"Recording the games to {data.record_place}"
     if checkpoint:
         done = config.position(checkpoint.manifest.counters)
         yield f"Resuming from {checkpoint.path}, at {done:,} {config.unit}"
@@ -54,19 +57,33 @@ def introduce(
         yield f"Fine-tuning the latest checkpoint of {config.parent}"
 
 
-def _data_lines(config: RunConfig) -> Iterator[str]:
+def remarks_on_schedules(done: Counters) -> Iterator[str]:
+    if done.schedule_start != done.budget_start:
+        yield (
+            f"The learning rate was {done.schedule_start:.0%} through its schedule when the budget "
+            "changed, and goes on from there; --reschedule fits it to the new budget"
+        )
+
+
+def _data_lines(config: RunConfig, spec: EnvSpec) -> Iterator[str]:
     if isinstance(config, DatasetConfig) and config.dataset:
         dataset = Dataset(local_path(config.dataset))
         training, held_out = dataset.split(config.selection)
-        returns = [each.entry.total_reward for each in training]
+        returns = [each.entry.total_reward for each in training if not each.entry.unfinished]
         steps = sum(each.entry.steps for each in training)
+        kind = "clipped returns" if dataset.header.clipped_rewards else "returns"
+        span = f"{kind} from {min(returns):g} to {max(returns):g}" if returns else "no known return"
         yield (
-            f"Dataset: {len(training):,} episodes, {steps:,} steps of "
-            f"{config.dataset}, with {'clipped ' * dataset.header.clipped_rewards}returns from "
-            f"{min(returns):g} to {max(returns):g}; {len(held_out):,} more are held out"
+            f"Dataset: {len(training):,} episodes, {steps:,} steps of {config.dataset}, with "
+            f"{span}; {len(held_out):,} more are held out"
         )
+        if spec.is_atari and dataset.header.env and "frame_skip" not in dataset.header.protocol:
+            yield (
+                "Playfield 0.1.0 recorded that dataset without the Atari protocol, which the agent "
+                "now plays under; record it again for the two to match"
+            )
         yield from config.remarks_on(returns)
         for name, wished in ALGORITHMS[config.algo].presets[config.preset].items():
             fixed = name in FROM_THE_DATA - {"env"}
-            if fixed and (actual := getattr(config, name)) != wished:
+            if fixed and (actual := getattr(config, name)) not in (wished, None):
                 yield f"The dataset has {name} {actual}, in place of the preset's {wished}"

@@ -1,8 +1,6 @@
 """Evaluates checkpoints beside the training, and keeps track of the best."""
 
-import time
 from collections.abc import Container
-from concurrent import futures
 
 from actors import seeds
 from actors.evaluation import Evaluation
@@ -11,7 +9,8 @@ from cluster.run_folder import RunFolder
 from cluster.workers import Workers
 from learners.checkpoint import Checkpoint
 from learners.config import RunConfig
-from replay.errors import PlayfieldError, WorkerLostError
+from replay import clock
+from replay.errors import WorkerLostError, describe
 from replay.files import write_atomically
 from replay.handle import Future
 
@@ -25,23 +24,20 @@ class Judge:
         self._asked = 0.0
         self.checkpoint: Checkpoint | None = None  # the one being evaluated
         self.result: Evaluation | None = None  # of the last one started
+        self.problem: str | None = None  # why that one has no result
 
     def start(self, checkpoint: Checkpoint, film: bool) -> None:
         """Drops any unfinished evaluation. Every checkpoint of a run plays the same games."""
         if episodes := self._config.eval_episodes:
             self._retries = 1
-            self.checkpoint, self.result = checkpoint, None
+            self.checkpoint, self.result, self.problem = checkpoint, None, None
             seed = seeds.derive(self._config.seed, "evaluation")
             self._request = (checkpoint.read("weights"), episodes, seed, film)
             self._ask("start", *self._request)
 
     def _ask(self, method: str, *args: object) -> None:
-        try:
-            self._future = self._workers.evaluator.call(method, *args)
-        except PlayfieldError as error:  # an inline worker raises at once
-            self._future = failed = futures.Future[None]()
-            failed.set_exception(error)
-        self._asked = time.monotonic()
+        self._future = self._workers.evaluator.call(method, *args)
+        self._asked = clock.now()
 
     def futures(self) -> list[Future]:
         return [] if self._future is None else [self._future]
@@ -51,17 +47,18 @@ class Judge:
             return
         try:
             if self._future not in done:
-                if time.monotonic() - self._asked > self._config.stall_seconds:
+                if clock.now() - self._asked > self._config.stall_seconds:
                     raise WorkerLostError("the evaluator stalled")
                 return
             self.result = self._future.result()
-        except PlayfieldError as error:  # no reason to lose the training too
+        except Exception as error:  # no reason to lose the training too
             self._workers.replace_evaluator()
             if self._retries:
                 self._retries -= 1
                 self._ask("start", *self._request)
                 return
-            self._monitor.say(f"{error}; {self.checkpoint.path} is not evaluated")
+            self.problem = describe(error)
+            self._monitor.say(f"{self.problem}; {self.checkpoint.path} is not evaluated")
         else:
             if self.result is None:
                 self._ask("advance")
@@ -70,10 +67,13 @@ class Judge:
         self._future = self.checkpoint = None
 
     def _record(self, checkpoint: Checkpoint, result: Evaluation) -> None:
-        self._run.offer_as_best(checkpoint, result.mean)
-        self._run.prune(self._config.keep_checkpoints)
         self._monitor.evaluated(checkpoint.manifest.counters, result)
-        if result.video:
-            write_atomically(self._run.path / "video.mp4", result.video)
         if result.video_problem:
             self._monitor.say(f"No video: {result.video_problem}")
+        try:
+            self._run.offer_as_best(checkpoint, result.mean)
+            self._run.prune(self._config.keep_checkpoints)
+            if result.video:
+                write_atomically(self._run.video_file, result.video)
+        except OSError as error:
+            self._monitor.say(f"Not all of this evaluation could be written: {error}")

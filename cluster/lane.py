@@ -1,10 +1,10 @@
 """The calls in flight to one worker, which answers them in order."""
 
-import time
 from collections.abc import Container
 from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
+from replay import clock
 from replay.errors import WorkerLostError
 from replay.handle import Future
 
@@ -24,7 +24,7 @@ class Lane(Generic[Work]):
 
     def send(self, future: Future, work: Work) -> None:
         if not self.calls:
-            self._heard = time.monotonic()
+            self._heard = clock.now()
         self.calls[future] = work
 
     def take(self, done: Container[Future]) -> list[tuple[Work, Any]]:
@@ -33,12 +33,14 @@ class Lane(Generic[Work]):
         for future in list(takewhile(done.__contains__, self.calls)):
             try:
                 results.append((self.calls[future], future.result()))
-            except WorkerLostError:
-                if not results:
-                    raise
-                break  # count what it finished; the next call raises again
+            except Exception as error:
+                if results:
+                    break  # count what it finished; the next call raises again
+                if not isinstance(error, WorkerLostError):  # it may still answer later calls
+                    del self.calls[future]
+                raise
             del self.calls[future]
-            self._heard = time.monotonic()
-        if self.calls and time.monotonic() - self._heard > self.patience:
+            self._heard = clock.now()
+        if self.calls and clock.now() - self._heard > self.patience:
             raise StalledError(f"{self.name} stalled: no answer in {self.patience:g} s")
         return results

@@ -2,10 +2,9 @@
 
 import json
 import math
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from statistics import fmean
@@ -18,12 +17,14 @@ from rich.progress import (
 )
 
 from actors.evaluation import Evaluation
+from cluster.log_files import EventFile, LogFile
 from cluster.pace import Every
 from cluster.run_folder import RunFolder
 from cluster.terminal import Terminal
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 from replay.stopwatch import Spent
+from replay.text import score_text
 
 _RESTARTS = ("actor_restarts", "shard_restarts", "learner_restarts")
 _RATE_SECONDS = 30  # speeds are taken over this long
@@ -62,15 +63,14 @@ class Monitor:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        from tensorboardX import SummaryWriter
-
-        # purge_step hides what an earlier attempt logged beyond the checkpoint.
-        start = self._config.position(self._counters)
-        # The file is named by the second, and would replace that of a stretch begun within it.
-        suffix = f".{time.time_ns()}"
-        events = SummaryWriter(str(self._run.path), purge_step=start + 1, filename_suffix=suffix)
-        with closing(events) as self._events, self._bar:
-            yield
+        self._metrics = LogFile(self._run.metrics_file)
+        self._events = EventFile(self._run.path, self._config.position(self._counters) + 1)
+        try:
+            with self._bar:
+                yield
+        finally:
+            for log in (self._metrics, self._events):
+                log.append()  # whatever the disk has refused so far
 
     def say(self, text: str) -> None:
         self._terminal.print(text)
@@ -139,11 +139,12 @@ class Monitor:
         """TensorBoard has one step for each value, which is `at` if that is not now."""
         counters = self._counters
         position = counters.model_dump(include={"seconds", "env_steps", "updates"})
-        with self._run.metrics_file.open("a") as file:
-            file.write(json.dumps(position | row) + "\n")
+        was_failing = self._metrics.problem
+        self._metrics.append(f"{json.dumps(position | row)}\n".encode())
+        if self._metrics.problem and not was_failing:
+            self.say(f"{self._metrics.problem}; the run goes on, and will write these lines later")
+        self._events.add_scalars(self._config.position(at or counters), row)
         self._report(position | row)
-        for name, value in row.items():
-            self._events.add_scalar(name, value, self._config.position(at or counters), time.time())
 
     def _rates(self) -> tuple[float, float]:
         counters, (seconds, steps, updates) = self._counters, self._history[0]
@@ -156,7 +157,7 @@ class Monitor:
         left = 60 * (config.minutes or math.inf) - counters.seconds
         if config.steps and speed:
             left = min(left, (config.steps - done) / speed)
-        score = f"{fmean(counters.recent_scores):.1f}" if counters.recent_scores else "-"
+        score = score_text(fmean(counters.recent_scores)) if counters.recent_scores else "-"
         quality = f"loss {self._loss:.3f}" if config.offline else f"score {score}"
         time_left = timedelta(seconds=round(max(left, 0))) if left < 1e9 else "-"
         return f"{self.phase} | " * bool(self.phase) + (

@@ -1,33 +1,58 @@
 """The settings that a run takes from its dataset, and from the run that it fine-tunes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from actors.config import EnvConfig, is_cfg
+from actors.config import EnvConfig, is_cfg, runs_code
 from actors.envs import probe
+from actors.in_force import refuse_ignored
 from actors.interfaces import EnvSpec
-from cluster.backend import Backend
+from cluster.backend import Backend, Resources
+from cluster.placement import Plan, make_plan
 from cluster.run_folder import RunFolder
-from learners.algorithm import Appraiser
+from cluster.saved_runs import open_run, remarks_on_upgrade
+from learners.algorithm import Appraiser, Needs
 from learners.checkpoint import Checkpoint
-from learners.config import RunConfig
+from learners.config import NetworkConfig, RunConfig
 from learners.offline import DatasetConfig, FinetuneConfig, OfflineConfig
 from learners.registry import ALGORITHMS
-from learners.settings import build_config
+from learners.settings import AS_BEFORE_THEY_EXISTED, build_config
 from learners.teacher import Teacher, TeacherConfig
+from replay import trust
 from replay.dataset import HEADER, Dataset
 from replay.errors import InputError
 from replay.stores import local_path
 
 _FREE = {"frame_stack", "emulator_threads", "life_loss_ends_return"}  # whatever the data's were
+_AUTOMATIC = {"grayscale", "frame_skip", "max_pool", "max_noops"}
 FROM_THE_DATA = EnvConfig.model_fields.keys() - _FREE
 _FOR_THE_SOURCE = {"seed", "minutes", "inline", "address", "actors", "learner_threads", "device"}
 _FOR_THE_SOURCE |= {"precision", "video", "eval_episodes", "log_every_seconds", "stall_seconds"}
 _FOR_THE_SOURCE |= {"nodes", "wait_minutes"}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A run's settings as they are in force, and what was found by trying its env."""
+
+    config: RunConfig
+    spec: EnvSpec
+    frame_bytes: float  # compressed
+    teacher: Teacher | None = None
+
+    @property
+    def needs(self) -> Needs:
+        config = self.config
+        weights = config.count_weights(self.spec) if isinstance(config, NetworkConfig) else 0
+        return replace(ALGORITHMS[config.algo].needs(config, self.spec), weights=weights)
+
+    def plan(self, nodes: Sequence[Resources], may_grow: bool = False) -> Plan:
+        return make_plan(self.config, self.needs, self.frame_bytes, nodes, may_grow)
 
 
 def default_preset(config: RunConfig, backend: Backend) -> str:
@@ -38,9 +63,10 @@ def default_preset(config: RunConfig, backend: Backend) -> str:
 def resolve(given: Mapping[str, Any], preset: str = "quick") -> RunConfig:
     """`build_config`, with all that follows from the folders that the settings name."""
     settings, config = dict(given), build_config(given, preset)
-    if parent := parent_of(config):
+    if config.parent:
         assert isinstance(config, FinetuneConfig)
-        saved, preset = parent.manifest.config, "finetune"
+        used = {"env", "dataset"} - settings.keys()
+        saved, preset = open_run(config.parent, used=used)[1].model_dump(), "finetune"
         if saved["algo"] != config.algo:
             raise InputError(f"finetune = {config.finetune}: that is a run of {saved['algo']}")
         fixed = {name: saved[name] for name in config.inherited}
@@ -62,11 +88,24 @@ def resolve(given: Mapping[str, Any], preset: str = "quick") -> RunConfig:
     return config
 
 
-def examine(config: RunConfig) -> tuple[EnvSpec, float, Teacher | None]:
-    """What `probe` finds of the env, and any teacher, once the dataset and it are known to fit."""
+def examine(config: RunConfig, given: Collection[str] = ()) -> Experiment:
+    """Try the env, and check that it follows the settings that were `given`, and that it fits any
+    dataset and teacher."""
     spec, frame_bytes = probe(config)
+    refuse_ignored(asked_for(config, given), spec)
     _check_dataset(config, spec)
-    return spec, frame_bytes, _teacher_of(config, spec)
+    chosen = [f"{n}={v}".lower() for n, v in spec.settings.items() if getattr(config, n) is None]
+    chosen = [*(config.automatic or "").split(), *(c for c in chosen if not c.endswith("=none"))]
+    in_force = config.model_copy(
+        update=spec.settings | {"automatic": " ".join(dict.fromkeys(chosen)) or None}
+    )
+    return Experiment(in_force, spec, frame_bytes, _teacher_of(config, spec))
+
+
+def asked_for(config: RunConfig, given: Collection[str]) -> dict[str, Any]:
+    """Return what the user chose. A preset serves all envs, so its own are left out."""
+    preset = ALGORITHMS[config.algo].presets[config.preset]
+    return {name: value for name, value in config if name in given and value != preset.get(name)}
 
 
 def parent_of(config: RunConfig) -> Checkpoint | None:
@@ -78,19 +117,19 @@ def _teacher_of(config: RunConfig, spec: EnvSpec) -> Teacher | None:
     """The run that values this one's actions, once it is known to play the same game."""
     if not (isinstance(config, TeacherConfig) and config.teacher):
         return None
-    checkpoint = RunFolder.to_read(config.teacher, True).checkpoint()
-    theirs = build_config(checkpoint.manifest.config)
+    checkpoint, theirs = open_run(config.teacher, learner=True)
     if not isinstance(algorithm := ALGORITHMS[theirs.algo], Appraiser):
         able = " or ".join(name for name, each in ALGORITHMS.items() if isinstance(each, Appraiser))
         raise InputError(f"teacher = {config.teacher}: that is a run of {theirs.algo}, not {able}")
     their_spec, _ = probe(theirs)
     saved = checkpoint.read("weights"), checkpoint.read("learner")
-    teacher = Teacher(theirs, their_spec, algorithm, *saved)
+    remarks = tuple(remarks_on_upgrade(checkpoint, theirs, their_spec))
+    teacher = Teacher(theirs, their_spec, algorithm, *saved, remarks)
     teacher.check(config, spec)
     return teacher
 
 
-def _env_of(dataset: Dataset, config: RunConfig, given: Mapping[str, Any]) -> dict[str, Any]:
+def _env_of(dataset: Dataset, config: DatasetConfig, given: Mapping[str, Any]) -> dict[str, Any]:
     header = dataset.header
     units = {"reward_scale": 1, "clip_rewards": header.clipped_rewards}  # of returns, in play too
     if header.env is None:
@@ -99,21 +138,24 @@ def _env_of(dataset: Dataset, config: RunConfig, given: Mapping[str, Any]) -> di
         _refuse_changes(config, given, units, f"{dataset.path} has")
         return units
     try:
-        played = EnvConfig.model_validate(header.env)
+        older = {"image_bytes": AS_BEFORE_THEY_EXISTED["image_bytes"]}
+        older |= {"max_pool": False} if header.source.startswith("Minari ") else {}
+        played = EnvConfig.model_validate(older | header.env)
     except ValidationError as error:
         problem = error.errors()[0]
         where = f"{dataset.path / HEADER} is broken: env.{problem['loc'][0]}"
         raise InputError(f"{where}: {problem['msg']}") from error
     is_file = is_cfg(played.env)
     # A dataset may be someone else's, and must not choose what code runs.
-    if (is_file or ":" in played.env) and "env" not in given:
-        raise InputError(
-            f"{dataset.path} names the env {played.env!r}, which runs code from this machine; "
-            "to allow that, give it as --env too"
-        )
-    fixed = played.model_dump(exclude=_FREE | ({"env"} if is_file else set())) | units
-    _refuse_changes(config, given, fixed, f"{dataset.path} has")
-    return fixed
+    if runs_code(played.env) and "env" not in given:
+        place = str(config.dataset)
+        trust.require(f"dataset {place}", {"env": played.env}, place)
+    fixed = played.model_dump(exclude=_FREE | ({"env"} if is_file and "env" in given else set()))
+    fixed |= units
+    # A setting that the dataset's env had no use for is judged as for any other run.
+    used = {name: v for name, v in fixed.items() if v is not None or name not in _AUTOMATIC}
+    _refuse_changes(config, given, used, f"{dataset.path} has")
+    return used
 
 
 def _refuse_changes(
@@ -131,7 +173,7 @@ def _check_dataset(config: RunConfig, spec: EnvSpec) -> None:
     header = Dataset(local_path(config.dataset)).header
     protocol = json.loads(json.dumps(spec.protocol))  # as a header holds it
     pairs = {
-        "views": tuple([(v.shape, v.binary) for v in obs.views] for obs in (spec.obs, header.obs)),
+        "views": tuple([view.describe() for view in obs.views] for obs in (spec.obs, header.obs)),
         "actions": (spec.num_actions, header.num_actions),
         "clipped rewards": (spec.clip_rewards, header.clipped_rewards),
     } | {name: (protocol.get(name), value) for name, value in header.protocol.items()}
@@ -146,7 +188,7 @@ def _check_dataset(config: RunConfig, spec: EnvSpec) -> None:
 def with_dataset(config: RunConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:
     """The settings for learning from a dataset that was just recorded with these."""
     own = {name: value for name, value in given.items() if name not in FROM_THE_DATA}
-    return own | {"env": config.env, "dataset": str(dataset)}
+    return own | {"env": config.env, "dataset": str(dataset), "automatic": config.automatic}
 
 
 def source_of(config: OfflineConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:

@@ -18,6 +18,9 @@ ACTORS_PER_SHARD = 8
 SHARES_OF_A_CORE = (1, 0.5, 0.25)  # that an actor may get
 MAX_SAMPLES_PER_CALL = 262_144
 MAX_CALL_SECONDS = 4
+CPU_SECONDS_PER_WEIGHT = 6e-9  # of an update, beyond what `cpu_samples_per_second` covers
+# Bytes for each weight. A learner also holds gradients, Adam's moments, a target net and a save.
+LEARNER_BYTES, PLAYER_BYTES = 56, 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Plan:
     shard_claim: Resources = field(default_factory=Resources)
     most_updates_per_call: int | None = None
     threads_alone: int = 1  # of a learner, in a phase with no actors
+    network_bytes: float = 0  # in all workers
 
     def place_of(self, actor: int) -> int:
         """Among the seats, which decide an actor's shard and how much it explores. Those that start
@@ -95,11 +99,12 @@ def make_plan(
         if with_gpu or isinstance(needs, QueueNeeds):
             return plan
         # A run can only stop between calls, and a large network takes a CPU long.
-        fitting = MAX_CALL_SECONDS * needs.cpu_samples_per_second * threads * learners
-        return replace(plan, most_updates_per_call=max(1, int(fitting / needs.batch_size)))
+        seconds = needs.batch_size / (needs.cpu_samples_per_second * threads * learners)
+        seconds += needs.weights * CPU_SECONDS_PER_WEIGHT
+        return replace(plan, most_updates_per_call=max(1, int(MAX_CALL_SECONDS / seconds)))
 
     if isinstance(needs, DatasetNeeds):
-        return learners_alone(alone, alone)
+        return _with_networks(learners_alone(alone, alone), needs, nodes)
 
     def actors_kept_busy(threads: int) -> float:
         speed = GPU_SAMPLES_PER_SECOND if with_gpu else needs.cpu_samples_per_second * threads
@@ -130,7 +135,20 @@ def make_plan(
         )
     seats = max(actors, wanted) if may_grow and not config.actors else actors
     plan = replace(plan, actors=actors, seats=seats, actor_claim=Resources(cpus=share))
-    return _with_shards(plan, config, needs, frame_bytes, nodes)
+    return _with_shards(_with_networks(plan, needs, nodes), config, needs, frame_bytes, nodes)
+
+
+def _with_networks(plan: Plan, needs: Needs, nodes: Sequence[Resources]) -> Plan:
+    """The evaluator holds a network too."""
+    total = needs.weights * (len(plan.homes) * LEARNER_BYTES + (plan.actors + 1) * PLAYER_BYTES)
+    free = sum(node.memory for node in nodes)
+    if total > free:
+        raise InputError(
+            f"a network of {needs.weights:,} weights needs about {total / 1e9:,.1f} GB of memory "
+            f"in the workers, and {free / 1e9:,.1f} GB is free; it grows with the env's actions, "
+            "with frame_size and with hidden_units"
+        )
+    return replace(plan, network_bytes=total)
 
 
 def _most_actors(config: RunConfig, needs: ReplayNeeds | QueueNeeds) -> int:
@@ -159,10 +177,11 @@ def _with_shards(
         capacity, size = needs.capacity // shards, f"capacity = {needs.capacity:,}"
         _check_replay(config, needs, plan.seats, shards, sum(node.cpus for node in nodes))
     shard_bytes = capacity * (frame_bytes + ROW_BYTES)
-    if sum(node.memory // shard_bytes for node in nodes) < shards:
+    free = sum(node.memory for node in nodes) - plan.network_bytes
+    if sum(node.memory // shard_bytes for node in nodes) < shards or shard_bytes * shards > free:
         raise InputError(
             f"{size} needs about {shard_bytes * shards / 1e9:,.1f} GB of memory in {shards} "
-            f"shard(s), and {sum(node.memory for node in nodes) / 1e9:,.1f} GB is free"
+            f"shard(s), and {free / 1e9:,.1f} GB is free beside the networks"
         )
     claim = Resources(memory=shard_bytes)
     return replace(plan, shards=shards, shard_capacity=capacity, shard_claim=claim)

@@ -11,7 +11,6 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 import ray
-from ray._private.services import canonicalize_bootstrap_address
 from ray._private.state import available_resources_per_node
 from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.metrics import Gauge
@@ -20,6 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from cluster.backend import Resources
 from cluster.embedded import ROOT
 from cluster.host import Host
+from cluster.signals import keeping_handlers
 from replay.errors import InputError, PlayfieldError, WorkerLostError
 from replay.handle import Future, Handle
 
@@ -110,6 +110,9 @@ class RayBackend:
                 self._gauges[name] = Gauge(f"playfield_{name}", name.replace("_", " "), ("run",))
             self._gauges[name].set(value, {"run": run})
 
+    def remind(self) -> None:
+        """The driver never waits inside a call, so it gives up on a stuck worker by itself."""
+
 
 @contextmanager
 def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
@@ -123,7 +126,7 @@ def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
         _check_reachable(address)
         # Ray puts the working directory first on each worker's path, where a user's `replay.py`
         # would hide ours.
-        with tempfile.TemporaryDirectory() as empty, chdir(empty):
+        with tempfile.TemporaryDirectory() as empty, chdir(empty), keeping_handlers():
             context = ray.init(
                 address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR
             )
@@ -138,8 +141,6 @@ def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
 
 def _check_reachable(address: str) -> None:
     """Ray itself retries a dead address for minutes."""
-    if address == "auto":  # which may name a head that is long gone
-        address = str(canonicalize_bootstrap_address(address))
     url = urlsplit(f"//{address}")
     if "://" in address or url.port is None:
         raise ValueError("an address is `auto`, `local` or HOST:PORT")

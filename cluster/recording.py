@@ -1,6 +1,5 @@
 """`record`: a trained agent plays a number of games on actors, into a new dataset."""
 
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -15,13 +14,13 @@ from cluster.connection import open_backend
 from cluster.evaluation import check_games
 from cluster.inspection import summary_line
 from cluster.placement import share_of_a_core
-from cluster.run_folder import RunFolder
+from cluster.saved_runs import open_run, remarks_on_upgrade
 from cluster.sharing import share
 from cluster.terminal import Terminal
 from cluster.workers import START_SECONDS, close_all
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
-from learners.settings import changed
+from replay import clock
 from replay.errors import InputError, PlayfieldError, WorkerLostError
 from replay.stores import check_place, store_at
 
@@ -31,16 +30,18 @@ def record(
 ) -> int:
     check_games(episodes, seed)
     check_place(out, "choose another --out")
-    checkpoint = RunFolder.to_read(run).checkpoint(name)
     # The run's own cluster and counts may be long gone.
     afresh: dict[str, Any] = {"inline": False, "address": None, "actors": None, "device": "cpu"}
     afresh |= {"nodes": None, "learners": 1}
-    config = changed(checkpoint.manifest.config | afresh, changes)
+    checkpoint, config = open_run(run, name, afresh | dict(changes))
     weights, (spec, _) = checkpoint.read("weights"), probe(config)
     source = f"{config.algo} after {config.position(checkpoint.manifest.counters):,} {config.unit}"
     terminal, policy = Terminal(), partial(ALGORITHMS[config.algo].policy, config)
+    for remark in remarks_on_upgrade(checkpoint, config, spec):
+        terminal.print(remark)
 
     with ExitStack() as stack:
+        stack.enter_context(checkpoint.loading())
         backend = stack.enter_context(
             open_backend(config, terminal, lambda machine: _share(config, machine.cpus, episodes))
         )
@@ -56,14 +57,14 @@ def record(
             own = len(range(i, episodes, count)), seeds.derive(seed, "recording", i)
             calls[actor.call("start", stored, *own, False)] = actor
         advance = stack.enter_context(terminal.bar("games", episodes * config.players))
-        deadline, shown = time.monotonic() + START_SECONDS, 0
+        deadline, shown = clock.now() + START_SECONDS, 0
         while calls:
             try:
                 for future in backend.wait(list(calls), timeout=0.5):
-                    actor, deadline = calls.pop(future), time.monotonic() + config.stall_seconds
+                    actor, deadline = calls.pop(future), clock.now() + config.stall_seconds
                     if future.result() is None:
                         calls[actor.call("advance")] = actor
-                if time.monotonic() > deadline:
+                if clock.now() > deadline:
                     raise WorkerLostError("an actor stalled")
             except WorkerLostError as error:
                 raise PlayfieldError(f"{error}; any finished games are in {out}") from error

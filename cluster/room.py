@@ -46,7 +46,7 @@ class MachineRoom:
         playing = 0 if self._inline else plan.actors * plan.actor_claim.cpus
         cpus = min(math.ceil(len(plan.homes) * plan.learner_threads + playing), len(self._cores))
         cards = len(plan.homes) * (plan.device == "cuda")
-        memory = plan.shards * plan.shard_claim.memory + RUN_BYTES
+        memory = plan.shards * plan.shard_claim.memory + plan.network_bytes + RUN_BYTES
         cores = [n for n in self._cores if not any(n in each.cores for each in taken)]
         gpus = [n for n in self._gpus if not any(n in each.gpus for each in taken)]
         spare = self.nodes[0].memory - sum(each.memory for each in taken)

@@ -4,28 +4,34 @@ import csv
 import fcntl
 import io
 import json
+import math
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from cluster.mirror import Mirror
 from learners.checkpoint import Arrays, Checkpoint, Counters
 from learners.config import RunConfig
-from replay.errors import InputError, PlayfieldError, unknown
+from replay.errors import DiskError, InputError, unknown
 from replay.files import write_atomically
 from replay.stores import check_place, is_uri, scratch_folder
+from replay.text import storable, without_secrets
+
+ABANDONED = "abandoned"  # in the name of a checkpoint that was set aside
+_POSITION = ("seconds", "env_steps", "updates")
+_EVALUATION = ("eval_score", "eval_env_steps", "eval_updates")
 
 
 class Best(BaseModel):
-    checkpoint: str
+    checkpoint: str = Field(pattern=r"^\d+$")
     score: float
 
 
@@ -48,6 +54,31 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and re.match(r"[\s=+@-]", value) else value
 
 
+def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the rows of a file of metrics. A kill can leave its last line unfinished."""
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                row = json.loads(line)
+            except ValueError:
+                if not (line.strip() and line.endswith("\n")):
+                    continue
+                row = None
+            if not _is_row(row):
+                raise InputError(
+                    f"{path} is broken: line {number} should be a JSON object of numbers, "
+                    f"with {', '.join(_POSITION)} among them"
+                )
+            yield row
+
+
+def _is_row(row: Any) -> bool:
+    if not isinstance(row, dict) or not all(isinstance(v, int | float) for v in row.values()):
+        return False
+    needed = _POSITION + (_EVALUATION if row.keys() & set(_EVALUATION) else ())
+    return row.keys() >= set(needed)
+
+
 class RunFolder:
     def __init__(self, path: Path, uri: str | None = None) -> None:
         """With a `uri`, `sync` keeps a copy of the folder there."""
@@ -58,8 +89,16 @@ class RunFolder:
         self.error_file = path / "error.log"
         self.episodes_file = path / "episodes.csv"
         self._summary_file = path / "summary.json"
-        self._checkpoints = path / "checkpoints"
-        self._best_file = self._checkpoints / "best.json"
+        self.video_file = path / "video.mp4"
+        self.final_reports = (
+            self._summary_file,
+            self.error_file,
+            self.episodes_file,
+            self.video_file,
+        )
+        self.top = self  # or the run that this one is a stage of
+        self.checkpoints_folder = path / "checkpoints"
+        self._best_file = self.checkpoints_folder / "best.json"
 
     @classmethod
     def new(cls, config: RunConfig, out: str | None) -> "RunFolder":
@@ -72,22 +111,34 @@ class RunFolder:
         """Of a run at a URI, only the networks are fetched, and the `learner` if it is wanted."""
         if not is_uri(place):
             return cls(Path(place))
-        unwanted = ("replay-", "events.", "video.", "dataset", *(() if learner else ("learner.",)))
-        Mirror(folder := scratch_folder(), place).fetch(unwanted)
-        return cls(folder)
+        unwanted = ("replay-", "events.", "video.", "dataset", "recorded", "history")
+        Mirror(folder := scratch_folder(), place).fetch(unwanted + ("learner.",) * (not learner))
+        return cls(folder, place)
 
     @classmethod
     def to_resume(cls, place: str) -> "RunFolder":
         if not is_uri(place):
             return cls(Path(place))
-        run = cls(_in_runs(place.partition("?")[0].rstrip("/").rpartition("/")[2]), place)
+        name = without_secrets(place).partition("?")[0].rstrip("/").rpartition("/")[2]
+        run = cls(_in_runs(name), place)
         assert run.mirror is not None
         run.mirror.fetch()
         return run
 
+    @property
+    def full_place(self) -> str:
+        """The place of the run, as it may be stored."""
+        return without_secrets(self.place) if self.mirror else str(self.path.resolve())
+
+    def stage(self, name: str) -> "RunFolder":
+        """Return the folder of a run inside this one, which is copied and resumed with it."""
+        inner = RunFolder(self.path / name)
+        inner.top = self
+        return inner
+
     def sync(self) -> None:
-        if self.mirror:
-            self.mirror.update()
+        if self.top.mirror:
+            self.top.mirror.update()
 
     def check_unused(self) -> None:
         for place in dict.fromkeys([self.place, str(self.path)]):
@@ -97,15 +148,18 @@ class RunFolder:
     def lock(self) -> Iterator[None]:
         """One writer at a time. The kernel releases the lock however the holder ends."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("w") as file:
+        if (path := self.path / ".lock").is_symlink():  # in someone else's run it may lead anywhere
+            path.unlink()
+        with path.open("w") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
                 raise InputError(f"{self.path} is in use by a run that is still going") from error
             yield
 
-    def write_config(self, config: RunConfig) -> None:
-        text = yaml.safe_dump(config.model_dump(), sort_keys=False)
+    def write_config(self, config: RunConfig, only: Collection[str] | None = None) -> None:
+        settings = config.model_dump(include=None if only is None else set(only))
+        text = yaml.safe_dump(storable(settings), sort_keys=False, width=math.inf)
         write_atomically(self.config_file, text.encode())
 
     def write_summary(self, summary: dict[str, Any]) -> None:
@@ -119,7 +173,7 @@ class RunFolder:
 
     def summary(self) -> dict[str, Any]:
         """Empty while the run is going, or if it was killed."""
-        with suppress(FileNotFoundError, ValueError):
+        with suppress(FileNotFoundError, TypeError, ValueError):
             return dict(json.loads(self._summary_file.read_bytes()))
         return {}
 
@@ -127,58 +181,51 @@ class RunFolder:
         return self.summary().get("status") == "finished"
 
     def metrics(self) -> Iterator[dict[str, Any]]:
-        with suppress(FileNotFoundError), self.metrics_file.open() as lines:
-            for line in lines:
-                with suppress(ValueError):  # a kill can leave a line unfinished
-                    yield json.loads(line)
+        return read_metrics(self.metrics_file) if self.metrics_file.exists() else iter(())
 
-    def abandon_after(self, checkpoint: Checkpoint) -> None:
-        """Set later checkpoints aside, so that none counts as the latest or the best."""
-        best, names = self._best(), self.checkpoint_names()
-        for name in names[names.index(checkpoint.path.name) + 1 :]:
-            if best and best.checkpoint == name:
-                self._best_file.unlink()
-            (self._checkpoints / name).rename(self._checkpoints / stamped(f"{name}-abandoned"))
-
-    def reset_reports(self, seconds: float) -> None:
-        """Drop what was reported about training beyond this point."""
-        for file in (self._summary_file, self.error_file, self.episodes_file):
-            file.unlink(missing_ok=True)
-        if self.metrics_file.exists():
-            kept = [json.dumps(row) + "\n" for row in self.metrics() if row["seconds"] <= seconds]
-            write_atomically(self.metrics_file, "".join(kept).encode())
+    def set_aside(self, name: str, stamp: str) -> None:
+        """Rename a checkpoint, so that it counts as neither the latest nor the best."""
+        if (best := self._best()) and best.checkpoint == name:
+            self._best_file.unlink()
+        (self.checkpoints_folder / name).rename(self.checkpoints_folder / f"{name}-{stamp}")
 
     def checkpoint_names(self) -> list[str]:
         """Oldest first."""
-        paths = self._checkpoints.glob("*")
+        paths = self.checkpoints_folder.glob("*")
         return sorted((path.name for path in paths if path.name.isdecimal()), key=int)
 
     def latest(self) -> Checkpoint | None:
         return self.checkpoint() if self.checkpoint_names() else None
 
     def checkpoint(self, name: str = "latest") -> Checkpoint:
-        """`name` is `latest`, `best`, or a folder in checkpoints/."""
+        """`name` is `latest`, `best`, or a folder in checkpoints/, which may be one set aside."""
+        aside = [path.name for path in self.checkpoints_folder.glob(f"[0-9]*-{ABANDONED}-*")]
+        if name in aside:
+            return Checkpoint(self.checkpoints_folder / name)
         if not (names := self.checkpoint_names()):
             reason = "has no checkpoint yet" if self.config_file.exists() else "is not a run folder"
             raise InputError(f"{self.path} {reason}")
-        folders = {each: each for each in names} | {"latest": names[-1]}
+        folders = {each: each for each in names + aside} | {"latest": names[-1]}
         if best := self._best():
             folders["best"] = best.checkpoint
         elif name == "best":
             raise InputError(f"{self.path} has no evaluated checkpoint, so none is the best")
         if name not in folders:
             raise unknown("checkpoint", name, folders)
-        return Checkpoint(self._checkpoints / folders[name])
+        return Checkpoint(self.checkpoints_folder / folders[name])
 
     def save(
         self, config: RunConfig, counters: Counters, files: Iterable[tuple[str, Arrays]]
     ) -> Checkpoint:
-        number = max(map(int, self.checkpoint_names()), default=0) + 1
-        path = self._checkpoints / f"{number:06}"
+        path = self.next_checkpoint_path()
         try:
-            return Checkpoint.write(path, config.model_dump(), counters, files)
+            return Checkpoint.write(path, storable(config.model_dump()), counters, files)
         except OSError as error:
-            raise PlayfieldError(f"cannot save {path}: {error}") from error
+            raise DiskError(f"cannot save {path}: {error}") from error
+
+    def next_checkpoint_path(self) -> Path:
+        number = max(map(int, self.checkpoint_names()), default=0) + 1
+        return self.checkpoints_folder / f"{number:06}"
 
     def prune(self, keep: int, spare: Checkpoint | None = None) -> None:
         """Delete all but the latest `keep`, the best, and `spare`."""
@@ -186,8 +233,8 @@ class RunFolder:
         for name in self.checkpoint_names()[:-keep]:
             if name not in (best and best.checkpoint, spare and spare.path.name):
                 # Renamed first, so that a kill leaves no half of a checkpoint under its name.
-                (self._checkpoints / name).rename(self._checkpoints / f".{name}.old")
-        for old in self._checkpoints.glob(".*.old"):
+                (self.checkpoints_folder / name).rename(self.checkpoints_folder / f".{name}.old")
+        for old in self.checkpoints_folder.glob(".*.old"):
             shutil.rmtree(old)
 
     def offer_as_best(self, checkpoint: Checkpoint, score: float) -> None:

@@ -1,36 +1,97 @@
-"""Ctrl-C and SIGTERM, which end a command alike."""
+"""The signals that ask a command to stop. All have the same effect."""
 
+import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Ctrl-C, `kill`, a terminal that was closed, and a scheduler's warning.
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+REMINDER_SECONDS = 5
+Handler = Callable[[int, object], None]
+
+_inherited: dict[int, Any] = {}  # the handlers that ours have replaced
+_masks: list[set[Any]] = []  # of threads that are forking
 
 
 @contextmanager
-def deferred_signals(*others: signal.Signals) -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM for the loop to act on. A third ends the wait: wrappers such as
-    `make` and `timeout` can deliver one signal twice. `others` count too, unless ignored."""
-    numbers = [*SIGNALS, *(each for each in others if signal.getsignal(each) != signal.SIG_IGN)]
-    received: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        received.append(number)
-        if len(received) > 2:
-            raise KeyboardInterrupt(number)
-
-    previous = [signal.signal(number, note) for number in numbers]
+def keeping_handlers() -> Iterator[None]:
+    """Put the present handlers back afterwards."""
+    handlers = {number: signal.getsignal(number) for number in SIGNALS}
     try:
-        yield received
+        yield
     finally:
-        for number, handler in zip(numbers, previous, strict=True):
+        for number, handler in handlers.items():
             signal.signal(number, handler)
 
 
-def unwind_on_sigterm() -> None:
-    """It then raises KeyboardInterrupt, as Ctrl-C does, but with its own number."""
+@contextmanager
+def _handling(handler: Handler) -> Iterator[None]:
+    """A signal that was inherited as ignored, as under `nohup`, stays ignored."""
+    with keeping_handlers():
+        for number in SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                _inherited.setdefault(number, signal.signal(number, handler))
+        yield
+
+
+def unwinding_on_signals() -> AbstractContextManager[None]:
+    """Make each signal raise KeyboardInterrupt with its own number."""
 
     def interrupt(number: int, _: object) -> None:
         raise KeyboardInterrupt(number)
 
-    signal.signal(signal.SIGTERM, interrupt)
+    return _handling(interrupt)
+
+
+@contextmanager
+def deferred_signals(remind: Callable[[], None] | None = None) -> Iterator[list[int]]:
+    """Collect the signals for a loop to act on. After the first, `remind` is called every few
+    seconds, wherever the main thread then is.
+
+    A third Ctrl-C or SIGTERM ends the wait, since wrappers such as `make` can deliver one twice.
+    The other two never do, because nobody is there to insist.
+    """
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        if remind and len(received) == 1:
+            stack.enter_context(_reminders(remind))
+        if received.count(signal.SIGINT) + received.count(signal.SIGTERM) > 2:
+            raise KeyboardInterrupt(number)
+
+    with ExitStack() as stack, _handling(note):
+        yield received
+
+
+@contextmanager
+def _reminders(remind: Callable[[], None]) -> Iterator[None]:
+    handler = signal.signal(signal.SIGALRM, lambda *_: remind())
+    timer = signal.setitimer(signal.ITIMER_REAL, REMINDER_SECONDS, REMINDER_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def _hold_signals() -> None:
+    _masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS))
+
+
+def _release_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _masks.pop())
+
+
+def _reset_in_child() -> None:
+    for number, handler in _inherited.items():
+        signal.signal(number, handler)
+    _release_signals()
+
+
+# A process that an env forks must still end when the env terminates it, even at once.
+os.register_at_fork(
+    before=_hold_signals, after_in_parent=_release_signals, after_in_child=_reset_in_child
+)

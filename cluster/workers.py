@@ -1,7 +1,6 @@
 """The workers of one run: starting them, and moving their state to and from a checkpoint."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +17,9 @@ from learners.algorithm import Phase
 from learners.checkpoint import Arrays, Checkpoint, Counters
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
+from learners.settings import build_config, completed
 from learners.teacher import Teacher
+from replay import clock
 from replay.errors import InputError, PlayfieldError, WorkerLostError
 from replay.handle import Future, Handle
 from replay.stores import Offer, Store, scratch_folder
@@ -29,12 +30,16 @@ if TYPE_CHECKING:
     from learners.trainer import Trainer
 
 START_SECONDS = 300
+EXIT_PATIENCE_SECONDS = 10  # whoever sent a signal will not wait long for a stuck env
+_COLLECTIVE_SECONDS = (
+    30 * 24 * 3600
+)  # the driver finds a stalled learner, and can tell that from a pause
 _COPIED_BYTES_PER_SECOND = 5e6  # at the least
 MAX_LOSSES_IN_A_ROW = 3  # of one worker, with no progress between them
 
 
 class TimedOutError(PlayfieldError):
-    pass
+    """A worker did not answer a call that the driver was waiting for."""
 
 
 class ShardLostError(WorkerLostError):
@@ -51,6 +56,7 @@ class Data:
     record: Store | None = None
     dataset: Offer | None = None
     teacher: Teacher | None = None
+    parts_recorded: int = 0  # before this stretch of the run
 
 
 class Workers:
@@ -114,7 +120,7 @@ class Workers:
         return str(device)
 
     def _join_learners(self) -> None:
-        doing, patience = "joining the learners", 2 * self._config.stall_seconds
+        doing, patience = "joining the learners", _COLLECTIVE_SECONDS
         addresses = self._ask_learners(doing, "address")
         meeting: Meeting
         if self._backend.is_cluster:
@@ -162,8 +168,10 @@ class Workers:
     def _spawn_actor(self, index: int, incarnation: int, claims: bool = True) -> Handle:
         config, plan = self._config, self._plan
         envs, place = config.envs_per_actor, plan.place_of(index)
+        # A run that goes back to a checkpoint must not record the same games again.
+        since = [self._data.parts_recorded] if self._data.parts_recorded else []
         seat = Seat(
-            self._seed("actor", index, incarnation),
+            self._seed("actor", index, incarnation, *since),
             plan.actor_threads,
             streams=range(place * envs, (place + 1) * envs),
             num_streams=plan.seats * envs,
@@ -201,9 +209,9 @@ class Workers:
     def results(self, futures: list[Future], doing: str, seconds: float | None = None) -> list[Any]:
         """Wait, but not for ever, and not for the others once one has failed."""
         seconds = seconds or self._config.stall_seconds
-        deadline, values = time.monotonic() + seconds, dict[Future, Any]()
+        deadline, values = clock.now() + seconds, dict[Future, Any]()
         while waiting := [future for future in futures if future not in values]:
-            if time.monotonic() > deadline:
+            if clock.now() > deadline:
                 raise TimedOutError(f"{doing} stalled: no answer in {seconds:g} s")
             values |= {each: each.result() for each in self._backend.wait(waiting, timeout=0.25)}
         return [values[future] for future in futures]
@@ -217,13 +225,39 @@ class Workers:
     def label_more(self) -> list[dict[str, Any]]:
         return list(self.result(self.learners[0].call("label_more"), "labelling the episodes"))
 
-    def save(self) -> Iterator[tuple[str, Arrays]]:
+    def finish_recording(self, actors: Sequence[Handle], hurry: Callable[[], bool]) -> None:
+        """Have the actors record their last games: to their ends, or as they stand in a `hurry`."""
+
+        def ask(actor: Handle) -> Future:
+            return actor.call("finish_recording", not hurry())
+
+        calls = {ask(actor): actor for actor in actors if self._data.record}
+        heard, errors = clock.now(), []
+        while calls:
+            for future in self._backend.wait(list(calls), timeout=0.25):
+                actor, heard = calls.pop(future), clock.now()
+                try:
+                    if not future.result():
+                        calls[ask(actor)] = actor
+                except WorkerLostError:
+                    pass
+                except Exception as error:  # the other actors' games are still worth having
+                    errors.append(error)
+            if clock.now() - heard > (
+                EXIT_PATIENCE_SECONDS if hurry() else self._config.stall_seconds
+            ):
+                break
+        if errors:
+            raise errors[0]
+
+    def save(self, with_replay: bool = True) -> Iterator[tuple[str, Arrays]]:
         """The files of a checkpoint, one in memory at a time. No other call may be in flight."""
-        self._ask_learners("saving the learner", "flush")
+        if with_replay:
+            self._ask_learners("saving the learner", "flush")
         weights, state = self.result(self.learners[0].call("save"), "saving the learner")
         yield "weights", weights
         yield "learner", state
-        for i, shard in enumerate(self.shards):
+        for i, shard in enumerate(self.shards if with_replay else ()):
             try:
                 for piece in range(self.result(shard.call("num_pieces"), "saving the replay")):
                     arrays = self.result(shard.call("save_piece", piece), "saving the replay")
@@ -233,15 +267,26 @@ class Workers:
 
     def restore_learner(self, checkpoint: Checkpoint) -> Weights:
         weights = checkpoint.read("weights")
-        self._ask_learners("restoring the learner", "restore", weights, checkpoint.read("learner"))
+        with checkpoint.loading():
+            state = checkpoint.read("learner")
+            self._ask_learners("restoring the learner", "restore", weights, state)
         return weights
 
     def _restore_shard(self, index: int, checkpoint: Checkpoint) -> None:
-        shard = self.shards[index]
-        for name in checkpoint.manifest.files:
-            if name.startswith(f"replay-{index}-"):
-                self.result(shard.call("load_piece", checkpoint.read(name)), f"loading {name}")
-        self.result(shard.call("finish_loading"), "restoring the replay")
+        """With fewer shards than the checkpoint has, each takes over several."""
+        if not checkpoint.has_replay:
+            return
+        saved, shard = build_config(completed(checkpoint.manifest.config)), self.shards[index]
+        count = saved.shards or 1
+        sources = range(index, count, len(self.shards))
+        share = saved.model_dump().get("capacity", 0) // count, len(sources)
+        with checkpoint.loading():
+            for source in sources:
+                for name in checkpoint.manifest.files:
+                    if name.startswith(f"replay-{source}-"):
+                        call = shard.call("load_piece", checkpoint.read(name), *share)
+                        self.result(call, f"loading {name}")
+                self.result(shard.call("finish_loading"), "restoring the replay")
 
     def restore(self, checkpoint: Checkpoint) -> Weights:
         for index in range(len(self.shards)):
@@ -256,9 +301,9 @@ class Workers:
 
 def close_all(backend: Backend, players: list[Handle]) -> None:
     """Let envs release what they hold, then end their workers."""
-    deadline = time.monotonic() + 5
+    deadline = clock.now() + 5
     for closing in [player.call("close") for player in players]:
-        backend.wait([closing], timeout=max(0, deadline - time.monotonic()))
+        backend.wait([closing], timeout=max(0, deadline - clock.now()))
     for player in players:
         backend.kill(player)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
@@ -19,7 +19,14 @@ Config = TypeVar("Config", bound=RunConfig)
 
 
 @dataclass(frozen=True)
-class ReplayNeeds:
+class NetworkNeeds:
+    """What every algorithm needs. The runtime fills this in from its config."""
+
+    weights: int = field(default=0, kw_only=True)  # roughly
+
+
+@dataclass(frozen=True)
+class ReplayNeeds(NetworkNeeds):
     """Warm up, then collect into a replay while learning from it at a fixed ratio."""
 
     warmup_steps: int
@@ -31,7 +38,7 @@ class ReplayNeeds:
 
 
 @dataclass(frozen=True)
-class QueueNeeds:
+class QueueNeeds(NetworkNeeds):
     """Collect into a queue while learning from it, with a bound on the age of what is learned."""
 
     rollout_steps: int
@@ -76,7 +83,7 @@ class RoundsNeeds(QueueNeeds):
 
 
 @dataclass(frozen=True)
-class DatasetNeeds:
+class DatasetNeeds(NetworkNeeds):
     """Learn from a dataset alone."""
 
     batch_size: int  # in steps

@@ -35,6 +35,7 @@ class RunConfig(EnvConfig):
 
     play_settings: ClassVar[tuple[str, ...]] = ()  # those that `eval` and `record` may change
     resume_settings: ClassVar[tuple[str, ...]] = ("steps", "minutes", *PLACEMENT, "record")
+    resume_settings += ("shards", "capacity")  # of which an algorithm may have only the first
     shared_out: ClassVar[tuple[str, ...]] = ()  # the sizes of which each learner takes a part
     budgets: ClassVar[tuple[str, ...]] = ("minutes",)  # that replace a preset's when given
     fitted: ClassVar[tuple[str, ...]] = ()  # play settings whose `auto` the dataset settled
@@ -96,6 +97,9 @@ class RunConfig(EnvConfig):
     stall_seconds: float = Field(300, gt=0)
     """A worker that is silent for this long counts as lost."""
 
+    automatic: str | None = None
+    """The values that the env chose for settings left to it, as NAME=VALUE. It is not a flag."""
+
     @property
     def offline(self) -> bool:
         """Whether the run trains with no actors."""
@@ -131,6 +135,13 @@ class RunConfig(EnvConfig):
         """The fraction used of whichever budget is nearer its end."""
         steps, minutes = self.steps or math.inf, self.minutes or math.inf
         return min(1.0, max(self.position(done) / steps, done.seconds / 60 / minutes))
+
+    def schedule_progress(self, done: "Counters") -> float:
+        """How far the learning rate and the other schedules are. After a change of budget they go
+        on from where they were, and spread what is left of them over what is left of it."""
+        since = max(0.0, self.progress(done) - done.budget_start)
+        share = since / max(1 - done.budget_start, 1e-12)
+        return done.schedule_start + share * (1 - done.schedule_start)
 
     def check_resume(self, saved: Mapping[str, Any]) -> None:
         """Refuse these settings, if a run that had `saved` cannot go on with them."""

@@ -7,13 +7,17 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from actors.config import Settings
+from actors.config import ATARI_SETTINGS, DOOM_SETTINGS, Settings
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from replay.errors import InputError, unknown
 
 Checked = TypeVar("Checked", bound=Settings)
 MAX_FILE_BYTES = 1_000_000
+# What a run or a dataset that was saved without these settings did in their place.
+AS_BEFORE_THEY_EXISTED = {"image_bytes": True, "scale_inputs": False, "normalize_values": False}
+# What release 0.1.0 wrote for every env, where these settings are now automatic.
+_FORMER_DEFAULTS = "frame_skip=4 max_noops=30 max_episode_steps=27000"
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -47,8 +51,8 @@ def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Run
     name = _tidy(given.get("algo"), keep_case=False)
     if name is None:
         raise InputError(f"choose an algorithm with --algo: {', '.join(ALGORITHMS)}")
-    if name not in ALGORITHMS:
-        raise unknown("algorithm", name, ALGORITHMS)
+    if str(name) not in ALGORITHMS:
+        raise unknown("algorithm", str(name), ALGORITHMS)
     algorithm = ALGORITHMS[name]
     fields, settings = algorithm.config_type.model_fields, dict[str, Any]()
     for key, value in given.items():
@@ -57,7 +61,7 @@ def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Run
         settings[key] = _tidy(value, verbatim := algorithm.config_type.keeps_case(key))
         if settings[key] == "auto" and fields[key].default is None and not verbatim:
             settings[key] = None
-    settings["preset"] = settings.get("preset") or default_preset
+    settings["preset"] = str(settings.get("preset") or default_preset)
     if settings["preset"] not in algorithm.presets:
         raise unknown("preset", settings["preset"], algorithm.presets)
     preset = dict(algorithm.presets[settings["preset"]])
@@ -68,10 +72,26 @@ def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Run
 
 
 def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's settings. One that came after it gets its default, and not what a preset now says."""
+    """A run's settings. One that came after it gets the value under which the run behaves as it
+    did, and not what a preset now says."""
     fields = type(build_config({"algo": saved.get("algo")})).model_fields
-    return {name: field.default for name, field in fields.items() if not field.is_required()} | {
-        **saved
+    defaults = {
+        name: AS_BEFORE_THEY_EXISTED.get(name, field.default)
+        for name, field in fields.items()
+        if not field.is_required()
+    }
+    return defaults | dict(saved)
+
+
+def left_to_the_env(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Make automatic again what a run's env chose, so that its config.yaml suits other envs too.
+    A value that has been edited since is the user's, and stays."""
+    is_whole = settings.keys() >= {*ATARI_SETTINGS, *DOOM_SETTINGS}
+    chosen = settings.get("automatic", _FORMER_DEFAULTS if is_whole else None) or ""
+    return {
+        name: None if f"{name}={value}".lower() in str(chosen).split() else value
+        for name, value in settings.items()
+        if name != "automatic"
     }
 
 

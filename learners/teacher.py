@@ -38,6 +38,7 @@ class Teacher:
     algorithm: Any  # an Appraiser
     weights: Weights
     state: Weights
+    remarks: tuple[str, ...] = ()  # for the user
 
     def critic(self, compute: "Compute") -> Critic:
         learner = self.algorithm.learner(self.config, self.spec, compute, 0)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from learners.algorithm import Assessor, Labeller, Learner, Phase, Phased
 from learners.compute import Compute
 from learners.teacher import Pupil, Teacher
 from learners.team import Meeting
-from replay.errors import PlayfieldError
+from replay.errors import LearnerError, PlayfieldError, describe, fitting
 from replay.handle import Handle
 from replay.prefetch import prefetch
 from replay.spec import ObsSpec
@@ -79,7 +80,7 @@ class Trainer:
         watch.take()  # what came between two calls, such as a save, is no part of either
         with watch("replay"):
             for batch in self._batches(packed := self._table.take(updates)):
-                with watch("learning"):
+                with watch("learning"), _own_failures():
                     scalars, priority = self._learner.update(batch, progress)
                 for name, scalar in scalars.items():
                     metrics.setdefault(name, []).append(scalar)
@@ -91,7 +92,7 @@ class Trainer:
             joint = self._compute.team.mean(torch.tensor(own, device=self._compute.device))
         self._latest = means = dict(zip(metrics, joint.tolist(), strict=True))
         if not math.isfinite(means["loss"]):
-            raise PlayfieldError(f"the loss became {means['loss']}; try a lower learning_rate")
+            raise LearnerError(f"the loss became {means['loss']}; try a lower learning_rate")
         with watch("transfer"):
             weights = self._weights() if publish else None
             if priorities:
@@ -104,7 +105,7 @@ class Trainer:
     def _weights(self) -> Weights:
         weights = self._learner.weights()
         if not all(np.isfinite(array).all() for array in weights.values()):
-            raise PlayfieldError("the weights became NaN or infinite; try a lower learning_rate")
+            raise LearnerError("the weights became NaN or infinite; try a lower learning_rate")
         return weights
 
     def assess(self) -> dict[str, float]:
@@ -140,7 +141,8 @@ class Trainer:
 
     def consult(self, teacher: Teacher) -> None:
         assert isinstance(self._learner, Pupil)
-        self._learner.consult(teacher)
+        with fitting():
+            self._learner.consult(teacher)
 
     def flush(self) -> None:
         self._table.flush()
@@ -149,4 +151,16 @@ class Trainer:
         return self._weights(), self._learner.state()
 
     def restore(self, weights: Weights, state: Weights) -> None:
-        self._learner.restore(weights, state)
+        with fitting():
+            self._learner.restore(weights, state)
+
+
+@contextmanager
+def _own_failures() -> Iterator[None]:
+    """Tell a failed update from a failure to get its batch, after which the learner is whole."""
+    try:
+        yield
+    except PlayfieldError:
+        raise
+    except Exception as error:
+        raise LearnerError(f"the learner failed: {describe(error)}") from error

@@ -148,7 +148,9 @@ class EpisodeShard:
             "frames": np.frombuffer(b"".join(blocks), np.uint8),
         }
 
-    def load_piece(self, arrays: dict[str, np.ndarray]) -> None:
+    def load_piece(self, arrays: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
+        """Episodes are whole, so where they were saved does not matter."""
+
         def spans(name: str) -> list[slice]:
             return [slice(*ends) for ends in pairwise([0, *arrays[name].cumsum().tolist()])]
 

@@ -2,7 +2,10 @@
 
 import difflib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from replay.text import without_secrets
 
 
 class PlayfieldError(Exception):
@@ -10,11 +13,26 @@ class PlayfieldError(Exception):
 
     exit_code = 1
 
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))  # Ray keeps a worker's errors in its own logs
+
 
 class InputError(PlayfieldError):
     """The user asked for something impossible."""
 
     exit_code = 2
+
+
+class MisfitError(InputError):
+    """What a checkpoint holds does not fit the settings that it was opened with."""
+
+
+class DiskError(PlayfieldError):
+    """A checkpoint could not be written. A later attempt may work."""
+
+
+class LearnerError(PlayfieldError):
+    """The learner itself has failed, so its state is not worth saving."""
 
 
 class WorkerLostError(PlayfieldError):
@@ -27,6 +45,16 @@ def describe(error: BaseException) -> str:
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+
+
+@contextmanager
+def fitting() -> Iterator[None]:
+    """Around the loading of saved weights, which fails if they are another network's."""
+    try:
+        yield
+    except (RuntimeError, KeyError) as error:
+        detail = str(error).strip().rpartition("\n")[2].strip()[:200]
+        raise MisfitError(f"its settings and env do not fit its weights ({detail})") from error
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

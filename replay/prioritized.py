@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from replay.errors import MisfitError
 from replay.ring import Ring
 from replay.segment import Segment
 from replay.sum_tree import SumTree
@@ -61,6 +62,7 @@ class PrioritizedShard:
         self._waiting = np.empty(0, np.int64)  # serials whose future is yet to arrive
         self._items = self._dropped = 0
         self._max_priority = 1.0
+        self._loading = 0  # rows of the saved shard whose pieces are arriving
 
     def status(self) -> Status:
         return Status(self._tree.total, self._items, self._dropped)
@@ -145,21 +147,41 @@ class PrioritizedShard:
             "max_priority": np.array(self._max_priority),
         }
 
-    def load_piece(self, piece: dict[str, np.ndarray]) -> None:
-        """Load a saved piece. Call `finish_loading` after the last."""
-        ring, slots = self._ring, piece["slot"]
+    def load_piece(self, piece: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
+        """Load a piece of a saved shard. Call `finish_loading` after that shard's last.
+
+        This shard takes over `sharing` saved ones. Each gets an equal part of it, after those
+        before, and fills it with its newest rows.
+        """
+        ring, written = self._ring, int(piece["written"])
+        if piece["slot"].max() >= min(written, saved_capacity):
+            raise MisfitError("its replay is larger than its capacity")
+        self._loading = count = min(written, saved_capacity, ring.capacity // sharing)
+
+        def new_slots(old: np.ndarray) -> np.ndarray:
+            age = (written - 1 - old.astype(np.int64)) % saved_capacity
+            is_kept = (old < saved_capacity) & (age < count)
+            return np.where(is_kept, ring.written + count - 1 - age, ring.void)
+
+        slots = new_slots(piece["slot"])
+        kept = slots != ring.void
+        slots = slots[kept]
         for name, column in ring.columns.items():
-            column[slots] = piece[name]
+            values = piece[name][kept]
+            column[slots] = new_slots(values) if name in ("before", "after") else values
         bounds = pairwise([0, *piece["block_ends"].tolist()])
         blocks = [piece["block_bytes"][start:end].tobytes() for start, end in bounds]
-        ring.blocks[slots] = np.array(blocks, object)[piece["block"]]
-        ring.written = int(piece["written"])
-        self._tree.set(slots, piece["weight"])
-        self._items += int(np.count_nonzero(piece["weight"]))
-        self._max_priority = float(piece["max_priority"])
+        ring.blocks[slots] = np.array(blocks, object)[piece["block"][kept]]
+        self._tree.set(slots, piece["weight"][kept])
+        self._max_priority = max(self._max_priority, float(piece["max_priority"]))
 
     def finish_loading(self) -> None:
         """The saved episodes will not be continued, so their newest steps become items now."""
-        self._ring.truncate_all()
-        slots = np.arange(len(self._ring))
-        self._admit(self._ring.serials(slots[self._tree.get(slots) == 0]))
+        ring, count, self._loading = self._ring, self._loading, 0
+        slots = np.arange(ring.written, ring.written + count)
+        if np.equal(ring.blocks[slots], np.array(None)).any():
+            raise MisfitError("a part of its replay is missing")
+        ring.adopt(count)
+        self._tree.set(slots[ring.stacks(slots)[:, 0] == ring.void], 0.0)
+        self._items += int(np.count_nonzero(self._tree.get(slots)))
+        self._admit(slots[self._tree.get(slots) == 0])

@@ -95,9 +95,6 @@ class QueueShard:
         """Nothing is saved: a resumed run goes without these few steps."""
         return 0
 
-    def finish_loading(self) -> None:
-        """Nothing was saved."""
-
 
 @dataclass(frozen=True)
 class QueueTable:

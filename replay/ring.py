@@ -95,10 +95,18 @@ class Ring:
             self._tails[stream] = Tail(int(newest[env]), following)
         return previous
 
-    def truncate_all(self) -> None:
-        """End every unfinished episode at its newest row."""
-        self.last[: len(self)] |= self.after[: len(self)] == self.void
-        self._tails.clear()
+    def adopt(self, count: int) -> None:
+        """Count as written the rows that were loaded after the newest, which must not wrap round.
+        Their unfinished episodes end where they stand."""
+        slots = np.arange(self.written, self.written + count)
+        if self.written:
+            # A block is known by the serial of its first row. For these rows that one is gone, and
+            # its serial is another's.
+            cut = slots[slots - self.offset[slots] < self.written]
+            self.before[self.after[cut]] = self.before[cut] = self.void
+            self.after[cut], self.offset[cut] = self.void, 0
+        self.last[slots] |= self.after[slots] == self.void
+        self.written += count
 
     def stacks(self, slots: np.ndarray) -> np.ndarray:
         """The slots of each row's frame stack, oldest first: (*slots.shape, stack)."""

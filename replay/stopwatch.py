@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from replay import clock
 from replay.handle import Future, Handle
 
 Part = Literal["emulator", "inference", "learning", "replay", "transfer"]
@@ -37,7 +38,7 @@ class Stopwatch:
             self._switch(outer)
 
     def _switch(self, part: Part | None) -> Part | None:
-        before, wall, cpu = self._part, time.perf_counter(), time.process_time()
+        before, wall, cpu = self._part, clock.now(), time.process_time()
         if before:
             self._spent.seconds[before] += wall - self._wall
         if before in ESSENTIAL:

@@ -235,7 +235,7 @@ def _file_system(uri: str) -> tuple[Any, str]:
     try:
         system, root = FileSystem.from_uri(uri)
     except (ArrowException, OSError) as error:
-        raise InputError(f"cannot open {uri}: {error}") from error
+        raise InputError(f"cannot open {uri}: {error}") from None  # which may hold a password
     return system, root.rstrip("/")
 
 

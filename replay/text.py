@@ -23,6 +23,15 @@ def without_secrets(text: str) -> str:
     return _URI.sub(clean, text)
 
 
+def with_secrets_of(uri: str, place: str) -> str:
+    """Give `place` the user and password of `uri`, if both are on one host."""
+    if not (found := _CREDENTIALS.search(uri)):
+        return place
+    scheme, host = uri[: found.start()], uri[found.end() :].partition("/")[0]
+    same_host = place.startswith(f"{scheme}{host}/")
+    return scheme + found[0] + place.removeprefix(scheme) if same_host else place
+
+
 def storable(settings: dict[str, Any]) -> dict[str, Any]:
     """Return the settings as they may be written to a file."""
     return {
@@ -42,4 +51,4 @@ def printable(text: str) -> str:
 
 def score_text(score: float) -> str:
     """Format a score with one decimal, or with three digits if it is too small for that."""
-    return f"{score:.3g}" if 0 < abs(score) < 1 else f"{score:.1f}"
+    return f"{score:.3g}" if 0 < abs(score) < 1 else f"{score:,.1f}"

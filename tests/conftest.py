@@ -10,6 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import fixtures  # noqa: F401  # registers the scripted envs
 import launch
 
+# A shell ignores Ctrl-C in what it starts in the background, and `nohup` a hang-up. Playfield would
+# leave them ignored, here and in the processes that tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(number, signal.SIG_DFL)
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.nice(15)  # as Ray's workers are, whom a test beside them would otherwise starve
 
@@ -40,14 +46,12 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    handler = signal.getsignal(signal.SIGTERM)
 
     def run(*args):
         code = launch.main([str(arg) for arg in args])
         return code, *capsys.readouterr()
 
-    yield run
-    signal.signal(signal.SIGTERM, handler)
+    return run
 
 
 @pytest.fixture

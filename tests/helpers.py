@@ -10,7 +10,7 @@ from actors.envs import make_envs, probe
 from actors.interfaces import Seat, Sight
 from actors.recording import Recorder, header_of
 from actors.rollout import Actor
-from cluster.backend import InlineHandle
+from cluster.inline import InlineHandle
 from replay.client import PackedBatch, TableWriter
 from replay.dataset import Dataset, Header
 from replay.episode import Episode

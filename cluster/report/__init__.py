@@ -14,8 +14,10 @@ from cluster.report.groups import Group, differing_settings, group, protocol_not
 from cluster.report.humans import normalised
 from cluster.report.runs import find_runs
 from cluster.report.statistics import estimate
+from cluster.terminal import Terminal
 from cluster.time_use import Shares, describe_time
 from replay.files import check_output_file, write_atomically
+from replay.text import score_text
 
 MAX_VIDEO_BYTES = 50_000_000  # in one page
 
@@ -24,9 +26,8 @@ def report(places: Sequence[str], out: Path) -> int:
     check_output_file("out", out, ".html", "an .html")
     groups = group(find_runs(places))
     write_atomically(out, _page(groups).encode())
-    for notice in protocol_notices(groups):
-        print(notice)
-    print(f"Wrote {out}, on {sum(len(each.runs) for each in groups)} run(s)")
+    count = sum(len(each.runs) for each in groups)
+    Terminal().print(*protocol_notices(groups), f"Wrote {out}, on {count} run(s)")
     return 0
 
 
@@ -34,6 +35,7 @@ def _page(groups: Sequence[Group]) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     templates.filters |= {"data": lambda data: base64.b64encode(data).decode(), "colour": colour}
+    templates.globals["score_text"] = score_text
     by_env: dict[str, list[Group]] = {}
     for each in groups:
         by_env.setdefault(each.env, []).append(each)

@@ -13,10 +13,11 @@ from cluster.run_folder import RunFolder
 from cluster.time_use import Shares, time_shares
 from learners.config import RunConfig
 from learners.offline import OfflineConfig
-from learners.settings import build_config, completed, read_file
+from learners.settings import build_config, completed, left_to_the_env, read_file
 from replay.dataset import HEADER, Dataset
 from replay.errors import InputError
 from replay.stores import LocalStore, Store, copy, is_uri, store_at
+from replay.text import storable, without_secrets
 
 MAX_RUNS = 5_000
 _TEXTS = ("config.yaml", "metrics.jsonl", "summary.json")
@@ -77,7 +78,7 @@ def _runs_at(place: str) -> Iterator[Run]:
                         store, here, (str(f) for f in sizes if f.is_relative_to(folder / "dataset"))
                     )
                 yield _read(name, run, store, folder, sizes)
-        except (InputError, KeyError, TypeError, ValueError) as error:
+        except (InputError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"cannot read the run {name}: {error}") from error
 
 
@@ -103,12 +104,12 @@ def _read(
     last = summary or (rows[-1] if rows else {unit: 0, "seconds": 0})
     evaluation = summary.get("evaluation") or {}
     return Run(
-        place,
+        without_secrets(place),
         config,
         _settings(config, run.path / "dataset"),
         summary.get("protocol") or evaluation.get("protocol", {}),
         run.finished(),
-        summary.get("score"),
+        _number(summary.get("score" if evaluation else "training_score")),
         bool(evaluation),
         last[unit],
         last["seconds"],
@@ -120,8 +121,12 @@ def _read(
     )
 
 
+def _number(value: Any) -> float | None:
+    return None if value is None else float(value)
+
+
 def _settings(config: RunConfig, dataset: Path) -> dict[str, Any]:
-    settings = config.model_dump(exclude=_INCIDENTAL)
+    settings = storable(left_to_the_env(config.model_dump(exclude=_INCIDENTAL)))
     if isinstance(config, OfflineConfig) and (dataset / HEADER).exists():
         # Each seed recorded games of its own, and fitted some settings to them.
         fitted = config.fitted_on(Dataset(dataset))

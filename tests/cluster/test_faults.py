@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster.backend import Done, InlineBackend, InlineHandle
+from cluster.inline import Done, InlineBackend, InlineHandle
 from cluster.run_folder import RunFolder
 from helpers import played_dataset
 from learners import checkpoint
@@ -29,7 +29,7 @@ class Gone:
 def doom(monkeypatch):
     """`doom(role, method, calls, lives)`: the first workers of a role die at that call."""
     # Each pass of the driver takes 30 ms, so pings and saves fall alike on any machine.
-    monkeypatch.setattr("cluster.driver.time", SimpleNamespace(monotonic=count(0, 0.03).__next__))
+    monkeypatch.setattr("cluster.driver.clock", SimpleNamespace(now=count(0, 0.03).__next__))
     monkeypatch.setattr("cluster.driver.PING_SECONDS", 0.02)
 
     def arrange(role, fatal, calls, lives=1):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster.backend import InlineHandle
+from cluster.inline import InlineHandle
 from cluster.run_folder import RunFolder
 from helpers import read_dataset
 from replay import stores

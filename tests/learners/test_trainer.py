@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from cluster.backend import InlineHandle
+from cluster.inline import InlineHandle
 from helpers import make_actor, one_view
 from learners.compute import set_up
 from learners.trainer import Trainer

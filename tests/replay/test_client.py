@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cluster.backend import InlineHandle
+from cluster.inline import InlineHandle
 from helpers import all_items, make_actor, one_view
 from replay.client import TableReader
 from replay.errors import PlayfieldError

@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 
-from cluster.backend import InlineHandle
+from cluster.inline import InlineHandle
 from fixtures import SIDE, Counting
 from helpers import all_items, make_actor, one_view
 from replay import prioritized

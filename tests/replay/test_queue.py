@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cluster.backend import InlineHandle
+from cluster.inline import InlineHandle
 from fixtures import SIDE, Counting
 from helpers import first_view, make_queue_actor, one_view
 from replay.queue import QueueShard, QueueTable, Unroll

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from cluster.backend import InlineHandle
+from cluster.inline import InlineHandle
 from fixtures import Counting
 from helpers import first_view, make_queue_actor, one_view, random_dataset
 from replay import episode_replay, parts, shuffle

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from actors.interfaces import EnvSpec, Seat
-from cluster.backend import InlineHandle
+from cluster.inline import InlineHandle
 from helpers import act, make_queue_actor, one_view
 from learners.a2c.learner import A2CLearner
 from learners.a2c.policy import A2CPolicy

@@ -1,0 +1,149 @@
+"""`resume`: going on with a run, from any stage and on any machine that can hold it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cluster.backend import Resources
+from cluster.connection import open_backend
+from cluster.origins import Experiment, examine
+from cluster.ownership import read_record, require_trust
+from cluster.run_dataset import branch_dataset, other_owner
+from cluster.run_folder import RunFolder
+from cluster.saved_runs import remarks_on_upgrade, saved_settings
+from cluster.terminal import Terminal
+from cluster.training import Training
+from learners.algorithm import RoundsNeeds
+from learners.checkpoint import Checkpoint, Counters
+from learners.config import RunConfig
+from learners.settings import build_config, changed
+from replay.errors import InputError
+from replay.text import with_secrets_of
+
+# A flag of one of these groups replaces the whole group.
+_GROUPS: tuple[dict[str, Any], ...] = (
+    {"steps": None, "minutes": None},
+    {"inline": False, "address": None, "nodes": None},
+)
+# What a run gives up, in this order, on a machine that is too small for it.
+_CONCESSIONS: tuple[dict[str, Any], ...] = (
+    {},
+    {"shards": None},
+    {"shards": None, "actors": None, "learner_threads": None},
+    {"shards": None, "actors": None, "learner_threads": None, "learners": 1},
+    {"shards": None, "actors": None, "learner_threads": None, "learners": 1, "device": "auto"},
+)
+
+
+def resume(run: RunFolder, name: str, changes: Mapping[str, Any], reschedule: bool = False) -> int:
+    """Go on from a checkpoint, and return the exit code. A budget in `changes` replaces the run's,
+    and counts from the run's very start. The caller holds the run's lock."""
+    checkpoint = run.checkpoint(name) if run.checkpoint_names() or name != "latest" else None
+    saved, terminal = saved_settings(run, checkpoint), Terminal()
+    config = settings_to_resume(run, checkpoint, saved, changes)
+    counters = Counters()
+    if checkpoint:
+        checkpoint.verify()
+        counters = _counters_to_resume(run, checkpoint, build_config(saved), config, reschedule)
+    experiment = examine(config)
+    remarks = [*remarks_on_upgrade(checkpoint, config, experiment.spec)] if checkpoint else []
+    if not checkpoint:
+        remarks.append(f"{run.place} stopped before its first save, so it starts over")
+    experiment = _with_own_dataset(experiment, run, "record" in changes, remarks)
+
+    def check_fit(machine: Resources) -> None:
+        _fitted(experiment, [machine], changes)
+
+    with open_backend(config, terminal, check_fit) as backend:
+        fitted = _fitted(experiment, backend.nodes(), changes)
+        remarks += [
+            f"There is no room for {name} = {getattr(experiment.config, name)}, so the run goes on "
+            f"with {value or 'auto'}"
+            for name, value in fitted.config
+            if value != getattr(experiment.config, name)
+        ]
+        for remark in remarks:
+            terminal.print(remark)
+        return Training(fitted, backend, run, terminal).run(True, checkpoint, counters)
+
+
+def settings_to_resume(
+    run: RunFolder,
+    checkpoint: Checkpoint | None,
+    saved: Mapping[str, Any],
+    changes: Mapping[str, Any],
+) -> RunConfig:
+    """Lay the user's `changes` over the saved settings, once those are known to be the user's."""
+    settings, record = dict(saved), read_record(run)
+    if checkpoint and record.resumed_from == checkpoint.path.name:  # and was killed before a save
+        settings |= {name: record.budget.get(name) for name in _GROUPS[0]}
+    config = changed(without_replaced(settings, changes), changes)
+    require_trust(run, config, settings.keys() - changes.keys(), writes=True)
+    config.check_resume(saved)
+    # Passwords are not saved, but the run's own URI may have the one for its datasets.
+    places = {name: value for name, value in config if value and config.keeps_case(name)}
+    return config.model_copy(
+        update={name: with_secrets_of(run.top.place, value) for name, value in places.items()}
+    )
+
+
+def without_replaced(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Reset the settings that would contradict the `changes`."""
+    settings = dict(settings)
+    for group in _GROUPS:
+        if group.keys() & changes.keys():
+            settings |= group
+    return settings | ({"learners": 1} if changes.get("inline") else {})
+
+
+def _counters_to_resume(
+    run: RunFolder, checkpoint: Checkpoint, before: RunConfig, config: RunConfig, reschedule: bool
+) -> Counters:
+    done = checkpoint.manifest.counters.model_copy()
+    # An unfinished run may still owe updates or its evaluation, whatever its budget.
+    if run.finished() and config.progress(done) == 1:
+        raise InputError(
+            f"{run.place} has used its budget ({config.position(done):,} {config.unit} in "
+            f"{done.seconds / 60:.1f} minutes); give a larger total --steps or --minutes"
+        )
+    if reschedule:
+        done.schedule_start = done.budget_start = 0
+    elif (config.steps, config.minutes) != (before.steps, before.minutes):
+        done.schedule_start = before.schedule_progress(done)
+        done.budget_start = config.progress(done)
+    return done
+
+
+def _with_own_dataset(
+    experiment: Experiment, run: RunFolder, chosen: bool, remarks: list[str]
+) -> Experiment:
+    place = experiment.config.record
+    if not (place and (owner := other_owner(place, run, chosen))):
+        return experiment
+    if chosen:
+        raise InputError(f"record = {place}: the run {owner} records there; choose another")
+    folder = run.path.resolve() / "recorded"
+    if isinstance(experiment.needs, RoundsNeeds):  # which learns from all of its games
+        branch_dataset(place, folder)
+    remarks.append(f"{place} belongs to the run {owner}, so this one records into {folder}")
+    return replace(experiment, config=experiment.config.model_copy(update={"record": str(folder)}))
+
+
+def _fitted(
+    experiment: Experiment, nodes: Sequence[Resources], given: Collection[str]
+) -> Experiment:
+    """Return the run with as many of its workers as these machines can hold."""
+    config = experiment.config
+    for concession in _CONCESSIONS:
+        update = {name: value for name, value in concession.items() if name not in given}
+        smaller = replace(experiment, config=config.model_copy(update=update))
+        try:
+            shards = smaller.plan(nodes).shards
+        except InputError as error:
+            refusal = error
+            continue
+        if config.shards and "shards" in update:
+            # Whole shards are merged, and only equal groups of them are sure to fit.
+            update["shards"] = max(n for n in range(1, shards + 1) if config.shards % n == 0)
+        return replace(experiment, config=config.model_copy(update=update))
+    raise refusal

@@ -1,0 +1,38 @@
+"""The dataset that a run records into. Only one run ever adds to a dataset."""
+
+from pathlib import Path
+
+from actors.recording import header_at
+from cluster.ownership import is_inside
+from cluster.run_folder import RunFolder
+from replay.dataset import HEADER
+from replay.errors import InputError
+from replay.stores import LocalStore, check_place, copy, is_uri, store_at
+
+
+def check_new_dataset(place: str, run: RunFolder) -> None:
+    """Refuse a `--record` folder that cannot be this run's."""
+    if is_inside(run, place) or run.path.resolve().is_relative_to(Path(place).resolve()):
+        raise InputError(f"record = {place}: should be apart from the run folder")
+    check_place(place, "choose another --record")
+
+
+def other_owner(place: str, run: RunFolder, chosen: bool) -> str | None:
+    """Return the other run that records into this dataset, if there is one.
+
+    A copy of a run has the original's settings. A run that was moved has left no original behind,
+    though of a dataset at a URI only the user can know that, and says so by having `chosen` it.
+    """
+    header = header_at(place)
+    owner = header.recorded_by if header else None
+    if owner is None or owner == run.full_place or is_inside(run.top, place):
+        return None
+    may_be_elsewhere = (is_uri(place) or is_uri(owner)) and not chosen
+    return owner if may_be_elsewhere or RunFolder(Path(owner)).config_file.exists() else None
+
+
+def branch_dataset(place: str, folder: Path) -> None:
+    """Copy the games so far into a folder of the run's own, unless that has been done."""
+    source, target = store_at(place), LocalStore(folder)
+    if HEADER not in target.sizes():
+        copy(source, target, sorted(source.sizes(), key=HEADER.__eq__))

@@ -1,0 +1,39 @@
+"""A clock that stands still while this process is suspended, as by Ctrl-Z or a paused container.
+
+Budgets and time-outs read it, so that a pause spends no minutes and is not taken for a stall.
+"""
+
+import threading
+import time
+from functools import cache
+
+_TICK_SECONDS = 0.2
+_PAUSE_SECONDS = 1  # with no tick for this long, the process was not running
+
+
+class _Clock:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last, self._paused = time.monotonic(), 0.0
+        threading.Thread(target=self._tick, name="playfield-clock", daemon=True).start()
+
+    def _tick(self) -> None:
+        while True:
+            time.sleep(_TICK_SECONDS)
+            self.read()
+
+    def read(self) -> float:
+        with self._lock:
+            now = time.monotonic()
+            if now - self._last > _PAUSE_SECONDS:
+                self._paused += now - self._last - _TICK_SECONDS
+            self._last = now
+            return now - self._paused
+
+
+_clock = cache(_Clock)
+
+
+def now() -> float:
+    """Return seconds since an arbitrary moment, without those of any pause."""
+    return _clock().read()
