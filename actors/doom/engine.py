@@ -5,7 +5,7 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -56,7 +56,10 @@ class Engine:
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
         self._watchdog.start()
 
-    def start(self) -> None:
+    def start(self, files: Mapping[str, bytes]) -> None:
+        """Start the engine in its folder, with these files in it."""
+        for name, content in files.items():
+            (self.folder / name).write_bytes(content)
         # The engine inherits the folder, the log, and deafness to the terminal's Ctrl-C.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
         try:
@@ -76,15 +79,16 @@ class Engine:
             yield
         except _DEATHS as error:
             froze = self._silence >= FROZEN_SECONDS
-            said = self._last_words()
+            said = self.log().strip().partition("\n")[0]
             cause = "froze" if froze else f"crashed: {said or error}"
             raise EpisodeLostError(f"the ViZDoom engine {cause}") from error
         finally:
             self._calling = False
 
-    def _last_words(self) -> str:
+    def log(self) -> str:
+        """Return what the engine has printed."""
         with suppress(OSError):
-            return (self.folder / "log").read_text(errors="replace").strip().partition("\n")[0]
+            return (self.folder / "log").read_text(errors="replace")
         return ""
 
     def _watch(self) -> None:

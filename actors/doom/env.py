@@ -1,5 +1,6 @@
 """A ViZDoom scenario as a Gymnasium env."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from vizdoom import DoomGame
 
 from actors.config import DOOM_SETTINGS, EnvConfig
-from actors.doom import scenario
+from actors.doom import files, scenario
 from actors.doom.engine import Engine
 from actors.interfaces import EpisodeLostError, Rules
 
@@ -29,6 +30,7 @@ class DoomEnv(gym.Env[Obs, np.int64]):
         self._buttons = [button.name for button in game.get_available_buttons()]
         self._variables = game.get_available_game_variables()
         self._timeout = game.get_episode_timeout()
+        self._time_limit = game.time_limit
         self.action_space = Discrete(len(self._actions))
 
         screen = (game.get_screen_height(), game.get_screen_width())
@@ -45,9 +47,24 @@ class DoomEnv(gym.Env[Obs, np.int64]):
         protocol |= config.model_dump(include={"doom_resolution", "doom_buttons"})
         protocol["buttons"] = self._buttons
         protocol["variables"] = [variable.name for variable in self._variables]
+        if named := files.named(game.arguments):
+            protocol["files"] = [path.name for path in named]
+        if self._time_limit:
+            protocol["time_limit_tics"] = self._time_limit
         settings = config.model_dump(include=set(DOOM_SETTINGS)) | {"frame_skip": skip}
-        self.rules = Rules(settings, protocol, -(-self._timeout // skip) or None, grayscale=True)
+        steps = math.ceil(self._episode_tics(max(game.get_episode_start_time(), 1)) / skip)
+        self.rules = Rules(settings, protocol, steps or None, grayscale=True)
         self.metadata = {"render_modes": ["rgb_array"]}
+
+    def _episode_tics(self, start: int) -> int:
+        """Return the most tics of an episode that starts at this tic of the level, or 0 for any.
+
+        The time-out counts from the start of the episode, and the time limit from the level's.
+        """
+        limits = [self._timeout] if self._timeout else []
+        if self._time_limit:
+            limits.append(max(self._time_limit - start, 1))
+        return min(limits, default=0)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -58,18 +75,21 @@ class DoomEnv(gym.Env[Obs, np.int64]):
             game.new_episode()
             if game.is_episode_finished():
                 raise EpisodeLostError("the scenario ended before its first step")
-            self._tics = 0
+            self._tics, self._last_tic = 0, self._episode_tics(game.get_episode_time())
             return self._observe(game), {}
 
     def step(self, action: np.int64) -> tuple[Obs, float, bool, bool, dict[str, Any]]:
         tics = self._config.frames_per_step
-        if self._timeout:
-            tics = min(tics, self._timeout - self._tics)
+        if self._last_tic:
+            tics = min(tics, self._last_tic - self._tics)
         self._tics += tics
         with self._running() as game:
             reward = game.make_action(self._actions[action], tics)
-            over = game.is_episode_finished()
-            return self._observe(game), reward, over, self._tics == self._timeout, {}
+            terminated, truncated = game.is_episode_finished(), self._tics == self._last_tic
+            # A trusted script can set a time limit that the arguments do not show.
+            if terminated and game.is_episode_timeout_reached() and not game.is_player_dead():
+                terminated, truncated = False, True
+            return self._observe(game), reward, terminated, truncated, {}
 
     @contextmanager
     def _running(self) -> Iterator[DoomGame]:
@@ -78,7 +98,7 @@ class DoomEnv(gym.Env[Obs, np.int64]):
                 game = scenario.load(self._config)
                 game.set_episode_timeout(0)  # the engine's own leaves no last frame
                 self._engine = Engine(game)
-                self._engine.start()
+                self._engine.start(game.engine_files)
             with self._engine.watched():
                 yield self._engine.game
         except EpisodeLostError:

@@ -1,8 +1,8 @@
 """From `doom/NAME` or the path of a .cfg to a game that is configured and checked."""
 
-import struct
+import os
+import re
 import tempfile
-import zipfile
 from contextlib import chdir
 from itertools import combinations
 from pathlib import Path
@@ -11,6 +11,8 @@ import vizdoom
 from vizdoom import Button, DoomGame
 
 from actors.config import DOOM_PREFIX, MAX_ACTIONS, EnvConfig, is_cfg
+from actors.doom import archives, arguments, files, harmless, time_limit
+from actors.doom.arguments import Argument
 from actors.doom.engine import output_to
 from replay.errors import InputError, unknown
 
@@ -18,6 +20,8 @@ MAX_CFG_BYTES = 1_000_000
 DELTA_PER_TIC = 5.0  # degrees or map units, where the .cfg sets no maximum for an analog button
 _BUNDLED = Path(vizdoom.scenarios_path)
 _MULTIPLAYER = ("cig", "multi", "multi_duel")
+_NETWORK = ("-host", "-join", "-connect")
+_MAP_NAME = re.compile(r"\w[\w.-]*")  # it becomes part of a console command
 _OPPOSITES = (
     {Button.MOVE_LEFT, Button.MOVE_RIGHT},
     {Button.TURN_LEFT, Button.TURN_RIGHT},
@@ -28,29 +32,25 @@ _OPPOSITES = (
 )
 
 
-def load(config: EnvConfig) -> DoomGame:
-    """A headless game that has not been started."""
+class Game(DoomGame):
+    """A DoomGame that also holds what its engine arguments came to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.arguments: list[Argument] = []  # with absolute paths
+        self.archives: list[Path] = []  # the game, the scenario and the mods
+        self.time_limit = 0  # the tic of the level at which an episode is cut off, if any
+        self.engine_files: dict[str, bytes] = {}  # for the folder that the engine runs in
+
+
+def load(config: EnvConfig) -> Game:
+    """Return a headless game that has not been started."""
     path = _find(config.env)
-    game = DoomGame()
-    try:
-        if path.stat().st_size > MAX_CFG_BYTES:
-            raise InputError(f"{path} is too large for a .cfg (over 1 MB)")
-        text = path.read_text("utf-8-sig", "replace")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    # ViZDoom only prints what it cannot read, and would play on without it.
-    with tempfile.TemporaryFile("w+", errors="replace") as log, chdir(path.parent):
-        with output_to(log):
-            understood = game.set_config(text)
-        if not understood:
-            log.seek(0)
-            problem = log.readline().partition('"config string". ')[2].rpartition(". Line")[0]
-            raise InputError(f"{path} is not a valid ViZDoom .cfg: {problem}")
-        _check_wads(game, path)
+    game = _read(path)
+    _apply_arguments(game, path)
+    _check_wads(game, path)
     if not game.get_available_buttons():
         raise InputError(f"{path} lists no available_buttons")
-    if {"-host", "-join"} & set(game.get_game_args().lower().split()):
-        raise InputError(f"{path} is a multiplayer game, which is not supported")
 
     if config.doom_variables is not None:
         known = {name.lower(): each for name, each in vizdoom.GameVariable.__members__.items()}
@@ -85,7 +85,7 @@ def load(config: EnvConfig) -> DoomGame:
 
 def _find(env: str) -> Path:
     if is_cfg(env):
-        return Path(env)
+        return Path(env).absolute()
     if env.removeprefix(DOOM_PREFIX) in _MULTIPLAYER:
         raise InputError(f"{env} is a multiplayer game, which is not supported")
     bundled = {DOOM_PREFIX + path.stem: path for path in _BUNDLED.glob("*.cfg")}
@@ -94,41 +94,88 @@ def _find(env: str) -> Path:
     return bundled[env]
 
 
-def _check_wads(game: DoomGame, cfg: Path) -> None:
+def given_arguments(cfg: Path) -> list[Argument]:
+    """Return the engine arguments as this .cfg has them, opening none of the files they name."""
+    given = arguments.parse(_read(cfg).get_game_args())
+    _refuse_multiplayer(given, cfg)
+    return given
+
+
+def _read(path: Path) -> Game:
+    game = Game()
+    try:
+        if path.stat().st_size > MAX_CFG_BYTES:
+            raise InputError(f"{path} is too large for a .cfg (over 1 MB)")
+        text = path.read_text("utf-8-sig", "replace")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    # ViZDoom only prints what it cannot read, and would play on without it.
+    with tempfile.TemporaryFile("w+", errors="replace") as log, chdir(path.parent):
+        with output_to(log):
+            understood = game.set_config(text)
+        if not understood:
+            log.seek(0)
+            problem = log.readline().partition('"config string". ')[2].rpartition(". Line")[0]
+            raise InputError(f"{path} is not a valid ViZDoom .cfg: {problem}")
+    return game
+
+
+def _refuse_multiplayer(given: list[Argument], cfg: Path) -> None:
+    if any(argument.name in _NETWORK for argument in given):
+        raise InputError(f"{cfg} is a multiplayer game, which is not supported")
+
+
+def _apply_arguments(game: Game, cfg: Path) -> None:
+    """Replace the .cfg's engine arguments with what was understood of them and checked."""
+    game.arguments = files.resolve(arguments.parse(game.get_game_args()), cfg)
+    _refuse_multiplayer(game.arguments, cfg)
+    game.time_limit = time_limit.tics(game.arguments, cfg)
+    if 0 < game.time_limit <= game.get_episode_start_time():
+        raise InputError(
+            f"{cfg} has a time limit of {game.time_limit} tics, "
+            "which is over by its episode_start_time"
+        )
+    # ViZDoom puts its own -iwad and -config first, and the engine reads only those.
+    for main in files.named(game.arguments, "-iwad"):
+        game.set_doom_game_path(str(main))
+    for settings in files.named(game.arguments, "-config"):
+        game.engine_files["_vizdoom.ini"] = files.read_script(settings, cfg)
+    passed = [
+        argument
+        for argument in time_limit.postponed(game.arguments, game.time_limit)
+        if argument.name not in ("@", "-iwad", "-config") and not harmless.is_overridden(argument)
+    ]
+    game.clear_game_args()
+    if passed:
+        game.engine_files["arguments"] = arguments.response_file(passed)
+        game.add_game_args("@arguments")
+
+
+def _check_wads(game: Game, cfg: Path) -> None:
     """Given a broken scenario or an unknown map, the engine plays another level or hangs."""
-    main = Path(game.get_doom_game_path() or "freedoom2.wad")
-    if not main.exists() and (_BUNDLED.parent / main.name).exists():
-        main = _BUNDLED.parent / main.name  # Freedoom comes with the engine
-    wads = [main.absolute()]
-    game.set_doom_game_path(str(wads[0]))
+    main = cfg.parent / (game.get_doom_game_path() or "freedoom2.wad")
+    if not os.path.exists(main) and os.path.exists(files.SHIPPED / main.name):
+        main = files.SHIPPED / main.name  # Freedoom comes with the engine
+    game.set_doom_game_path(str(main))
+    game.archives = [main]
     if scenario := game.get_doom_scenario_path():
-        wads.append(Path(scenario).absolute())
-        game.set_doom_scenario_path(str(wads[1]))
-    names = set()
-    for wad in wads:
-        try:
-            names |= _lump_names(wad)
-        except (OSError, ValueError, struct.error, zipfile.BadZipFile) as error:
-            reason = error.strerror if isinstance(error, OSError) else "it is not a whole .wad"
-            raise InputError(f"cannot read {wad}, which {cfg} names: {reason}") from error
+        game.set_doom_scenario_path(str(cfg.parent / scenario))
+        game.archives.append(cfg.parent / scenario)
+    game.archives += files.named(game.arguments, "-file", "+pullin")
+    names: set[str] = set()
+    for archive in game.archives:
+        files.check_name(archive, cfg)
+        with archives.reading(archive, cfg):
+            names.update(lump.name for lump in archives.lumps(archive))
     if "PLAYPAL" not in names:  # the colours, which only a whole game has
         raise InputError(f"{cfg} needs a whole game as its doom_game_path, and {main} is not one")
     if game.get_doom_map().upper() == "MAP01" and "MAP01" not in names and "E1M1" in names:
         game.set_doom_map("E1M1")  # ViZDoom's default suits only the second game's level names
-    if game.get_doom_map().upper() not in names:
-        raise InputError(f"{cfg} names the map {game.get_doom_map()}, which no .wad of it has")
-
-
-def _lump_names(wad: Path) -> set[str]:
-    with wad.open("rb") as file:
-        kind, count, start = struct.unpack("<4sII", file.read(12))
-        if kind.startswith(b"PK"):  # a .pk3
-            return {Path(name).stem.upper() for name in zipfile.ZipFile(file).namelist()}
-        if kind not in (b"IWAD", b"PWAD") or start + 16 * count > wad.stat().st_size:
-            raise ValueError("no directory")
-        file.seek(start)
-        entries = struct.iter_unpack("8x8s", file.read(16 * count))
-    return {name.partition(b"\0")[0].decode("latin-1").upper() for (name,) in entries}
+    level = game.get_doom_map()
+    if not _MAP_NAME.fullmatch(level):
+        raise InputError(f"{cfg} has doom_map = {level!r}, which is not the name of a map")
+    if level.upper() not in names and archives.UNREAD not in names:
+        raise InputError(f"{cfg} names the map {level}, which no .wad of it has")
 
 
 def actions(game: DoomGame, most: int) -> list[list[float]]:
