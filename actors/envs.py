@@ -55,6 +55,10 @@ def _import(module: str, name: str) -> None:
 
 def probe(config: EnvConfig) -> tuple[EnvSpec, float]:
     """Play briefly at random. Returns the env's spec and the bytes of one compressed frame."""
+    if config.is_doom:
+        from actors.doom.vetting import vet
+
+        vet(config)
     with closing(make_envs(config, [0])) as envs:
         actions = np.random.default_rng(0).integers(envs.spec.num_actions, size=(128, 1))
         frames = np.concatenate([envs.step(action).frame for action in actions])
