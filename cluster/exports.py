@@ -23,6 +23,7 @@ def export_data(name: str, place: str, target: str, view_name: str | None) -> in
     if not steps:
         raise InputError(f"{place} has no episode")
     write, advice = (_to_minari if name == "minari" else _to_rllib)(header, out, view_name)
+    dataset.verify()
     with whole_folder(out) as folder, terminal.bar("steps", steps) as advance:
         write(folder, counted(dataset.episodes(index), advance))
     terminal.print(f"Wrote {steps:,} steps to {out}. {advice}")
@@ -53,7 +54,7 @@ def _to_rllib(header: Header, out: Path, view_name: str | None) -> tuple[Writer,
     if view_name is not None and view_name not in views:
         raise unknown("view", view_name, views)
     view = views[view_name] if view_name else header.obs.views[0]
-    bounds = "0, 1" if view.is_image else "-np.inf, np.inf"
+    bounds = "0, 1" if view.is_image and not view.floats else "-np.inf, np.inf"
     advice = (
         f"Its spaces are Box({bounds}, {rllib.shape_of(header.obs, view)}) "
         f"and Discrete({header.num_actions})"

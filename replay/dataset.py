@@ -1,6 +1,7 @@
 """A folder of episodes: a header, and Parquet parts that any number of writers add at once."""
 
 import math
+import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator
@@ -9,23 +10,25 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from replay.episode import Episode
 from replay.errors import InputError, PlayfieldError
 from replay.files import whole_file, write_atomically
+from replay.prefetch import prefetch
 from replay.spec import ObsSpec
 
 if TYPE_CHECKING:
-    from replay.parts import Entry
+    from replay.parts import Contents, Entry
 
 FORMAT_VERSION = 2
 HEADER = "dataset.json"
 _PART_STEPS = 50_000  # an import's short episodes are gathered into parts of about this many
+_VERIFYING_THREADS = 8
 
 
 class _Versioned(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = Field(default=FORMAT_VERSION, ge=1)
 
 
 class Header(_Versioned):
@@ -37,6 +40,27 @@ class Header(_Versioned):
     clipped_rewards: bool = False
     last_frames: bool = True  # whether the frame after each episode's last step was kept
     recorded_by: str | None = None  # the place of the run that may add to it
+    layout: list[str] | None = None  # with no `env`, the source's spaces, in the order of a frame
+
+    @field_validator("obs")
+    @classmethod
+    def _check_obs(cls, obs: ObsSpec) -> ObsSpec:
+        obs.check()
+        return obs
+
+
+def parse_header(text: str, file: Path) -> Header:
+    """Read a header's JSON. Errors name the `file` that it came from."""
+    try:
+        version = _Versioned.model_validate_json(text).format_version
+        if version > FORMAT_VERSION:
+            raise InputError(f"{file} has format {version}; it needs a newer Playfield")
+        return Header.model_validate_json(text)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        reason = problem["msg"].replace("Value error, ", "is wrong, since ")
+        raise InputError(f"{file} is broken: {where} {reason}") from error
 
 
 class Listed(NamedTuple):
@@ -75,16 +99,11 @@ class Dataset:
         self.path = path
         try:
             text = (path / HEADER).read_text("utf-8-sig")
-            version = _Versioned.model_validate_json(text).format_version
-            if version > FORMAT_VERSION:
-                raise InputError(f"{path} has format {version}; it needs a newer Playfield")
-            self.header = Header.model_validate_json(text)
-        except (OSError, UnicodeError) as error:
+        except OSError as error:
             raise InputError(f"{path} is not a dataset: {error}") from error
-        except ValidationError as error:
-            problem = error.errors()[0]
-            where = ".".join(map(str, problem["loc"]))
-            raise InputError(f"{path / HEADER} is broken: {where} {problem['msg']}") from error
+        except UnicodeError as error:
+            raise InputError(f"{path / HEADER} is not UTF-8 text; save it as that") from error
+        self.header = parse_header(text, path / HEADER)
 
     @classmethod
     def create(cls, path: Path, header: Header) -> "Dataset":
@@ -126,9 +145,35 @@ class Dataset:
         return sorted((self.path / "episodes").glob("[!.]*.parquet"))
 
     def index(self) -> "dict[Path, list[Entry]]":
-        from replay.parts import read_index
+        from replay.parts import read_footer
 
-        return {path: read_index(path) for path in self.parts()}
+        return {path: read_footer(path).entries for path in self.parts()}
+
+    def verify(self) -> None:
+        """Read every byte, and raise an InputError that names the first part that has changed
+        since it was written, or that the header does not describe."""
+        from replay.verification import verify_part
+
+        header = self.header
+        scores_are_returns = header.env is not None and "score" not in header.protocol
+
+        def check(part: Path) -> None:
+            if problem := self._disagreement(verify_part(part, scores_are_returns)):
+                raise InputError(f"{self.path / HEADER} does not match {part}, which has {problem}")
+
+        threads = min(os.cpu_count() or 1, _VERIFYING_THREADS)
+        for _ in prefetch(self.parts(), check, threads, threads):
+            pass
+
+    def _disagreement(self, contents: "Contents") -> str | None:
+        header = self.header
+        if others := contents.frame_sizes - {header.obs.frame_bytes}:
+            return f"frames of {min(others):,} bytes, and not {header.obs.frame_bytes:,}"
+        if contents.highest_action >= header.num_actions:
+            return f"an action beyond the header's {header.num_actions}"
+        if header.last_frames and not contents.last_frames:
+            return "episodes with no last frame"
+        return None
 
     def split(self, selection: Selection) -> "tuple[list[Listed], list[Listed]]":
         """The episodes to train on, and those held out. Each stays on its side when the dataset

@@ -6,24 +6,26 @@ last row has only its frame. The footer lists the episodes, so that an index nee
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from replay import checksum
 from replay.episode import Episode
 from replay.errors import InputError
+from replay.text import printable
 
 # A row group is one zstd page. A larger one compresses better, but is all decoded to read any row.
 _GROUP_BYTES, _LEAST_ROWS, _MOST_ROWS = 2 << 20, 16, 4096
-_INDEX_KEY = "playfield.episodes"
-_SCHEMA = pa.schema(
+_INDEX_KEY, _CONTENTS_KEY = "playfield.episodes", "playfield.contents"
+SCHEMA = pa.schema(
     {
         "episode": pa.int32(),
         "frame": pa.binary(),
@@ -37,6 +39,8 @@ _SCHEMA = pa.schema(
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+
     steps: int
     total_reward: float
     score: float
@@ -49,16 +53,35 @@ class Entry:
     lives_lost: list[int] | None = None
 
 
-_INDEX = TypeAdapter(list[Entry])
+@dataclass
+class Contents:
+    """What a dataset's header has to agree with in a part."""
+
+    frame_sizes: set[int] = field(default_factory=set)
+    highest_action: int = 0
+    last_frames: bool = True
+
+    def note(self, actions: np.ndarray, has_last_frame: bool) -> None:
+        self.highest_action = int(actions.max(initial=self.highest_action))
+        self.last_frames &= has_last_frame
+
+
+class Footer(NamedTuple):
+    stored: bytes
+    entries: list[Entry]
+    contents: Contents | None  # release 0.1.0 stored neither this nor checksums
+
+
+_INDEX, _CONTENTS = TypeAdapter(list[Entry]), TypeAdapter(Contents)
 
 
 def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) -> None:
     rows = min(max(_GROUP_BYTES // frame_bytes, _LEAST_ROWS), _MOST_ROWS)
     index: list[Entry] = []
-    groups = 0
+    groups, contents, sealer = 0, Contents({frame_bytes}), checksum.Sealer(file)
     with pq.ParquetWriter(
-        file,
-        _SCHEMA,
+        sealer,
+        SCHEMA,
         compression="zstd",
         compression_level=3,
         use_dictionary=False,
@@ -71,12 +94,21 @@ def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) ->
             for table in _tables(episode, number, rows):
                 writer.write_table(table)
                 groups += 1
+            contents.note(episode.actions, has_last_frame=not table["frame"].null_count)
             total = float(episode.rewards.sum())
             score = total if episode.score is None else episode.score
             summary = len(episode.actions), total, score, bool(episode.terminated)
             known = episode.name, episode.family, episode.unfinished, episode.lives_lost
             index.append(Entry(*summary, first, groups - first, *known))
-        writer.add_key_value_metadata({_INDEX_KEY: _INDEX.dump_json(index, exclude_defaults=True)})
+        writer.add_key_value_metadata(
+            {
+                _INDEX_KEY: _INDEX.dump_json(index, exclude_defaults=True),
+                _CONTENTS_KEY: _CONTENTS.dump_json(contents),
+                checksum.KEY: checksum.BLANK,
+            }
+        )
+        sealer.hold()
+    sealer.seal()
 
 
 def _tables(episode: Episode, number: int, rows: int) -> Iterator[pa.Table]:
@@ -94,31 +126,58 @@ def _tables(episode: Episode, number: int, rows: int) -> Iterator[pa.Table]:
         own = [frame.tobytes() for frame in islice(frames, count)]
         cells = [[number] * count, own, *(each[start : start + count].tolist() for each in columns)]
         assert len(own) >= len(cells[2]), "fewer frames than steps"
-        yield pa.table([each + [None] * (count - len(each)) for each in cells], schema=_SCHEMA)
+        yield pa.table([each + [None] * (count - len(each)) for each in cells], schema=SCHEMA)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
+    """Name the part in any error that reading it raises."""
     try:
         yield
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"]
+        raise InputError(f"{path} has a damaged footer: {problem}") from error
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        raise InputError(f"{path} is not a whole part of a dataset: {error}") from error
+        reason = printable(str(error).strip())  # it may quote the damaged bytes
+        raise InputError(f"{path} is not a whole part of a dataset: {reason}") from error
 
 
-def read_index(path: Path) -> list[Entry]:
-    with _reading(path):
-        return _INDEX.validate_json((pq.read_metadata(path).metadata or {})[_INDEX_KEY.encode()])
+def read_footer(path: Path) -> Footer:
+    with reading(path):
+        stored = checksum.read_footer(path)
+        metadata = pq.read_metadata(pa.BufferReader(stored))
+        values = metadata.metadata or {}
+        entries = _INDEX.validate_json(values[_INDEX_KEY.encode()])
+        if checksum.is_sealed(stored):
+            return Footer(stored, entries, _CONTENTS.validate_json(values[_CONTENTS_KEY.encode()]))
+        # Damage to the checksum's own key must not make a part pass for an older one.
+        if _CONTENTS_KEY.encode() in stored:
+            raise ValueError("its footer has lost its checksum")
+        _check_groups(entries, metadata)
+        return Footer(stored, entries, None)
+
+
+def _check_groups(entries: Sequence[Entry], metadata: pq.FileMetaData) -> None:
+    """Raise ValueError unless the episodes lie end to end and fill the row groups."""
+    rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    end = 0
+    for number, entry in enumerate(entries):
+        start, end = end, end + entry.groups
+        if entry.first_group != start or sum(rows[start:end]) != entry.steps + 1:
+            raise ValueError(f"its footer does not match the rows of episode {number}")
+    if end != len(rows) or sum(rows) != metadata.num_rows:
+        raise ValueError("its rows are not as many as its footer says")
 
 
 def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterator[Episode]:
     def frames(groups: range) -> Iterator[np.ndarray]:
-        with _reading(path):
+        with reading(path):
             for group in groups:
                 column = file.read_row_group(group, ["frame"], use_threads=False)["frame"]
                 if kept := column.drop_null().to_pylist():
                     yield np.frombuffer(b"".join(kept), np.uint8).reshape(len(kept), frame_bytes)
 
-    with _reading(path):
+    with reading(path):
         file = pq.ParquetFile(path, page_checksum_verification=True)  # open while its episodes live
         for entry in entries:
             groups = range(entry.first_group, entry.first_group + entry.groups)
@@ -133,7 +192,7 @@ class Part:
 
     def __init__(self, path: Path, frame_bytes: int, num_actions: int) -> None:
         self.path, self._frame_bytes, self._num_actions = path, frame_bytes, num_actions
-        with _reading(path):
+        with reading(path):
             self._file = pq.ParquetFile(path, page_checksum_verification=True)
 
     def _starts(self, entry: Entry) -> np.ndarray:
@@ -149,7 +208,7 @@ class Part:
 
     def steps(self, groups: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The frames, actions and rewards in groups of one episode, without its last frame."""
-        with _reading(self.path):
+        with reading(self.path):
             columns = ["frame", "action", "reward"]
             table = self._file.read_row_groups(groups, columns, use_threads=False)
             table = table.slice(0, len(table) - table["action"].null_count).combine_chunks()
@@ -164,6 +223,6 @@ class Part:
     def group_rewards(self, entry: Entry) -> np.ndarray:
         """The sum in each of the episode's groups."""
         groups = range(entry.first_group, entry.first_group + entry.groups)
-        with _reading(self.path):
+        with reading(self.path):
             rewards = self._file.read_row_groups(groups, ["reward"], use_threads=False)["reward"]
             return np.add.reduceat(rewards.fill_null(0).to_numpy(), self._starts(entry))

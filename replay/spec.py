@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 LUMA = 0.299, 0.587, 0.114  # the shares of red, green and blue in grey
+MAX_STACK = 32
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,18 @@ class View:
     def nbytes(self) -> int:
         size = math.prod(self.shape)
         return -(-size // 8) if self.binary else size if self.is_bytes else 4 * size
+
+    def check(self) -> None:
+        """Raise ValueError unless an env could show this view."""
+        if len(self.shape) not in (1, 3) or min(self.shape) < 1:
+            raise ValueError(
+                f"the shape of {self.name!r} is {list(self.shape)}, and should be positive sizes, "
+                "[D] or [C, H, W]"
+            )
+        if self.binary + self.floats > self.is_image:
+            raise ValueError(
+                f"{self.name!r} may be `binary` or `floats` only as an image, not both"
+            )
 
     def describe(self) -> str:
         """Return all that a network depends on, which leaves out the name."""
@@ -67,6 +80,15 @@ class ObsSpec:
     @property
     def has_images(self) -> bool:
         return any(view.is_image for view in self.views)
+
+    def check(self) -> None:
+        """Raise ValueError unless an env could show these views. A file may claim anything."""
+        if not 0 < len({view.name for view in self.views}) == len(self.views):
+            raise ValueError("there should be one or more views, with distinct names")
+        if not 1 <= self.stack <= MAX_STACK:
+            raise ValueError(f"the stack is {self.stack}, and should be from 1 to {MAX_STACK}")
+        for view in self.views:
+            view.check()
 
     def pack(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         """From each view's (N, *shape) to frames (N, frame_bytes)."""

@@ -48,7 +48,7 @@ def _tables(
     steps, start, history = len(episode.actions), 0, None
     for piece in regroup(episode.all_frames(), rows):
         frames = obs.unpack(piece)[view.name].astype(np.float32)
-        frames /= 255 if view.is_image and not view.binary else 1
+        frames /= 255 if view.is_bytes else 1
         if history is None:  # as in play, an episode starts with its first frame repeated
             history, frames = frames[:1].repeat(obs.stack, 0), frames[1:]
         window = np.concatenate([history, frames])

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from actors.config import EnvConfig
-from helpers import ROOT, one_view, random_dataset, read_dataset
+from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
 from replay import dataset as datasets
 from replay.dataset import Dataset
 from replay.episode import Episode, regroup
@@ -18,6 +19,7 @@ from replay.errors import InputError, PlayfieldError
 
 LARGE = one_view((3, 210, 210), 2)  # 16 rows to a group
 SMALL = one_view((2,), 1)
+OLD_DATASETS = sorted(each.parent for each in ROOT.glob("tests/formats/*-1/**/dataset.json"))
 
 
 @pytest.mark.parametrize("last_frames", [True, False])
@@ -147,3 +149,100 @@ def test_format_1_still_opens():
     ]
     for frames, actions, *_ in episodes:
         assert frames.view(np.int32)[:, 2].tolist() == list(range(len(actions) + 1))
+
+
+def test_any_changed_byte_of_a_part_is_found(tmp_path):
+    random_dataset(tmp_path, SMALL, [2, 1])
+    dataset = Dataset(tmp_path)
+    (part,) = dataset.parts()
+    whole = part.read_bytes()
+    dataset.verify()
+    for place, byte in enumerate(whole):
+        part.write_bytes(whole[:place] + bytes([byte ^ 1 << place % 8]) + whole[place + 1 :])
+        with pytest.raises(InputError, match=part.name):
+            dataset.verify()
+
+
+def test_a_recorded_part_has_its_checksums(tmp_path):
+    dataset = Dataset(played_dataset(tmp_path, "CartPole-v1", 2))
+    dataset.verify()
+    (part,) = dataset.parts()
+    part.write_bytes(b"Q" + part.read_bytes()[1:])
+    with pytest.raises(InputError, match="do not match their checksum"):
+        dataset.verify()
+
+
+@pytest.mark.parametrize("command", [("inspect",), ("export", "rllib", "--out=out")])
+def test_a_changed_footer_is_refused_by_all_that_read_it(refuses, command):
+    random_dataset("data", SMALL, [3])
+    (part,) = Dataset(Path("data")).parts()
+    part.write_bytes(part.read_bytes().replace(b'"steps":3', b'"steps":2'))
+    refuses(*command, "data", naming=part.name)
+
+
+@pytest.mark.parametrize("path", OLD_DATASETS, ids=lambda path: str(path.relative_to(ROOT)))
+def test_datasets_of_release_0_1_0_pass(path):
+    Dataset(path).verify()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"steps":12', b'"steps":11'),
+        (b'"total_reward":-2', b'"total_reward":-3'),
+        (b'"score":-2', b'"score":-3'),
+        (b'"score"', b'"scorf"'),
+        (b'"terminated":true,"first_group":0', b'"terminated":true,"first_group":1'),
+        (b"\x28\xb5\x2f\xfd", b"\x28\xb5\x2f\xfc"),  # the start of each page's data
+    ],
+)
+def test_a_part_of_release_0_1_0_is_checked_against_its_rows(cli, refuses, old, new):
+    shutil.copytree(ROOT / "tests" / "formats" / "dataset-1", "data")
+    part = next(
+        each for each in Dataset(Path("data")).parts() if b'"steps":12' in each.read_bytes()
+    )
+    assert old in part.read_bytes()
+    part.write_bytes(part.read_bytes().replace(old, new))
+    refuses("export", "rllib", "data", "--out=out", naming=part.name)
+
+
+def views(*shapes, stack=1, **kind):
+    listed = [{"name": "obs", "shape": shape, **kind} for shape in shapes]
+    return {"obs": {"views": listed, "stack": stack}}
+
+
+@pytest.mark.parametrize("old", [False, True], ids=["new", "0.1.0"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        views(),
+        views([]),
+        views([-2]),
+        views([1, 2]),
+        views([1], [1]),
+        views([2], stack=0),
+        views([2], binary=True),
+        views([3]),
+        views([1, 10**9, 10**9]),
+        {"num_actions": 1},
+        {"format_version": 0},
+    ],
+    ids=str,
+)
+def test_a_header_that_does_not_describe_its_parts_is_named(refuses, change, old):
+    if old:
+        shutil.copytree(ROOT / "tests" / "formats" / "dataset-1", "data")
+    else:
+        random_dataset("data", SMALL, [30])
+    header = Path("data/dataset.json")
+    header.write_text(json.dumps(json.loads(header.read_text()) | change))
+    refuses("export", "minari", "data", "--out=out-v0", naming="data/dataset.json")
+
+
+def test_a_header_cannot_claim_last_frames_that_were_not_kept(tmp_path):
+    random_dataset(tmp_path, SMALL, [3], last_frames=False)
+    dataset = Dataset(tmp_path)
+    dataset.verify()
+    dataset.header.last_frames = True
+    with pytest.raises(InputError, match=r"dataset\.json does not match .* no last frame"):
+        dataset.verify()

@@ -47,3 +47,11 @@ def test_several_views_need_a_choice_and_an_empty_dataset_is_refused(refuses):
     refuses("export", "rllib", "data", "--out=out", "--view=RGB", naming="the nearest is 'rgb'")
     random_dataset("empty", OBS, [])
     refuses("export", "rllib", "empty", "--out=out", naming="empty has no episode")
+
+
+def test_an_image_of_floats_keeps_its_values(cli):
+    obs = ObsSpec((View("depth", (1, 5, 4), floats=True),), 1)
+    ((frames, *_),) = random_dataset("data", obs, [3])
+    code, text, _ = cli("export", "rllib", "data", "--out=out")
+    assert code == 0 and "Box(-np.inf, np.inf, (5, 4, 1))" in text
+    assert pq.read_table("out")["obs"].to_pylist() == frames[:-1].view("f4").tolist()
