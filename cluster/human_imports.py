@@ -88,7 +88,11 @@ def _convert(
 ) -> None:
     config = validated(EnvConfig, {"env": _envs().get(game), "all_actions": True, **settings})
     spec, _ = probe(config)
-    converter = Converter(spec.obs, config.frames_per_step)
+    if "wrappers" in spec.protocol or not all(view.is_bytes for view in spec.obs.views):
+        raise InputError(
+            f"{config.env} has wrappers or shows no screen, so it is not what people saw"
+        )
+    converter = Converter(spec.obs, spec.protocol["frame_skip"])
 
     def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
         threads = int(min(this_machine().cpus, 8))  # decoding leaves Python's lock free

@@ -14,6 +14,8 @@ from typing import IO
 from replay.errors import InputError
 
 MAX_BYTES, MAX_FILES = 200 * 10**9, 30_000_000  # unpacked, of one archive
+# A zip with a password, or with a method that Python lacks, raises a RuntimeError.
+_ERRORS = OSError, EOFError, RuntimeError, zlib.error, tarfile.TarError, zipfile.BadZipFile
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def unpacked(
     with tempfile.TemporaryDirectory(prefix=".unpacked-", dir=scratch) as folder:
         try:
             _unpack(source, Path(folder), wanted)
-        except (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile) as error:
+        except _ERRORS as error:
             reason = "it is no zip or tar file" if "method gz" in str(error) else error
             raise InputError(f"cannot unpack {source}: {reason}") from error
         yield Path(folder)

@@ -10,7 +10,7 @@ from replay.episode import Episode
 from replay.errors import InputError
 from replay.formats.archives import unpacked
 from replay.formats.human_play import ACTIONS, Converter, Row, Skipped, choose_game, screens_in
-from replay.formats.tables import read_table
+from replay.formats.tables import Cells, Table
 
 _TRIAL = re.compile(r"(\d+)_[a-z]+_\d+_", re.I)
 _COLUMNS = "frame_id", "episode_id", "score", "unclipped_reward", "action"
@@ -43,11 +43,9 @@ class Trial:
 
     def _rows(self) -> list[Row]:
         numbered = []
-        for cells in read_table(self.table, self.shown, _COLUMNS):
-            if not (match := re.search(r"\d+$", cells.text["frame_id"])):
-                raise InputError(f"{cells.where}: frame_id should end in the frame's number")
+        for cells in Table(self.table, self.shown, _COLUMNS, ragged=True):
             action, reward = cells.count("action", ACTIONS), cells.number("unclipped_reward")
-            row = Row(int(match[0]), action, reward or 0, cells.number("score"))
+            row = Row(_frame_number(cells), action, reward or 0, cells.number("score"))
             numbered.append((row, cells.count("episode_id")))
         rows: list[Row] = []
         episode = None
@@ -58,6 +56,16 @@ class Trial:
             episode = episode if now is None else now
             rows.append(row)
         return rows
+
+
+def _frame_number(cells: Cells) -> int:
+    """Read the number that ends an id such as RZ_2394668_12, or that stands in its place."""
+    text = cells.text["frame_id"]
+    if match := re.fullmatch(r".*[a-z_]-?(\d{1,12})", text):
+        return int(match[1])
+    if "_" in text or (number := cells.count("frame_id")) is None:
+        raise InputError(f"{cells.where}: frame_id is {text!r}, and should end in a frame's number")
+    return number
 
 
 def find(
@@ -113,7 +121,7 @@ def _files(folder: Path) -> Iterator[Path]:
 def _read_meta(path: Path) -> tuple[dict[int, str], dict[int, int]]:
     """Each trial's game, and the trial that it resumes or 0."""
     games, resumes = {}, {}
-    for cells in read_table(path, str(path), ("gamename", "trial_id", "load_trial")):
+    for cells in Table(path, str(path), ("gamename", "trial_id", "load_trial")):
         if (number := cells.count("trial_id")) is not None:
             games[number] = cells.text["gamename"].removesuffix("_highscore")
             resumes[number] = cells.count("load_trial") or 0

@@ -9,7 +9,7 @@ from replay.episode import Episode
 from replay.errors import InputError
 from replay.formats.human_play import ACTIONS, Converter, Row, Skipped, choose_game, screens_in
 from replay.formats.palettes import from_javatari
-from replay.formats.tables import read_table
+from replay.formats.tables import Table
 
 GAMES = {
     "spaceinvaders": "space_invaders",
@@ -45,7 +45,7 @@ class Trajectory:
         if not (screens := screens_in(self.screens) if self.screens else {}):
             return [], Skipped(["trajectories with no screenshots"])
         rows = []
-        for cells in read_table(self.table, self.shown, _COLUMNS):
+        for cells in Table(self.table, self.shown, _COLUMNS):
             if (frame := cells.count("frame")) is None:
                 raise InputError(f"{cells.where}: the frame's number is missing")
             values = cells.number("reward") or 0, cells.number("score")

@@ -86,7 +86,10 @@ class Converter:
         if image is None:
             raise InputError(f"{path.name} of {name} is not a whole PNG of {WIDTH} x {HEIGHT}")
         image = self.recolor(image) if self.recolor else image
-        return cv2.transform(image, _LUMA) if self.obs.views[0].shape[0] == 1 else image[..., ::-1]
+        if self.obs.views[0].shape[0] == 3:
+            return image[..., ::-1]
+        # In bytes, OpenCV would round some colours otherwise than ALE does.
+        return cv2.convertScaleAbs(cv2.transform(image.astype(np.float32), _LUMA))
 
     def _frame(self, screens: list[np.ndarray]) -> np.ndarray:
         (view,) = self.obs.views

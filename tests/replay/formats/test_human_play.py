@@ -108,7 +108,7 @@ def test_training_gets_the_frames_that_play_does(cli, name, flags):
     assert (config.env, taken) == (INVADERS, actions.tolist())
     assert rewards == [step.reward[0] for step in played[1:]] and sum(rewards) > 0
     gaps = frames[1:-1].astype(int) - np.concatenate([step.frame for step in played[1:-1]])
-    assert np.abs(gaps).max() <= 1
+    assert not gaps.any()
 
 
 def test_every_colour_is_mapped_to_ales():
