@@ -31,32 +31,10 @@ def fits_vector_env(entry: Registration) -> bool:
     return plain and entry.kwargs.keys() <= OPTIONS
 
 
-def rules(options: dict[str, Any]) -> tuple[Any, ...]:
-    """What an id fixes of an AtariEnv, and no setting can change."""
-    rest = ("game", "full_action_space", "mode", "difficulty")
-    return options.get("repeat_action_probability", 0.25), *(options.get(n) or None for n in rest)
-
-
 def game_of(env: str) -> str | None:
     """The ROM behind an id."""
     entry = gym.registry.get(env.rpartition(":")[2])
     return entry.kwargs.get("game") if entry and entry.entry_point == ENTRY_POINT else None
-
-
-def settings_like(options: dict[str, Any], limit: int | None) -> dict[str, Any] | None:
-    """The settings that play as an AtariEnv with these options does, if there are any."""
-    skip = options.get("frameskip", 4)
-    ids = [
-        name
-        for name, entry in gym.registry.items()
-        if fits_vector_env(entry) and rules(entry.kwargs) == rules(options)
-    ]
-    if not ids or not isinstance(skip, int):
-        return None
-    env = max(ids, key=lambda name: (name.startswith("ALE/"), "NoFrameskip" in name))
-    frames = options.get("max_num_frames_per_episode") or 108_000
-    steps = min(frames // skip, limit or frames)
-    return {"env": env, "frame_skip": skip, "max_noops": 0, "max_episode_steps": steps}
 
 
 class AtariEnvs:
