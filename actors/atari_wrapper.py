@@ -89,8 +89,8 @@ class Stepper(Wrapper):
     ) -> tuple[Any, dict[str, Any]]:
         game, protocol = self._game, self._protocol
         if seed is not None:
-            game.np_random = np.random.default_rng(seed)
-            game.ale.setInt("random_seed", seed)
+            game.seed_game(seed)
+            game.ale.setInt("random_seed", seed)  # as it is, where Gymnasium's env would hash it
             game.load_game()
             self._noops.seed(seed)
         obs, info = game.reset(options=options)

@@ -131,9 +131,9 @@ class Driver:
             bool(workers.actors) and not alone,
             self._config.schedule_progress(counters),
         )
-        while len(first.calls) < CALLS_IN_FLIGHT and (
-            updates := pace.updates_to_run(counters, sum(first.calls.values()))
-        ):
+        while len(first.calls) < CALLS_IN_FLIGHT and not self._interrupted():
+            if not (updates := pace.updates_to_run(counters, sum(first.calls.values()))):
+                break
             for lane, learner in zip(self._learners, workers.learners, strict=True):
                 publish = lane is first and plays
                 lane.send(learner.call("train", updates, progress, publish), updates)

@@ -47,7 +47,8 @@ def summary_line(place: str, facts: dict[str, Any] | None = None) -> str:
 
 def inspect(place: str, as_json: bool, plot: Path | None) -> int:
     check_output_file("plot", plot, ".png", "a .png")
-    facts = describe(local_path(place))
+    Dataset(path := local_path(place)).verify()
+    facts = describe(path)
     if plot:
         write_atomically(plot, _plot(facts["returns"], Path(without_secrets(place)).resolve().name))
     if as_json:

@@ -13,6 +13,7 @@ from actors.envs import probe
 from actors.in_force import refuse_ignored
 from actors.interfaces import EnvSpec
 from cluster.backend import Backend, Resources
+from cluster.layout import refuse_other_layout
 from cluster.placement import Plan, make_plan
 from cluster.run_folder import RunFolder
 from cluster.saved_runs import open_run, remarks_on_upgrade
@@ -21,10 +22,10 @@ from learners.checkpoint import Checkpoint
 from learners.config import NetworkConfig, RunConfig
 from learners.offline import DatasetConfig, FinetuneConfig, OfflineConfig
 from learners.registry import ALGORITHMS
-from learners.settings import AS_BEFORE_THEY_EXISTED, build_config
+from learners.settings import build_config
 from learners.teacher import Teacher, TeacherConfig
 from replay import trust
-from replay.dataset import HEADER, Dataset
+from replay.dataset import HEADER, Dataset, Header
 from replay.errors import InputError
 from replay.stores import local_path
 
@@ -130,17 +131,15 @@ def _teacher_of(config: RunConfig, spec: EnvSpec) -> Teacher | None:
 
 
 def _env_of(dataset: Dataset, config: DatasetConfig, given: Mapping[str, Any]) -> dict[str, Any]:
-    header = dataset.header
+    header, older = dataset.header, _as_in_first_release(dataset.header)
     units = {"reward_scale": 1, "clip_rewards": header.clipped_rewards}  # of returns, in play too
     if header.env is None:
         if "env" not in given:
             raise InputError(f"{dataset.path} names no env; give --env, with its views and actions")
         _refuse_changes(config, given, units, f"{dataset.path} has")
-        return units
+        return units | older
     try:
-        older = {"image_bytes": AS_BEFORE_THEY_EXISTED["image_bytes"]}
-        older |= {"max_pool": False} if header.source.startswith("Minari ") else {}
-        played = EnvConfig.model_validate(older | header.env)
+        played = EnvConfig.model_validate(header.env)
     except ValidationError as error:
         problem = error.errors()[0]
         where = f"{dataset.path / HEADER} is broken: env.{problem['loc'][0]}"
@@ -153,9 +152,19 @@ def _env_of(dataset: Dataset, config: DatasetConfig, given: Mapping[str, Any]) -
     fixed = played.model_dump(exclude=_FREE | ({"env"} if is_file and "env" in given else set()))
     fixed |= units
     # A setting that the dataset's env had no use for is judged as for any other run.
-    used = {name: v for name, v in fixed.items() if v is not None or name not in _AUTOMATIC}
-    _refuse_changes(config, given, used, f"{dataset.path} has")
-    return used
+    unused = {name for name in _AUTOMATIC if fixed[name] is None} | older.keys()
+    fixed = {name: value for name, value in fixed.items() if name not in unused}
+    _refuse_changes(config, given, fixed, f"{dataset.path} has")
+    return fixed | older
+
+
+def _as_in_first_release(header: Header) -> dict[str, Any]:
+    """The settings that make play match a dataset from before they existed."""
+    if header.format_version > 1:
+        return {}
+    return {"image_bytes": True} | (
+        {"max_pool": False} if header.source.startswith("Minari ") else {}
+    )
 
 
 def _refuse_changes(
@@ -167,10 +176,12 @@ def _refuse_changes(
 
 
 def _check_dataset(config: RunConfig, spec: EnvSpec) -> None:
-    """Refuse an env that is not the game in the dataset, or has other rules."""
+    """Refuse an env that is not the game in the dataset, or has other rules, and a dataset
+    that has been damaged."""
     if not (isinstance(config, DatasetConfig) and config.dataset):
         return
-    header = Dataset(local_path(config.dataset)).header
+    dataset = Dataset(local_path(config.dataset))
+    header = dataset.header
     protocol = json.loads(json.dumps(spec.protocol))  # as a header holds it
     pairs = {
         "views": tuple([view.describe() for view in obs.views] for obs in (spec.obs, header.obs)),
@@ -183,6 +194,8 @@ def _check_dataset(config: RunConfig, spec: EnvSpec) -> None:
             raise InputError(
                 f"{config.env} has {name} {ours!r}, but {config.dataset} has {theirs!r}"
             )
+    refuse_other_layout(dataset, config)
+    dataset.verify()
 
 
 def with_dataset(config: RunConfig, given: Mapping[str, Any], dataset: Path) -> dict[str, Any]:

@@ -18,7 +18,7 @@ ACTORS_PER_SHARD = 8
 SHARES_OF_A_CORE = (1, 0.5, 0.25)  # that an actor may get
 MAX_SAMPLES_PER_CALL = 262_144
 MAX_CALL_SECONDS = 4
-CPU_SECONDS_PER_WEIGHT = 6e-9  # of an update, beyond what `cpu_samples_per_second` covers
+CPU_SECONDS_PER_WEIGHT = 1.2e-8  # of an update, beyond what `cpu_samples_per_second` covers
 # Bytes for each weight. A learner also holds gradients, Adam's moments, a target net and a save.
 LEARNER_BYTES, PLAYER_BYTES = 56, 10
 

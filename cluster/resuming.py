@@ -42,6 +42,7 @@ def resume(run: RunFolder, name: str, changes: Mapping[str, Any], reschedule: bo
     saved, terminal = saved_settings(run, checkpoint), Terminal()
     config = settings_to_resume(run, checkpoint, saved, changes)
     counters = Counters()
+    list(run.metrics())  # a broken file is named before anything starts
     if checkpoint:
         checkpoint.verify()
         counters = _counters_to_resume(run, checkpoint, build_config(saved), config, reschedule)

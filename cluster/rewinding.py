@@ -38,9 +38,7 @@ def rewind(run: RunFolder, checkpoint: Checkpoint | None) -> Checkpoint | None:
         _write_metrics(run.metrics_file, kept)
     if checkpoint and later:  # the best may have been among them
         for row in kept:
-            if row.get("eval_env_steps") == checkpoint.manifest.counters.env_steps and (
-                row["eval_updates"] == checkpoint.manifest.counters.updates
-            ):
+            if _scored_position(row) == _position(checkpoint.manifest.counters):
                 run.offer_as_best(checkpoint, row["eval_score"])
 
     history_folder = run.path / stamped("history/until")
@@ -56,10 +54,17 @@ def _up_to(saved: Counters, rows: Sequence[Row]) -> Iterator[Row]:
     for row in rows:
         if row["seconds"] <= saved.seconds:
             yield row
-        elif "eval_score" in row and (
-            row["eval_env_steps"] <= saved.env_steps and row["eval_updates"] <= saved.updates
-        ):
+        elif (scored := _scored_position(row)) and scored <= _position(saved):
             yield row | position
+
+
+def _position(counters: Counters) -> tuple[int, int]:
+    return counters.env_steps, counters.updates
+
+
+def _scored_position(row: Row) -> tuple[int, int] | None:
+    """The position of the checkpoint that a row evaluates. The earliest runs logged no updates."""
+    return (row["eval_env_steps"], row.get("eval_updates", 0)) if "eval_score" in row else None
 
 
 def _metrics_file(run: RunFolder, stamp: str) -> Path:

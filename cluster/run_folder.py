@@ -27,7 +27,7 @@ from replay.text import storable, without_secrets
 
 ABANDONED = "abandoned"  # in the name of a checkpoint that was set aside
 _POSITION = ("seconds", "env_steps", "updates")
-_EVALUATION = ("eval_score", "eval_env_steps", "eval_updates")
+_EVALUATION = ("eval_score", "eval_env_steps")
 
 
 class Best(BaseModel):

@@ -1,6 +1,7 @@
 """The settings of a run that was saved, possibly by someone else or by an earlier release."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from cluster.run_folder import RunFolder
 from learners.checkpoint import MANIFEST, Checkpoint
 from learners.config import RunConfig
 from learners.settings import build_config, changed, completed, read_file
-from replay.dataset import HEADER, Dataset
+from replay.dataset import Dataset
 from replay.errors import InputError
 
 
@@ -78,5 +79,6 @@ def remarks_on_upgrade(checkpoint: Checkpoint, config: RunConfig, spec: EnvSpec)
 
 
 def _is_from_minari(dataset: str | None) -> bool:
-    here = dataset and Path(dataset, HEADER).is_file()
-    return bool(dataset and here and Dataset(Path(dataset)).header.source.startswith("Minari "))
+    with suppress(InputError):  # it need not be here any more
+        return dataset is not None and Dataset(Path(dataset)).header.source.startswith("Minari ")
+    return False

@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from actors.config import ATARI_SETTINGS, DOOM_SETTINGS, Settings
+from actors.config import Settings
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from replay.errors import InputError, unknown
 
 Checked = TypeVar("Checked", bound=Settings)
 MAX_FILE_BYTES = 1_000_000
-# What a run or a dataset that was saved without these settings did in their place.
-AS_BEFORE_THEY_EXISTED = {"image_bytes": True, "scale_inputs": False, "normalize_values": False}
+# What a run that was saved without these settings did in their place.
+_AS_BEFORE_THEY_EXISTED = {"image_bytes": True, "scale_inputs": False, "normalize_values": False}
 # What release 0.1.0 wrote for every env, where these settings are now automatic.
 _FORMER_DEFAULTS = "frame_skip=4 max_noops=30 max_episode_steps=27000"
 
@@ -76,7 +76,7 @@ def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
     did, and not what a preset now says."""
     fields = type(build_config({"algo": saved.get("algo")})).model_fields
     defaults = {
-        name: AS_BEFORE_THEY_EXISTED.get(name, field.default)
+        name: _AS_BEFORE_THEY_EXISTED.get(name, field.default)
         for name, field in fields.items()
         if not field.is_required()
     }
@@ -86,7 +86,7 @@ def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
 def left_to_the_env(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Make automatic again what a run's env chose, so that its config.yaml suits other envs too.
     A value that has been edited since is the user's, and stays."""
-    is_whole = settings.keys() >= {*ATARI_SETTINGS, *DOOM_SETTINGS}
+    is_whole = settings.keys() >= {"frame_skip", "max_noops", "segment_steps", "stall_seconds"}
     chosen = settings.get("automatic", _FORMER_DEFAULTS if is_whole else None) or ""
     return {
         name: None if f"{name}={value}".lower() in str(chosen).split() else value

@@ -1,9 +1,13 @@
 """Actors, policies and datasets that several test folders share."""
 
+import io
+import struct
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import masked_crc32c
 
 from actors.config import EnvConfig
 from actors.envs import make_envs, probe
@@ -86,6 +90,18 @@ def read_dataset(path):
         (np.concatenate(list(e.frames())), e.actions.tolist(), e.rewards.tolist(), e.terminated)
         for e in dataset.episodes(dataset.index())
     ]
+
+
+def scalars(run):
+    """(name, value, step) from a run's TensorBoard files, whose checksums must be right."""
+    for path in sorted(Path(run).glob("events.out.tfevents.*")):
+        data = io.BytesIO(path.read_bytes())
+        while size := data.read(8):
+            assert struct.unpack("<I", data.read(4)) == (masked_crc32c(size),)
+            record = data.read(*struct.unpack("<Q", size))
+            assert struct.unpack("<I", data.read(4)) == (masked_crc32c(record),)
+            event = Event.FromString(record)
+            yield from ((each.tag, each.simple_value, event.step) for each in event.summary.value)
 
 
 def random_dataset(path, obs, lengths, seed=0, **header):

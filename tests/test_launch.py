@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cluster.signals import SIGNALS
 from helpers import ROOT
 from learners.rainbow.config import RainbowConfig
 
@@ -74,10 +75,11 @@ def test_help_has_every_setting_and_loads_nothing_slow():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pydantic" in imported and not imported & {"torch", "ray", "gymnasium", "matplotlib"}
     for name, field in RainbowConfig.model_fields.items():
-        assert f"--{name.replace('_', '-')} " in done.stdout and field.description
+        is_flag = f"--{name.replace('_', '-')} " in done.stdout
+        assert is_flag == (name != "automatic") and field.description
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_outside_training_gives_its_exit_code(cli, monkeypatch, number):
     monkeypatch.setattr("cluster.commands.train", lambda *_: signal.raise_signal(number))
     assert cli("--algo=rainbow") == (128 + number, "", "Stopped.\n")

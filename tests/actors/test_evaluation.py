@@ -1,4 +1,5 @@
 import math
+import os
 
 import imageio_ffmpeg
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from actors import evaluation, seeds
 from actors.config import EnvConfig
 from actors.evaluation import Evaluator
+from actors.video import as_picture
 from fixtures import Counting
 from helpers import Watcher
 
@@ -67,3 +69,65 @@ def test_an_env_that_cannot_be_filmed_is_still_scored():
     result = evaluate("Terminates-v0", 1, film=True)
     assert (result.scores, result.video) == ([15], None)
     assert "render" in result.video_problem
+
+
+def test_filming_changes_no_score_and_shows_what_was_drawn(tmp_path):
+    environment = dict(os.environ)
+    plain, filmed = (evaluate("awkward:Painted-v0", 6, film) for film in (False, True))
+    assert filmed.scores == plain.scores and dict(os.environ) == environment
+    (tmp_path / "game.mp4").write_bytes(filmed.video)
+    _, *frames = imageio_ffmpeg.read_frames(tmp_path / "game.mp4")
+    for frame in frames:
+        assert np.percentile(bytearray(frame), [25, 75]) == pytest.approx([40, 220], abs=4)
+
+
+def test_the_video_repeats_the_moves_of_the_game_that_was_scored():
+    Counting.LOG.clear()
+    evaluator = Evaluator(EnvConfig(env="Counting-v0"), Watcher, 1)
+    evaluator.start({}, 4, 0, True)
+    first = seeds.derive(0, "evaluation game", 0), 0
+    assert evaluator.advance(0) is None
+    scored = Counting.LOG[first]
+    assert evaluator.advance(math.inf).video
+    assert Counting.LOG[first] is not scored and Counting.LOG[first] == scored and len(scored) > 2
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda image: image / 255,
+        lambda image: image.astype(float),
+        lambda image: image.astype(np.uint16) * 257,
+        lambda image: image[..., 0],
+        lambda image: image.transpose(2, 0, 1),
+        lambda image: np.dstack([image, image[..., :1]]),
+        lambda image: [0 * image, image],
+    ],
+)
+def test_any_rendering_becomes_the_same_picture(convert):
+    image = np.dstack([np.linspace(0, 255, 60).astype(np.uint8).reshape(6, 10)] * 3)
+    np.testing.assert_array_equal(as_picture(convert(image)), image, strict=True)
+
+
+def test_an_env_that_truncates_by_itself_has_not_reached_the_cap():
+    result = evaluate("awkward:Stops-v0", 2)
+    assert result.capped == 0 and "cap" not in str(result)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "distinct"),
+    [
+        ("Terminates-v0", {}, 1),
+        ("awkward:Quiz-v0", {}, 6),
+        ("PongNoFrameskip-v4", {"max_noops": 3}, 1),  # which only shift the game
+    ],
+)
+def test_games_that_repeat_each_other_are_counted_once(env, settings, distinct):
+    result = evaluate(env, 6, **settings)
+    assert result.as_json()["distinct"] == distinct and f"{distinct} of them distinct" in str(
+        result
+    )
+
+
+def test_a_tiny_score_is_not_shown_as_zero():
+    assert "e-07 over" in str(evaluate("awkward:Tiny-v0", 2))

@@ -127,3 +127,50 @@ def test_a_nan_reward_is_blamed_on_the_env():
     with pytest.raises(PlayfieldError, match="the env returned"):
         for _ in range(30):
             envs.step(np.zeros(1, int))
+
+
+@pytest.mark.parametrize(
+    ("space", "value", "naming"),
+    [
+        (
+            Box(0, 1, (30, 30)),
+            25.0,
+            "values from 25 to 25, but its space allows only finite values from 0 to 1",
+        ),
+        (Box(0, 1, (30, 30)), -0.1, "values from -0.1"),
+        (Box(0, 1, (30, 30)), np.nan, "values from nan"),
+        (Box(0, np.inf, (40, 40)), np.inf, "values from inf"),
+        (Box(0, 255, (30, 30), np.uint8), 0.4, "only whole numbers from 0 to 255"),
+        (Box(0, 255, (30, 30), np.uint8), 300, "values from 300"),
+        (Box(0, 9, (30, 30), np.uint8), np.uint8(10), "from 0 to 9"),
+        (MultiBinary((40, 40)), np.uint8(255), "from 0 to 1"),
+    ],
+)
+def test_an_image_outside_its_space_is_refused(envs_of, space, value, naming):
+    with pytest.raises(InputError, match=re.escape(naming)):
+        first_views(envs_of(space, np.full(space.shape, value)))
+
+
+def test_pixels_that_bytes_cannot_hold_stay_floats_unless_bytes_are_asked_for(envs_of):
+    space, image = Box(0, 1, RED.shape), RED / 1000 + 1e-7
+    kept = first_views(envs_of(space, image))["obs"]
+    np.testing.assert_allclose(kept[0, :, 9, 9], image[0, 0], rtol=1e-5)
+    rounded = first_views(envs_of(space, RED / 255 + 1e-7, image_bytes=True, grayscale=True))["obs"]
+    assert rounded.dtype == np.uint8 and (rounded == 76).all()
+
+
+def test_an_env_that_raises_is_made_anew_and_its_episode_is_lost():
+    envs = make_envs(EnvConfig(env="awkward:Drops-v0"), [0])
+    steps = [envs.step(np.zeros(1, int)) for _ in range(200)]
+    ends = [step.terminated[0] for step in steps]
+    lost = [t for t in range(1, 200) if steps[t].first[0] and not ends[t - 1]]
+    assert lost == [62, 124, 186] and sum(ends) == 16 and "hung up" in envs.last_fault
+    assert len({b"".join(step.frame.data for step in steps[t : t + 10]) for t in lost}) == 3
+
+
+def test_an_envs_own_limit_replaces_the_usual_one():
+    limits = (
+        make_envs(EnvConfig(env="awkward:Long-v0", max_episode_steps=given), [0]).spec.protocol
+        for given in (None, 9)
+    )
+    assert [each["max_episode_steps"] for each in limits] == [50_000, 9]

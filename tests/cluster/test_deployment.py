@@ -34,10 +34,10 @@ def test_a_node_of_a_cluster_joins_it_unless_told_otherwise(tmp_path, monkeypatc
 
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
-    assert (address(), address(nodes=2), address(address="a:1")) == (None, "auto", "a:1")
+    assert (address(), address(address="a:1")) == (None, "a:1")
     (tmp_path / "ray").mkdir()
     Path(tmp_path, "ray", "ray_current_cluster").write_text("192.0.2.10:6379")
-    assert address() == address(address="auto") == "192.0.2.10:6379"
+    assert address() == address(address="auto") == address(nodes=2) == "192.0.2.10:6379"
     assert address(address="local") is address(inline=True) is None
 
 

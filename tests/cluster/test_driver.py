@@ -2,13 +2,11 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from actors.rollout import Collected
-from cluster import crew, driver, lane
 from cluster.driver import Driver
 from cluster.judge import Judge
 from cluster.monitor import Monitor
@@ -97,6 +95,9 @@ class World:
     def assess(self):
         return {}
 
+    def finish_recording(self, actors, hurry):
+        pass
+
     def save(self):
         self.saves.append(self.now)
         return []
@@ -105,8 +106,7 @@ class World:
 @pytest.fixture
 def drive(monkeypatch, tmp_path):
     def run(world):
-        for module in (crew, driver, lane):
-            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: world.now))
+        monkeypatch.setattr("replay.clock.now", lambda: world.now)
         config, counters, folder = world.config, world.counters, RunFolder(tmp_path)
         monitor = Monitor(config, counters, folder, Terminal(), lambda *_: None)
         stack.enter_context(monitor.running())

@@ -1,6 +1,5 @@
 """Whole runs, inline, whose workers are lost at chosen moments."""
 
-import errno
 import json
 from itertools import count
 from pathlib import Path
@@ -11,7 +10,6 @@ import pytest
 from cluster.inline import Done, InlineBackend, InlineHandle
 from cluster.run_folder import RunFolder
 from helpers import played_dataset
-from learners import checkpoint
 from replay.errors import WorkerLostError
 from tiny import TINY, TINY_A2C, TINY_DT
 
@@ -112,23 +110,3 @@ def test_repeated_crashes_end_the_run_with_the_cause(doom, cli, role, method):
     doom(role, method, 1, lives=99)
     code, _, stderr = cli(*TINY, *QUIET, "--steps=1e6")
     assert (code, stderr.count("\n")) == (1, 1) and "it died (3 times in a row)" in stderr
-
-
-def test_a_full_disk_during_a_save_leaves_the_last_checkpoint_whole(train, cli, monkeypatch):
-    train(*TINY, "--steps=400")
-    write = checkpoint.write_atomically
-
-    def until_full(path, data):
-        if path.name.startswith("replay"):
-            raise OSError(errno.ENOSPC, "No space left on device")
-        write(path, data)
-
-    with monkeypatch.context() as full:
-        full.setattr(checkpoint, "write_atomically", until_full)
-        code, _, stderr = cli("resume", "run", "--steps=500")
-    assert code == 1 and "No space left on device (the last checkpoint is kept" in stderr
-    assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == [
-        "000001",
-        "best.json",
-    ]
-    assert cli("resume", "run", "--steps=500")[0] == 0

@@ -9,6 +9,7 @@ import pytest
 
 from cluster.run_folder import RunFolder
 from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
+from replay.dataset import Dataset, Selection
 from tiny import TINY, TINY_DT
 
 RUN, TALLY = RunFolder(Path("run")), "--env=fixtures:Tally-v0"
@@ -105,8 +106,9 @@ def test_without_a_dataset_it_first_records_one(train):
     assert "No --dataset was given" in train(TALLY, *flags)
     source = RunFolder(Path("run", "source")).checkpoint().manifest.config
     assert (source["algo"], source["steps"], source["reward_scale"]) == ("rainbow", 400, 0.5)
-    best = max(sum(rewards) for _, _, rewards, _ in read_dataset("run/dataset"))
-    assert RUN.checkpoint().manifest.config["target_return"] == pytest.approx(best, abs=1)
+    training, _ = Dataset(Path("run/dataset")).split(Selection(hold_out_every=20))
+    best = max(each.entry.total_reward for each in training)
+    assert RUN.checkpoint().manifest.config["target_return"] == best
     assert summary()["updates"] == 10
 
 
@@ -144,7 +146,9 @@ def test_bad_input(cli, refuses, train):
     train(*data, "--out=first")
     refuses(*DT, "--finetune=first", "--width=8", naming="was trained with 16")
     refuses(*DT, "--finetune=first", "--preset=quick", naming="go only together")
-    assert '"target_return": 0' not in cli("eval", "first", "--json", "--target-return=auto")[1]
+    fitted = RunFolder(Path("first")).checkpoint().manifest.config["target_return"]
+    code, stdout, _ = cli("eval", "first", "--json", "--target-return=auto")
+    assert code == 0 and json.loads(stdout)["target_return"] == fitted != 0
     played_dataset("slower", "CartPole-v1", 1, max_episode_steps=5)
     refuses("resume", "first", "--steps=2", "--dataset=slower", naming="slower has 5")
     assert cli(*TINY, "--inline", "--steps=20", "--eval-episodes=0", "--out=other")[0] == 0
@@ -156,7 +160,7 @@ def test_bad_input(cli, refuses, train):
     refuses(*data, naming="has max_episode_steps 500, but")
     edit_header(env={"env": "planted:Game-v0"})
     Path("planted.py").write_text("open('ran', 'w')")
-    refuses(*data, naming="give it as --env too")
+    refuses(*data, naming="add --trust")
     edit_header(env={"frame_size": 1})
     refuses(*data, naming="is broken: env.frame_size")
     shutil.rmtree("data/episodes")
@@ -166,8 +170,11 @@ def test_bad_input(cli, refuses, train):
 def test_a_run_saved_in_the_released_format_opens_whole(cli):
     shutil.copytree(ROOT / "tests" / "formats" / "fine-tuned-1", ".", dirs_exist_ok=True)
     old = RUN.checkpoint()
-    assert score(cli, "--episodes=5") == summary()["score"] == 12
-    assert cli("resume", "run", "--steps", old.manifest.counters.env_steps + 8)[::2] == (0, "")
+    assert score(cli, "--episodes=5", "--trust") == summary()["score"] == 12
+    assert cli("resume", "run", "--trust", "--steps", old.manifest.counters.env_steps + 8)[::2] == (
+        0,
+        "",
+    )
     np.testing.assert_equal(RUN.checkpoint().read("replay-0-0"), old.read("replay-0-0"))
     assert RUN.checkpoint().read("learner")["updates"] >= old.read("learner")["updates"] > 0
     assert cli("--algo=dt-rwkv", "--finetune=run", "--inline", "--steps=8", "--out=more")[0] == 0
@@ -177,8 +184,8 @@ def test_a_run_saved_in_the_released_format_opens_whole(cli):
 def test_other_runs_saved_in_the_released_format_open_whole(cli, name, steps):
     shutil.copytree(ROOT / "tests" / "formats" / name, ".", dirs_exist_ok=True)
     old = RUN.checkpoint()
-    assert score(cli, "--episodes=2") > 0
-    assert cli("resume", "run", f"--steps={steps}")[::2] == (0, "")
+    assert score(cli, "--episodes=2", "--trust") > 0
+    assert cli("resume", "run", "--trust", f"--steps={steps}")[::2] == (0, "")
     assert summary()["updates"] > old.manifest.counters.updates
     # The first stage, and the state model, are frozen where these runs stopped.
     weights, before = RUN.checkpoint().read("weights"), old.read("weights")

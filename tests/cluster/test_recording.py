@@ -46,12 +46,14 @@ def test_every_finished_training_game_is_kept_once_and_raw_across_a_resume(cli, 
     assert cli("resume", "run", "--steps=800")[0] == 0
     keys = check_against_the_log(read_dataset("My Data"))
     assert len(keys) > before > 50
-    for env in {env for env, _ in keys}:
-        played = [episode for each, episode in Counting.LOG if each == env]
-        assert [episode for each, episode in keys if each == env] in (played, played[:-1])
-    # A game that ends on an actor's very last step is recorded, but not yet counted.
-    counted = json.loads(Path("run/summary.json").read_text())["episodes"]
-    assert 0 <= len(keys) - counted <= len({env for env, _ in keys})
+    # The last games are played to their ends, though not counted. None after them is recorded.
+    envs = {env for env, _ in keys}
+    for env in envs:
+        recorded = [episode for each, episode in keys if each == env]
+        assert recorded == list(range(len(recorded)))
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert 0 < len(keys) - summary["episodes"] <= len(envs)
+    assert sum(len(Counting.LOG[key]) for key in keys) >= summary["env_steps"]
 
 
 def test_a_lost_episode_is_not_kept(cli):

@@ -13,7 +13,8 @@ from tiny import TINY
 
 def test_each_moment_counts_once_for_the_innermost_part(monkeypatch):
     clock = SimpleNamespace(now=0)
-    fake = SimpleNamespace(perf_counter=lambda: clock.now, process_time=lambda: 2 * clock.now)
+    fake = SimpleNamespace(process_time=lambda: 2 * clock.now)
+    monkeypatch.setattr("replay.clock.now", lambda: clock.now)
     monkeypatch.setattr(stopwatch, "time", fake)
 
     def work(seconds):
@@ -69,8 +70,8 @@ def test_a_run_names_the_part_that_was_slowed(cli, monkeypatch, slowed, named):
         return time.monotonic() + late.seconds
 
     monkeypatch.setattr(slowed, slow)
-    monkeypatch.setattr(stopwatch, "time", SimpleNamespace(perf_counter=clock, process_time=clock))
-    monkeypatch.setattr("cluster.driver.time", SimpleNamespace(monotonic=clock))
+    monkeypatch.setattr(stopwatch, "time", SimpleNamespace(process_time=clock))
+    monkeypatch.setattr("replay.clock.now", clock)
     flags = ("--steps=500", "--eval-episodes=0", "--save-every-minutes=1e6", "--out=run")
     code, stdout, _ = cli(*TINY, "--inline", *flags)
     summary, (role, part) = json.loads(Path("run/summary.json").read_text()), named.split()

@@ -12,7 +12,7 @@ import torch
 
 from cluster.driver import Driver
 from cluster.run_folder import RunFolder
-from helpers import ROOT
+from helpers import ROOT, scalars
 from learners.rainbow.learner import RainbowLearner
 from learners.settings import build_config
 from replay.errors import PlayfieldError
@@ -201,14 +201,14 @@ def test_a_failed_evaluation_does_not_end_the_run(train, monkeypatch):
     monkeypatch.setattr("actors.evaluation.Evaluator.advance", fail)
     summary = train("--steps=400")
     assert summary["status"] == "finished" and summary["evaluation"] is None
+    assert summary["score"] is None and summary["training_score"] > 0
+    assert summary["evaluation_error"] == "the env broke"
     assert "the env broke" in summary["stdout"] and "is not evaluated" in summary["stdout"]
 
 
-def test_tensorboard_has_an_evaluation_at_the_step_of_its_checkpoint(train, monkeypatch):
-    logged = []
-    monkeypatch.setattr("tensorboardX.SummaryWriter.add_scalar", lambda _, *row: logged.append(row))
+def test_tensorboard_has_an_evaluation_at_the_step_of_its_checkpoint(train):
     train("--steps=900", "--save-every-minutes=1e-4", "--eval-episodes=1")
-    steps = [(value, step) for name, value, step, _ in logged if name == "eval_env_steps"]
+    steps = [(value, step) for name, value, step in scalars("run") if name == "eval_env_steps"]
     assert len(steps) > 1 and all(value == step for value, step in steps)
 
 
@@ -233,7 +233,7 @@ def test_inline_atari_needs_no_ray_plotting_or_opencv(cli, monkeypatch):
 def test_a_run_saved_in_each_released_format_opens_whole(cli, saved):
     shutil.copytree(saved, "run")
     old = RUN.checkpoint()
-    assert json.loads(cli("eval", "run", "--json")[1])["mean"] == 1
+    assert json.loads(cli("eval", "run", "--json", "--trust")[1])["mean"] == 1
     assert cli("resume", "run", "--steps", old.manifest.counters.env_steps + 50)[0] == 0
     assert json.loads(Path("run/summary.json").read_text())["score"] == 1
     new = RUN.checkpoint()

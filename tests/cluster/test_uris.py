@@ -33,7 +33,7 @@ def test_a_run_and_its_datasets_live_at_uris(cli, refuses):
     assert json.loads(cli("eval", uri("run"), "--json")[1])["env_steps"] >= 900
 
     facts = json.loads(cli("inspect", uri("data"), "--json")[1])
-    assert facts["episodes"] == len(read_dataset("Far Away/data")) > 15
+    assert facts["episodes"] + facts["unfinished"] == len(read_dataset("Far Away/data")) > 15
     assert cli("record", uri("run"), "--inline", "--episodes=2", "--out", uri("more"))[0] == 0
     assert cli("export", "minari", uri("more"), "--out=pole-v0")[0] == 0
     assert cli("import", "minari", "pole-v0", "--out", uri("again"))[0] == 0
@@ -55,7 +55,7 @@ def test_a_copy_that_is_cut_short_anywhere_still_resumes(cli, monkeypatch, opera
 
     def failing(method):
         def call(self, name, *args):
-            if name.startswith("checkpoints") and next(left, None) is None:
+            if name.startswith("checkpoints/0") and next(left, None) is None:
                 raise OSError("the network is down")
             method(self, name, *args)
 
@@ -67,7 +67,7 @@ def test_a_copy_that_is_cut_short_anywhere_still_resumes(cli, monkeypatch, opera
         assert cli("resume", uri("run"), "--steps=80")[0] == (operations < 8)
     shutil.rmtree("runs")
     assert cli("resume", uri("run"), "--steps=120")[::2] == (0, "")
-    assert sum(name.startswith("checkpoints") for name in UriStore(uri("run")).sizes()) == 4
+    assert sum(name.startswith("checkpoints/0") for name in UriStore(uri("run")).sizes()) == 4
 
 
 def test_a_worker_serves_a_folder_in_bounded_pieces(tmp_path, monkeypatch):

@@ -4,11 +4,15 @@ import torch
 from torch.nn import functional as F
 
 from learners import sparse
-from learners.encoder import TOWERS, Encoder, ImageTower
+from learners.encoder import Encoder, ImageTower
 from learners.pixels import fold
 from learners.settings import build_config
 from learners.team import Team
 from replay.spec import ObsSpec, View
+
+
+def network(tower, center):
+    return build_config({"algo": "a2c", "tower": tower, "center_inputs": center})
 
 
 def plain(net, obs, center, leak=0.0, background=None):
@@ -39,7 +43,7 @@ def assert_same_with_gradients(net, actual, expected, **tolerance):
 )
 def test_a_tower_equals_plain_convolutions(tower, shape, features, center):
     torch.manual_seed(0)
-    net = ImageTower(View("obs", shape), 4, TOWERS[tower], center).double()
+    net = ImageTower(View("obs", shape), 4, network(tower, center)).double()
     obs = torch.randint(256, (5, 4, *shape), dtype=torch.uint8)
     net.calibrate(obs, Team())
     expected = plain(net, obs, center, leak=0.01 * (tower == "hexagon"))
@@ -73,7 +77,7 @@ def sprites(shape, count, seed=0):
 )
 def test_skipping_what_images_share_changes_nothing(tower, shape, count, sparse_layers, center):
     torch.manual_seed(0)
-    net, obs = ImageTower(View("obs", shape), 4, TOWERS[tower], center), sprites(shape, count)
+    net, obs = ImageTower(View("obs", shape), 4, network(tower, center)), sprites(shape, count)
     other = sprites(shape, count, seed=1)  # so that the mean is not the backdrop
     net.calibrate(other, Team())
     inputs = net.prepare(obs, torch.float32)
@@ -84,7 +88,7 @@ def test_skipping_what_images_share_changes_nothing(tower, shape, count, sparse_
 
 @pytest.mark.parametrize("tower", ["tiny", "nature"])
 def test_a_sprite_is_convolved_once_wherever_it_stands(tower):
-    net = ImageTower(View("obs", (1, 84, 84)), 4, TOWERS[tower], center=False)
+    net = ImageTower(View("obs", (1, 84, 84)), 4, network(tower, False))
     obs = torch.zeros(12, 4, 1, 84, 84, dtype=torch.uint8)
     for i, stack in enumerate(obs):
         stack[..., 4 * i + 9, 70 - 4 * i] = 200
@@ -109,7 +113,7 @@ def test_merging_rows_loses_none_however_the_hashes_collide(bits, monkeypatch):
 def test_skipping_works_in_bf16(count, held_in_bf16):
     torch.manual_seed(0)
     shape = (1, 84, 84)
-    net, obs = ImageTower(View("obs", shape), 4, TOWERS["small"], True), sprites(shape, count)
+    net, obs = ImageTower(View("obs", shape), 4, network("small", True)), sprites(shape, count)
     net.calibrate(obs, Team())
     expected = plain(net, obs, True)
     net.to(torch.bfloat16 if held_in_bf16 else torch.float32)
@@ -123,7 +127,7 @@ def test_skipping_works_in_bf16(count, held_in_bf16):
 @pytest.mark.parametrize("side", [36, 40, 60, 64, 84, 96])
 def test_the_small_towers_see_every_pixel(side, tower):
     torch.manual_seed(0)
-    net = ImageTower(View("obs", (1, side, side)), 1, TOWERS[tower], center=False)
+    net = ImageTower(View("obs", (1, side, side)), 1, network(tower, False))
     x = net.prepare(torch.randint(256, (8, 1, 1, side, side)).byte(), torch.float32)
     assert torch.autograd.grad(net(x.requires_grad_()).sum(), x)[0].abs().sum((0, 1)).min() > 0
 

@@ -126,7 +126,7 @@ def test_inspect(cli):
     assert (facts["episodes"], facts["steps"], facts["lengths"]) == (3, 32, [3, 9, 20])
     assert facts["returns"] == pytest.approx([sum(each[2]) for each in expected])
     code, text, _ = cli("inspect", "data", "--plot=returns.PNG")
-    assert code == 0 and "3 episodes, 32 steps" in text and "Source: [red]?[2J" in text
+    assert code == 0 and "3 episodes, 32 steps" in text and r"Source: [red]\x1b[2J" in text
     assert sum(int(line.split()[3]) for line in text.splitlines() if " to " in line) == 3
     assert Path("returns.PNG").read_bytes().startswith(b"\x89PNG")
     random_dataset("empty", SMALL, [])

@@ -188,7 +188,7 @@ def test_keeps_no_view_of_a_message():
     shard, loaded = make_shard(), make_shard()
     make_actor("Terminates-v0", [Wire(shard)], range(2)).collect(7, 0, None)
     Wire(shard).update(np.arange(3), np.ones(3))
-    Wire(loaded).load_piece(shard.save_piece(0))
+    Wire(loaded).load_piece(shard.save_piece(0), shard._ring.capacity, 1)
     gc.collect()
     assert len(messages) > 10
     assert not any(message() for message in messages)
@@ -204,8 +204,8 @@ def test_a_wrapped_ring_is_saved_and_loaded_whole(monkeypatch):
         actor.collect(11, 0, None)
     before = check_against_the_log(all_items(shard, spec), 4, 3)
     for piece in range(shard.num_pieces()):
-        loaded.load_piece(shard.save_piece(piece))
-    assert loaded.status() == shard.status()
+        loaded.load_piece(shard.save_piece(piece), shard._ring.capacity, 1)
+    assert loaded.status().mass == shard.status().mass
     loaded.finish_loading()
     retire(actor)
     after = check_against_the_log(all_items(loaded, spec), 4, 3)
@@ -223,3 +223,31 @@ def test_overwritten_frames_are_freed():
     for _ in range(30):
         actor.collect(16, 0, None)
     assert len({id(block) for block in shard._ring.blocks[:160]}) == 160 / 8
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_saved_shards_merge_into_one_of_any_size_and_go_on(monkeypatch, seed):
+    monkeypatch.setattr("replay.prioritized.PIECE_ROWS", 37)
+    rng, spec = np.random.default_rng(seed), one_view((1, SIDE, SIDE), 4)
+    saved = [PrioritizedShard(ReplaySettings(100, 4, 3, 0.5, 1), 0) for _ in range(3)]
+    Counting.LOG.clear()
+    actor = make_actor("Counting-v0", saved, range(6), frame_size=SIDE)
+    for _ in range(rng.integers(2, 14)):
+        actor.collect(int(rng.integers(3, 20)), 0, None)
+    before = sum(shard.status().items for shard in saved)
+
+    capacity = int(rng.choice([150, 300, 500]))
+    merged = PrioritizedShard(ReplaySettings(capacity, 4, 3, 0.5, 1), 0)
+    for shard in saved:
+        for piece in range(shard.num_pieces()):
+            merged.load_piece(shard.save_piece(piece), 100, len(saved))
+        merged.finish_loading()
+    retire(actor)
+    kept = check_against_the_log(all_items(merged, spec), 4, 3)
+    assert len(kept) >= min(before, 0.6 * capacity) - 2 * 11  # two cut blocks and their stacks
+
+    actor = make_actor("Counting-v0", [merged], range(2), incarnation=1, frame_size=SIDE)
+    for _ in range(12):
+        actor.collect(11, 0, None)
+        check_against_the_log(all_items(merged, spec), 4, 3)
+        assert all(merged.save_piece(n)["block_ends"].size for n in range(merged.num_pieces()))

@@ -169,7 +169,7 @@ def test_a_full_shard_keeps_the_newest_and_is_saved_whole(monkeypatch):
         shard.add([Played(0, [bytes([number]) * 3], np.full(2, number), np.full(2, score))])
     assert shard.num_pieces() == 2
     for piece in range(2):
-        loaded.load_piece(shard.save_piece(piece))
+        loaded.load_piece(shard.save_piece(piece), 6, 1)
     for each in (shard, loaded):
         windows, steps = each.sample(100)
         kept = {(w.action[0], w.returns[0], *w.blocks) for w in windows if w.advantage is None}

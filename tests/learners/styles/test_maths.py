@@ -133,7 +133,9 @@ def test_the_second_stage_starts_from_the_first_and_leaves_it_frozen(no_read_bac
     for name in (name for name in weights[0] if name.startswith("first.")):
         np.testing.assert_equal(weights[3][name], weights[1][name])
         moved = weights[3][name.replace("first", "second")] - weights[1][name]
-        assert np.abs(moved).max() < 3e-3 and (moved.any() or name.endswith("mean"))
+        assert np.abs(moved).max() < 3e-3 and (
+            moved.any() or name.endswith(("mean", "gain", "offset"))
+        )
 
 
 @pytest.mark.parametrize(("least_share", "lives"), [(0, False), (0.25, True)])
