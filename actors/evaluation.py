@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
@@ -166,11 +167,12 @@ class Evaluator:
                 for number, game in list(live.items()):
                     if game.over:
                         results[number] = game.score, game.length, game.capped, game.fingerprint()
-                        live.pop(number).envs.close()
+                        live.pop(number).close()
                 yield None
         finally:
-            for game in live.values():
-                game.envs.close()
+            with ExitStack() as closing:  # each of them, even if one cannot be recorded
+                for game in live.values():
+                    closing.callback(game.close)
         video, problem = (yield from self._film(policy, names, seed, scripts)) if film else _NO_FILM
         scores, lengths, capped, prints = zip(*(results[n] for n in sorted(results)), strict=True)
         players = list(names) * episodes if isinstance(policy, Ensemble) else []
@@ -200,7 +202,7 @@ class Evaluator:
                     yield None
         finally:
             for game in games:
-                game.envs.close()
+                game.close()
             video = film.finish()
         return video, film.problem
 

@@ -98,6 +98,14 @@ class Game:
         """Return a value that is equal for two games that went alike."""
         return self._digest.digest()
 
+    def close(self) -> None:
+        """A game that is being recorded is kept as far as it went."""
+        try:
+            if self._recorder:
+                self._recorder.keep_unfinished()
+        finally:
+            self.envs.close()
+
     def screen(self) -> np.ndarray:
         """It is kept, since a game that is over stays in the picture beside others."""
         if self._screen is None:

@@ -1,5 +1,6 @@
 """Any Gymnasium env with discrete actions."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -131,7 +132,7 @@ class GymEnvs:
         obs, reward, terminated, truncated, info = self._env(i).step(action + self._first_action)
         reward = np.asarray(reward, float).item()
         score = float(info[self._score_key]) if self._score_key else self._scores[i] + reward
-        if not np.isfinite(reward + score):
+        if not math.isfinite(reward + score):
             raise PlayfieldError("the env returned a reward or score that is not finite")
         return self._observer.read(obs), (reward, score, bool(terminated), bool(truncated))
 

@@ -12,6 +12,7 @@ _EMULATOR_SETTINGS = ("frame_skip", "max_pool", *ATARI_SETTINGS, *DOOM_SETTINGS)
 # What an env with no emulator does in effect, so that asking for it is no mistake.
 _WITHOUT_EMULATOR = {"frame_skip": 1, "max_pool": False, "max_noops": 0}
 _WITHOUT_EMULATOR |= {"life_loss_ends_return": False}
+_UNSEEN_CUES = {"doom/basic_audio": "sound", "doom/basic_notifications": "notifications"}
 
 
 def describe_env(
@@ -50,8 +51,10 @@ def ignored_settings(asked: Mapping[str, Any], spec: EnvSpec) -> list[str]:
 
 
 def refuse_ignored(asked: Mapping[str, Any], spec: EnvSpec) -> None:
-    """Refuse a setting that would be dropped, since that is another experiment."""
+    """Refuse a setting or a cue that would be dropped, since that is another experiment."""
+    if cue := _UNSEEN_CUES.get(env := spec.protocol["env"]):
+        raise InputError(f"{env} gives its cue by {cue}, which agents here do not observe")
     for name in ignored_settings(asked, spec):
         used = spec.settings[name] != EnvConfig.model_fields[name].default
         reason = f"plays with {spec.settings[name]!r}" if used else "has no use for that setting"
-        raise InputError(f"{name} = {asked[name]!r}, but {spec.protocol['env']} {reason}")
+        raise InputError(f"{name} = {asked[name]!r}, but {env} {reason}")

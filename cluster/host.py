@@ -1,7 +1,6 @@
 """The Ray actor around a worker, and the log that the dashboard shows for it."""
 
 import os
-import signal
 import sys
 import time
 import traceback
@@ -14,7 +13,7 @@ import ray
 
 from actors.config import WORKING_FOLDER
 from cluster.backend import spin_briefly
-from cluster.signals import SIGNALS
+from cluster.signals import leave_signals_to_the_driver
 from replay.text import without_secrets
 
 LOG_SECONDS = 10
@@ -25,11 +24,10 @@ class Host:
 
     def __init__(self, name: str, build: Callable[[], object], cwd: str, home: str | None) -> None:
         self._name = name
-        if home is not None:  # only Ray's own processes keep the private one
-            os.environ["HOME"] = home
+        if home is not None:  # this is the run's own Ray
+            os.environ["HOME"] = home  # only Ray's own processes keep the private one
+            leave_signals_to_the_driver()
         os.environ[WORKING_FOLDER] = cwd
-        if not name.startswith(("learner", "shard")):  # an env's own processes must hear signals
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         spin_briefly()
         self._error: Exception | None = None
         started = time.monotonic()
@@ -42,6 +40,7 @@ class Host:
             self._log(traceback.format_exc())
             self._error = error
         self._calls, self._busy, self._logged = Counter[str](), 0.0, time.monotonic()
+        self._log_seconds = 0  # the first call is logged at once, to show that the work has begun
 
     def __repr__(self) -> str:
         return self._name
@@ -65,13 +64,13 @@ class Host:
         now = time.monotonic()
         self._calls[method] += 1
         self._busy += now - started
-        if (elapsed := now - self._logged) >= LOG_SECONDS:
+        if (elapsed := now - self._logged) >= self._log_seconds:
             calls = ", ".join(f"{count} x {name}" for name, count in self._calls.items())
             # A worker may tell more about itself.
             news = f"; {self._worker.news()}" if hasattr(self._worker, "news") else ""
             self._log(f"{calls} in {elapsed:.0f} s, busy {self._busy / elapsed:.0%}{news}")
             self._calls.clear()
-            self._busy, self._logged = 0.0, now
+            self._busy, self._logged, self._log_seconds = 0.0, now, LOG_SECONDS
 
     def _log(self, text: str) -> None:
         # The dashboard opens on stderr.

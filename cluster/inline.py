@@ -69,7 +69,7 @@ class InlineBackend:
         return [this_machine(torch.cuda.device_count())]
 
     def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
-        return InlineHandle(build(), plays=name.startswith(("actor", "evaluator")))
+        return InlineHandle(build(), plays=name.startswith(("actor", "evaluator", "recorder")))
 
     def wait(self, futures: Sequence[Future], timeout: float) -> list[Future]:
         return list(futures)

@@ -93,7 +93,8 @@ def examine(config: RunConfig, given: Collection[str] = ()) -> Experiment:
     """Try the env, and check that it follows the settings that were `given`, and that it fits any
     dataset and teacher."""
     spec, frame_bytes = probe(config)
-    refuse_ignored(asked_for(config, given), spec)
+    if given:  # a run that is resumed has been asked for before
+        refuse_ignored(asked_for(config, given), spec)
     _check_dataset(config, spec)
     chosen = [f"{n}={v}".lower() for n, v in spec.settings.items() if getattr(config, n) is None]
     chosen = [*(config.automatic or "").split(), *(c for c in chosen if not c.endswith("=none"))]

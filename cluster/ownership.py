@@ -17,18 +17,19 @@ from replay import trust
 from replay.errors import InputError
 from replay.files import write_atomically
 from replay.stores import is_uri
+from replay.text import storable
 
 RECORD_FILE = "run.json"
 _MADE_HERE = "made by", "this user"
 
 
 class RunRecord(BaseModel):
-    """What a run knows about itself, apart from its settings. Copies of a run share it."""
+    """What a run knows about itself. Copies of a run share it."""
 
     id: str = Field(pattern="^[0-9a-f]{32}$")
     folders: list[str] = []  # where it has trained, so that paths into them can follow a move
-    resumed_from: str | None = None  # the checkpoint, which does not have the budget below
-    budget: dict[str, float | None] = {}
+    resumed_from: str | None = None  # the checkpoint that its latest stretch began at
+    settings: dict[str, Any] = {}  # of that stretch, as they were written to config.yaml
 
 
 def read_record(run: RunFolder) -> RunRecord:
@@ -47,7 +48,7 @@ def claim(run: RunFolder, config: RunConfig, is_new: bool, resumed_from: str | N
     record = RunRecord(id=secrets.token_hex(16)) if is_new else read_record(run)
     record.folders = list(dict.fromkeys([*record.folders, str(run.path.resolve())]))
     record.resumed_from = resumed_from
-    record.budget = {"steps": config.steps, "minutes": config.minutes}
+    record.settings = storable(config.model_dump())
     trust.allow(record.id, sensitive(config) | dict([_MADE_HERE] if is_new else []))
     write_atomically(run.path / RECORD_FILE, record.model_dump_json(indent=1).encode())
 

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -57,7 +58,7 @@ class RayHandle:
 class RayBackend:
     def __init__(self, dashboard: str | None, embedded: bool) -> None:
         self.dashboard, self.is_cluster = dashboard, not embedded
-        self._home = os.environ.get("HOME") if embedded else None
+        self._home = str(Path.home()) if embedded else None
         self._roles: dict[str, Any] = {}
         self._gauges: dict[str, Gauge] = {}
 

@@ -16,6 +16,7 @@ from cluster.inspection import summary_line
 from cluster.placement import share_of_a_core
 from cluster.saved_runs import open_run, remarks_on_upgrade
 from cluster.sharing import share
+from cluster.signals import deferred_signals
 from cluster.terminal import Terminal
 from cluster.workers import START_SECONDS, close_all
 from learners.config import RunConfig
@@ -49,7 +50,8 @@ def record(
         build = partial(Evaluator, config, policy, 1, share(backend, "record", out))
         count, claim = _share(config, sum(node.cpus for node in backend.nodes()), episodes)
         actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
-        stack.callback(close_all, backend, actors)
+        signals = stack.enter_context(deferred_signals(backend.remind))
+        stack.callback(close_all, backend, actors)  # which records the games in play
         terminal.print(f"Recording {config.games(episodes)} on {count} actor(s)")
         # Games are assigned beforehand, so that short ones cannot crowd out long ones.
         stored, calls = backend.put(weights), {}
@@ -58,11 +60,11 @@ def record(
             calls[actor.call("start", stored, *own, False)] = actor
         advance = stack.enter_context(terminal.bar("games", episodes * config.players))
         deadline, shown = clock.now() + START_SECONDS, 0
-        while calls:
+        while calls and not signals:
             try:
                 for future in backend.wait(list(calls), timeout=0.5):
                     actor, deadline = calls.pop(future), clock.now() + config.stall_seconds
-                    if future.result() is None:
+                    if not signals and future.result() is None:
                         calls[actor.call("advance")] = actor
                 if clock.now() > deadline:
                     raise WorkerLostError("an actor stalled")
@@ -72,6 +74,8 @@ def record(
                 finished = len(store_at(out).sizes()) - 1  # each game is a part
                 advance(finished - shown)
                 shown = finished
+        if signals:
+            raise KeyboardInterrupt(signals[0])
     terminal.print(summary_line(out))
     return 0
 

@@ -16,9 +16,9 @@ from cluster.training import Training
 from learners.algorithm import RoundsNeeds
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
-from learners.settings import build_config, changed
+from learners.settings import build_config, changed, completed, read_file
 from replay.errors import InputError
-from replay.text import with_secrets_of
+from replay.text import storable, with_secrets_of
 
 # A flag of one of these groups replaces the whole group.
 _GROUPS: tuple[dict[str, Any], ...] = (
@@ -77,15 +77,30 @@ def settings_to_resume(
     """Lay the user's `changes` over the saved settings, once those are known to be the user's."""
     settings, record = dict(saved), read_record(run)
     if checkpoint and record.resumed_from == checkpoint.path.name:  # and was killed before a save
-        settings |= {name: record.budget.get(name) for name in _GROUPS[0]}
+        settings |= {name: record.settings.get(name) for name in _GROUPS[0]}
     config = changed(without_replaced(settings, changes), changes)
     require_trust(run, config, settings.keys() - changes.keys(), writes=True)
     config.check_resume(saved)
+    if checkpoint and record.settings:
+        _refuse_edits(run, record.settings, config)
     # Passwords are not saved, but the run's own URI may have the one for its datasets.
     places = {name: value for name, value in config if value and config.keeps_case(name)}
     return config.model_copy(
         update={name: with_secrets_of(run.top.place, value) for name, value in places.items()}
     )
+
+
+def _refuse_edits(run: RunFolder, written: Mapping[str, Any], config: RunConfig) -> None:
+    """An edit of config.yaml would have no effect, and would then be overwritten."""
+    in_force = storable(config.model_dump())
+    for name, value in build_config(completed(read_file(run.config_file))):
+        if name in written and value not in (written[name], in_force.get(name)):
+            flag = f"--{name.replace('_', '-')}"
+            advice = f"give {flag}" if name in config.resume_settings else "start a new run"
+            raise InputError(
+                f"{run.config_file} was edited to {name} = {value!r}, but a run resumes with the "
+                f"settings of its checkpoint; undo that, or {advice}"
+            )
 
 
 def without_replaced(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

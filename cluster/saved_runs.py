@@ -48,7 +48,8 @@ def open_run(
 def check_config_file(path: Path, settings: Mapping[str, Any], given: Collection[str]) -> None:
     """A config file inside a run folder is as much that run's word as its checkpoints are."""
     run = RunFolder(path.resolve().parent)
-    if run.metrics_file.exists() or run.checkpoint_names():
+    is_a_run = run.metrics_file.exists() or run.checkpoint_names()
+    if is_a_run and path.name == run.config_file.name:
         require_trust(run, build_config(settings), settings.keys() - given)
 
 

@@ -45,6 +45,15 @@ def unwinding_on_signals() -> AbstractContextManager[None]:
     return _handling(interrupt)
 
 
+def leave_signals_to_the_driver() -> None:
+    """Keep this worker going, so that the driver can still save it. Unlike ignoring a signal, this
+    does not pass on to the processes that an env starts."""
+    for number in SIGNALS:
+        _inherited[number] = signal.SIG_DFL
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+
 @contextmanager
 def deferred_signals(remind: Callable[[], None] | None = None) -> Iterator[list[int]]:
     """Collect the signals for a loop to act on. After the first, `remind` is called every few

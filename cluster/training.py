@@ -103,6 +103,8 @@ class Training:
             self._start = checkpoint = rewind(run, checkpoint)
             run.write_config(config)
             claim(run, config, is_new, checkpoint.path.name if checkpoint else None)
+            with suppress(PlayfieldError):  # it is tried again at each save
+                run.sync()
             device = self._facts["learner"]
             self._terminal.print(
                 *introduce(config, self._spec, self._plan, run, self._data, device, checkpoint),
@@ -274,6 +276,7 @@ class Training:
             run.error_file.write_text(without_secrets("".join(traceback.format_exception(error))))
             run.write_summary(self._summary("failed", None) | {"error": cause})
             kept += f"; details in {run.error_file}"
+        with suppress(OSError, PlayfieldError):
             run.sync()
         kind = InputError if isinstance(error, InputError) else PlayfieldError
         return kind(f"{cause} ({kept})")

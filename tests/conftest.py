@@ -16,6 +16,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1):
     signal.signal(number, signal.SIG_DFL)
 
+for name in ("RAY_ADDRESS", "FORCE_COLOR", "TTY_COMPATIBLE", "SDL_VIDEODRIVER", "PYTHONDEVMODE"):
+    os.environ.pop(name, None)
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.nice(15)  # as Ray's workers are, whom a test beside them would otherwise starve
 
@@ -44,7 +47,7 @@ def no_read_back():
 def cli(capsys, monkeypatch, tmp_path):
     """Runs the command line in this process, from an empty folder: (exit code, stdout, stderr)."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))  # this machine may be a node of a cluster
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run(*args):

@@ -61,7 +61,8 @@ class Engine:
         for name, content in files.items():
             (self.folder / name).write_bytes(content)
         # The engine inherits the folder, the log, and deafness to the terminal's Ctrl-C.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        stops = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
         try:
             log = (self.folder / "log").open("w")
             with log, self.watched(), chdir(self.folder), output_to(log):

@@ -70,6 +70,7 @@ def test_what_one_env_chose_is_not_forced_on_another_but_an_edit_is(cli):
         ("--env=doom/basic --max-noops=5", "max_noops = 5"),
         ("--env=PongNoFrameskip-v4 --doom-depth", "doom_depth = True"),
         ("--env=awkward:PreparedPong-v0 --frame-skip=2", "plays with 4"),
+        ("--env=doom/basic_audio", "gives its cue by sound"),
         ("--env CartPole-v1 hexagon --all-actions", "all_actions = True"),
     ],
 )

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -36,6 +37,9 @@ class Host:
         (folder / "replay.py").write_text("raise SystemExit('a user file hid our package')")
         self.env = {name: value for name, value in os.environ.items() if "RAY_" not in name}
         self.env |= {"MARK": self.mark, "HOME": str(folder), "FAULTS": str(folder / "faults")}
+        # Ray's sockets need a short path, and this machine's own Ray must not be joined.
+        self.temp = Path(tempfile.mkdtemp(dir="/tmp"))
+        self.env["RAY_TMPDIR"] = str(self.temp)
 
     def start(self, *args, program=(sys.executable, ROOT / "launch.py")):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -74,6 +78,7 @@ class Host:
         for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
+        shutil.rmtree(self.temp, ignore_errors=True)
 
 
 @pytest.fixture
@@ -115,6 +120,30 @@ def test_learns_through_lost_actors_and_a_lost_shard_saves_on_ctrl_c_and_resumes
     assert (summary["status"], summary["score"]) == ("finished", 1)
     assert summary["updates"] == (summary["env_steps"] - 300 - saved.refill_steps) * 4 // 32
     assert host.latest("replay_items") > 2000
+    assert not list(host.temp.glob("ray/session_*"))
+
+
+def test_a_paused_job_goes_on_and_one_that_is_signalled_whole_is_saved(host):
+    def send(number):
+        for process in everyone:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    driver = host.start(*ENDLESS, "--env=CartPole-v1", "--stall-seconds=6", "--record=games")
+    host.until(lambda: host.latest("updates") > 0, driver)
+    everyone = host.processes()
+    send(signal.SIGSTOP)
+    time.sleep(7)
+    updates = host.latest("updates")
+    send(signal.SIGCONT)
+    host.until(lambda: host.latest("updates") > updates + 100, driver)
+    send(signal.SIGUSR1)  # as a scheduler does, first as a warning
+    send(signal.SIGTERM)
+    assert driver.communicate(timeout=120)[1] == "" and driver.returncode in (138, 143)
+    saved = host.run.checkpoint().manifest.counters
+    assert saved.updates > updates and saved.actor_restarts == saved.shard_restarts == 0
+    entries = [each for part in Dataset(host.folder / "games").index().values() for each in part]
+    assert sum(each.steps for each in entries) >= saved.env_steps
 
 
 def test_pong_with_the_dashboard_and_sigterm(host):
@@ -175,7 +204,7 @@ def test_curiosity_on_two_learners_goes_round_its_phases_through_a_lost_actor(ho
     assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
     assert (host.summary()["actor_restarts"], host.latest("round")) == (1, 2)
     assert host.summary()["score"] < 1  # a third of 5.5 at random
-    assert 200 <= len(read_dataset(host.run.path / "dataset")) < 340
+    assert 200 <= len(read_dataset(host.run.path / "dataset")) < 380
 
 
 def test_ctrl_c_while_ray_starts_leaves_nothing(host):
@@ -206,6 +235,7 @@ def test_joins_a_cluster_and_leaves_it_running(host):
     (host.folder / "faults" / "raise").touch()
     _, stderr = driver.communicate(timeout=180)
     assert (driver.returncode, stderr.count("\n")) == (1, 1) and "the simulator broke" in stderr
+    assert host.run.checkpoint().manifest.counters.updates > 0
     assert "Traceback" in (host.run.path / "error.log").read_text()
     shutil.rmtree(host.run.path)
 

@@ -134,6 +134,15 @@ def test_a_larger_budget_makes_no_jump_in_the_rate_unless_asked(cli, algo):
     assert rates("asked")[len(before)] == pytest.approx(before[0])
 
 
+def test_an_edit_of_the_config_file_is_not_dropped_in_silence(cli, refuses):
+    assert cli(*POLE, "--steps=400")[0] == 0
+    text = RUN.config_file.read_text()
+    RUN.config_file.write_text(text.replace("n_step: 2", "n_step: 5"))
+    refuses("resume", "run", "--steps=500", naming="was edited to n_step = 5")
+    RUN.config_file.write_text("# a note\n" + text.replace("steps: 400\n", "steps: 500\n"))
+    assert cli("resume", "run", "--steps=500")[0] == 0
+
+
 @pytest.mark.parametrize(("flags", "share"), [((), 1), (("--capacity=1800",), 0.5)])
 def test_a_run_from_a_large_machine_resumes_on_a_small_one(cli, monkeypatch, flags, share):
     def on(cpus):
@@ -170,14 +179,12 @@ def test_a_stop_while_the_scripts_play_resumes(cli, monkeypatch):
     def stop(*_):
         raise KeyboardInterrupt
 
+    briefly = "--max-episode-steps=20", "--eval-episodes=0"
     with monkeypatch.context() as patch:
         patch.setattr("learners.styles.scripts.play", stop)
-        code, stdout, _ = cli(*TINY_STYLES, *QUIET, "--source-steps=50", "--steps=2", *BRIEFLY)
+        code, stdout, _ = cli(*TINY_STYLES, *QUIET, "--source-steps=50", "--steps=2", *briefly)
     assert code == 130 and stdout.endswith("resume run\n")
     assert cli("resume", "run")[::2] == (0, "") and RUN.summary()["updates"] == 2
-
-
-BRIEFLY = ("--max-episode-steps=20", "--eval-episodes=0")
 
 
 def test_a_first_stage_that_cannot_start_leaves_no_folder(refuses):

@@ -1,6 +1,7 @@
 """Whatever ends a run, it saves first. These runs are inline; test_ray.py has Ray's."""
 
 import errno
+import json
 import os
 import pty
 import shutil
@@ -76,6 +77,15 @@ def test_a_signal_that_was_ignored_stays_ignored(cli, at_step, number):
         assert cli(*TINY, *FLAGS, "--steps=400")[0] == 0
     finally:
         signal.signal(number, handler)
+
+
+def test_a_recording_that_is_stopped_keeps_the_games_in_play(cli, at_step, monkeypatch):
+    assert cli(*TINY, *FLAGS, "--steps=20")[0] == 0
+    monkeypatch.setattr("actors.evaluation.Evaluator.advance.__defaults__", (0,))
+    at_step(15, lambda: signal.raise_signal(signal.SIGHUP))
+    assert cli("record", "run", "--inline", "--out=data")[::2] == (129, "Stopped.\n")
+    facts = json.loads(cli("inspect", "data", "--json")[1])
+    assert (facts["episodes"], facts["unfinished_steps"]) == (0, 15)
 
 
 def test_a_closed_terminal_saves_although_nothing_can_be_printed(tmp_path):

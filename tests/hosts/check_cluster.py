@@ -53,6 +53,11 @@ def latest(run, name):
     return [0, *(row[name] for row in rows if name in row)][-1]
 
 
+def logs(machine):
+    paths = (machine.tmp / "ray").glob("session_2*/logs/worker-*.err")
+    return "".join(path.read_text() for path in paths)
+
+
 def summary(run):
     return json.loads((run.path / "summary.json").read_text())
 
@@ -63,9 +68,7 @@ def test_a_job_waits_for_the_worker_then_trains_and_records_on_both_machines(lab
     output = lab.network.ray("exec", lab.file, job)
     assert "2 node(s)" in output and "Finished at" in output, output
     assert summary(folder(lab, "pole"))["score"] > 100
-    for machine in (lab.head, lab.worker):
-        logs = (machine.tmp / "ray").glob("session_2*/logs/worker-*.err")
-        assert any(" x collect in " in log.read_text() for log in logs)
+    assert " x collect in " in logs(lab.head) and " x collect in " in logs(lab.worker)
     assert not (lab.worker.home / "playfield" / "data").exists()
     episodes, _ = Dataset(lab.head.home / "playfield" / "data" / "pole").split(Selection())
     assert len(episodes) >= summary(folder(lab, "pole"))["episodes"] > 100
@@ -79,10 +82,9 @@ def test_doctor_finds_both_machines_sound(lab):
 def test_learners_on_both_machines_share_a_dataset_that_only_the_head_has(lab):
     flags = "--dataset data/pole --learners 2 --steps 400 --out runs/dt"
     process = lab.head.spawn(f"{LAUNCH} --algo dt-rwkv {flags} {QUICKLY}")
-    until(lambda: latest(folder(lab, "dt"), "updates"), process)
-    assert "ray::learner" in lab.head.titles() and "ray::learner" in lab.worker.titles()
     output = process.communicate(timeout=600)[0]
     assert process.returncode == 0, output
+    assert "learner-1.0 ready" in logs(lab.worker) and "learner-1.0" not in logs(lab.head)
     assert summary(folder(lab, "dt"))["held_out_loss"] < 0.65
 
 

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from itertools import permutations
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 from actors.config import EnvConfig
 from actors.envs import probe
 from actors.interfaces import EnvSpec, Seat
-from helpers import act, one_view
+from helpers import act, one_view, played_dataset
 from learners.compute import set_up
 from learners.settings import build_config
 from learners.styles import held_out, loss
@@ -21,6 +22,8 @@ from learners.styles.learner import StylesLearner
 from learners.styles.network import StyleNetwork
 from learners.styles.policy import StylesPolicy
 from learners.teacher import Teacher
+from replay.dataset import Dataset, Selection
+from replay.groups import GroupTable
 
 CPU = set_up("cpu", "fp32", 1)
 SPEC = EnvSpec(one_view((1, 36, 36), 2), 3, False, {}, ("NOOP", "LEFTFIRE", "RIGHTFIRE"))
@@ -203,6 +206,32 @@ def test_a_teachers_advantages_have_its_baseline_rewards_and_actions():
     now, then = (batch["rewards"] / 2).clamp(max=1).unbind(2)
     expected = now + then / 2 + later_pixel * batch["goes_on"] / 4 - first_pixel
     torch.testing.assert_close(Advisor(by_v, SPEC, CPU).advantages(batch), expected)
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_losing_a_life_is_no_gain_under_a_teacher_that_values_one_life(tmp_path, marked):
+    path = played_dataset(tmp_path / "played", "BreakoutNoFrameskip-v4", 1, frame_size=36)
+    dataset = Dataset(path)
+    (episode,) = dataset.episodes(dataset.index())
+    assert len(episode.lives_lost) == 5
+    # Each frame's first pixel is the value of the life so far, which each new life resets.
+    frames = np.concatenate(list(episode.frames()))
+    starts = np.array([0, *(step + 1 for step in episode.lives_lost)])
+    steps = np.arange(len(frames))
+    frames[:, 0] = (250 - steps + starts[starts.searchsorted(steps, "right") - 1]).clip(0)
+    changes = {"frames": lambda: [frames], "rewards": 0 * episode.rewards}
+    changes["lives_lost"] = episode.lives_lost if marked else None
+    Dataset.create(tmp_path / "data", dataset.header).add([replace(episode, **changes)])
+
+    table = GroupTable(str(tmp_path / "data"), Selection(), len(episode.actions), 1, 2, 3)
+    (groups,) = table.reader([], 0).take(1)
+    batch = {name: torch.from_numpy(each) for name, each in groups.decode(SPEC.obs).items()}
+    by_v = teacher(lambda obs: obs[:, 0, 0].float())
+    by_v.algorithm.discount = lambda _: 1.0
+    by_v = replace(by_v, spec=replace(by_v.spec, protocol={"sticky_actions": 0}))
+    advantages = Advisor(by_v, SPEC, CPU).advantages(batch)
+    assert advantages.max() <= 0 and advantages.median() == -3
+    assert batch["life_lost"].any(2).sum() == 3 * 5 * marked
 
 
 def test_a_teacher_gets_its_own_preprocessing_and_actions():
