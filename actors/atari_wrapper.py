@@ -11,7 +11,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from ale_py import Action
+from ale_py import Action, ALEInterface, LoggerMode
 from ale_py.env import AtariEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
@@ -22,6 +22,8 @@ from actors.views import atari_gray
 
 Env = gym.Env[Any, Any]
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
+
+ALEInterface.setLoggerMode(LoggerMode.Error)  # or the first emulator greets on stderr
 
 
 class Maker:

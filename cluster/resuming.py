@@ -1,9 +1,11 @@
 """`resume`: going on with a run, from any stage and on any machine that can hold it."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from actors.recording import header_at
 from cluster.backend import Resources
 from cluster.connection import open_backend
 from cluster.origins import Experiment, examine
@@ -133,15 +135,22 @@ def _counters_to_resume(
 def _with_own_dataset(
     experiment: Experiment, run: RunFolder, chosen: bool, remarks: list[str]
 ) -> Experiment:
-    place = experiment.config.record
-    if not (place and (owner := other_owner(place, run, chosen))):
+    """Return the run with a new dataset to record into, if it may not add to its present one."""
+    place, protocol = experiment.config.record, json.loads(json.dumps(experiment.spec.protocol))
+    if not (place and (header := header_at(place))):
+        return experiment
+    folder = run.path.resolve() / "recorded"
+    if owner := other_owner(place, header, run, chosen):
+        problem = f"the run {owner} records there"
+    elif header.protocol != protocol and header.protocol.get("env") == protocol["env"]:
+        problem = "its games were played under other rules"
+    else:
         return experiment
     if chosen:
-        raise InputError(f"record = {place}: the run {owner} records there; choose another")
-    folder = run.path.resolve() / "recorded"
+        raise InputError(f"record = {place}: {problem}; choose another")
     if isinstance(experiment.needs, RoundsNeeds):  # which learns from all of its games
         branch_dataset(place, folder)
-    remarks.append(f"{place} belongs to the run {owner}, so this one records into {folder}")
+    remarks.append(f"{place} is left as it is, since {problem}. This run records into {folder}")
     return replace(experiment, config=experiment.config.model_copy(update={"record": str(folder)}))
 
 

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from actors.recording import header_at
 from cluster.ownership import is_inside
 from cluster.run_folder import RunFolder
-from replay.dataset import HEADER
+from replay.dataset import HEADER, Header
 from replay.errors import InputError
 from replay.stores import LocalStore, check_place, copy, is_uri, store_at
 
@@ -17,14 +16,13 @@ def check_new_dataset(place: str, run: RunFolder) -> None:
     check_place(place, "choose another --record")
 
 
-def other_owner(place: str, run: RunFolder, chosen: bool) -> str | None:
+def other_owner(place: str, header: Header, run: RunFolder, chosen: bool) -> str | None:
     """Return the other run that records into this dataset, if there is one.
 
     A copy of a run has the original's settings. A run that was moved has left no original behind,
     though of a dataset at a URI only the user can know that, and says so by having `chosen` it.
     """
-    header = header_at(place)
-    owner = header.recorded_by if header else None
+    owner = header.recorded_by
     if owner is None or owner == run.full_place or is_inside(run.top, place):
         return None
     may_be_elsewhere = (is_uri(place) or is_uri(owner)) and not chosen

@@ -82,10 +82,10 @@ def test_a_signal_that_was_ignored_stays_ignored(cli, at_step, number):
 def test_a_recording_that_is_stopped_keeps_the_games_in_play(cli, at_step, monkeypatch):
     assert cli(*TINY, *FLAGS, "--steps=20")[0] == 0
     monkeypatch.setattr("actors.evaluation.Evaluator.advance.__defaults__", (0,))
-    at_step(15, lambda: signal.raise_signal(signal.SIGHUP))
+    at_step(140, lambda: signal.raise_signal(signal.SIGHUP))
     assert cli("record", "run", "--inline", "--out=data")[::2] == (129, "Stopped.\n")
     facts = json.loads(cli("inspect", "data", "--json")[1])
-    assert (facts["episodes"], facts["unfinished_steps"]) == (0, 15)
+    assert facts["episodes"] == 0 < facts["unfinished"] < facts["unfinished_steps"]
 
 
 def test_a_closed_terminal_saves_although_nothing_can_be_printed(tmp_path):
