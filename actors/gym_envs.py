@@ -21,7 +21,8 @@ from actors.views import Observer
 from replay.errors import InputError, PlayfieldError, describe
 
 Env = gym.Env[Any, Any]
-MAX_LOSSES_IN_A_ROW = 10  # of one env, with no whole episode between them
+MAX_LOSSES_IN_A_ROW = 10  # of one env, with neither a whole episode nor a long one between them
+LONG_EPISODE_STEPS = 250
 RETRY_SECONDS = 0.005  # doubles with each loss, since a simulator may take a moment to come back
 
 
@@ -119,7 +120,7 @@ class GymEnvs:
         self._ages = np.where(first, 0, self._ages + 1)
         truncated = (truncated | (self._ages >= self._limit)) & ~terminated
         self._ended, self._scores, self._frame = terminated | truncated, score, frame[0]
-        self._losses[self._ended] = 0
+        self._losses[self._ended | (self._ages >= LONG_EPISODE_STEPS)] = 0
         return Step(frame, reward, score, first, terminated, truncated, self._lives_lost() & ~first)
 
     def _reset(self, i: int) -> list[np.ndarray]:

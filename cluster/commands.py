@@ -8,11 +8,11 @@ from cluster.origins import resolve
 from cluster.ownership import require_trust
 from cluster.run_dataset import check_new_dataset
 from cluster.run_folder import RunFolder
-from cluster.saved_runs import saved_settings
 from cluster.stages import lacks_dataset, train_in_stages
 from cluster.terminal import Terminal
 from cluster.training import start_new
-from learners.settings import build_config, changed, read_file
+from learners.config import RunConfig
+from learners.settings import build_config, read_file
 from replay.errors import InputError
 
 
@@ -33,10 +33,17 @@ def resume(path: str, name: str, changes: Mapping[str, Any], reschedule: bool = 
         advice = f"; resume {run.path / 'source'}" if (run.path / "source").is_dir() else ""
         raise InputError(f"{path} is not a run folder: it has no config.yaml{advice}")
     with run.lock():
-        if run.checkpoint_names() or not lacks_dataset(build_config(saved_settings(run, None))):
+        if run.checkpoint_names() or not lacks_dataset(_as_written(run)):
             return resuming.resume(run, name, changes, reschedule)
         # Until it has its dataset, a run keeps only the settings that it was given.
         given = resuming.without_replaced(read_file(run.config_file), changes)
-        require_trust(run, changed(given, changes), given.keys() - changes.keys(), writes=True)
+        require_trust(run, build_config(given | dict(changes)), given.keys() - changes, writes=True)
         Terminal().print(f"{run.place} stopped before it had its dataset")
         return train_in_stages(given | dict(changes), run, changes)
+
+
+def _as_written(run: RunFolder) -> RunConfig:
+    try:
+        return build_config(read_file(run.config_file))
+    except InputError as error:
+        raise InputError(f"{run.config_file} is broken: {error}") from error

@@ -26,6 +26,7 @@ class Crew:
         self._patience = patience
         self._ready: dict[int, Lane[Order]] = {}  # who has waited longest comes first
         self._starting: dict[Future, int] = {}
+        self._stragglers: list[int] = []  # who did not answer in time for the last save
         self._losses = Counter[int]()
         self._manned = clock.now()  # when there last was a ready actor
         for index in range(len(workers.actors)):
@@ -55,8 +56,12 @@ class Crew:
     def greetings(self) -> list[Future]:
         return list(self._starting)
 
-    def ready(self) -> list[Handle]:
-        return [self._workers.actors[index] for index in self._ready]
+    @property
+    def has_stragglers(self) -> bool:
+        return bool(self._stragglers)
+
+    def started(self) -> list[Handle]:
+        return [self._workers.actors[index] for index in (*self._ready, *self._stragglers)]
 
     def take_in(self, done: Container[Future], ending: bool = False) -> Iterator[Collected]:
         """A run that is `ending` replaces no actor, and waits only briefly for a silent one."""
@@ -71,7 +76,9 @@ class Crew:
             except WorkerLostError as error:
                 for order in self._ready.pop(index).calls.values():
                     self._pace.lost(order)
-                if not ending:
+                if ending:
+                    self._stragglers.append(index)
+                else:
                     self._replace(index, error)
         if ending:
             self._starting.clear()

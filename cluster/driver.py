@@ -16,7 +16,13 @@ from cluster.monitor import Monitor
 from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
 from cluster.rescue import patiently
 from cluster.run_folder import RunFolder
-from cluster.workers import EXIT_PATIENCE_SECONDS, MAX_LOSSES_IN_A_ROW, ShardLostError, Workers
+from cluster.workers import (
+    EXIT_PATIENCE_SECONDS,
+    MAX_LOSSES_IN_A_ROW,
+    ShardLostError,
+    TimedOutError,
+    Workers,
+)
 from learners.algorithm import Phase
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
@@ -60,7 +66,7 @@ class Driver:
         self._interrupted: Callable[[], bool] = bool
         self._failing = False
         self._last_fault = ""
-        self.saved_at = counters.env_steps, counters.updates
+        self._saved_at = counters.env_steps, counters.updates
 
     def publish(self, weights: Weights) -> None:
         self._weights = self._backend.put(weights)
@@ -88,23 +94,32 @@ class Driver:
         if interrupted():
             self._monitor.say("Saving")
         final = patiently(self._save)
-        self._workers.finish_recording(self._crew.ready(), interrupted)
+        self._finish_recording(interrupted)
         if not interrupted():
             self._monitor.assessed(self._workers.assess())
         return final
 
-    def wind_down(self) -> None:
-        """After an error, count the work that is still in flight and keep the games in play, so
-        that the run can be saved. Further errors are most likely the first one again."""
+    def _finish_recording(self, hurry: Callable[[], bool]) -> None:
+        if silent := self._workers.finish_recording(self._crew.started(), hurry):
+            self._monitor.say(f"{silent} actor(s) did not answer, so their last games are lost")
+
+    def wind_down(self, save: Callable[[], None]) -> None:
+        """After an error, count the work that is still in flight, `save` if there is anything new,
+        and keep the games in play. Further errors are most likely the first one again."""
         self._failing, deadline = True, clock.now() + 2 * EXIT_PATIENCE_SECONDS
         for shard in self._shards:
             shard.calls.clear()
         while self._work() and clock.now() < deadline:
             with suppress(Exception):
                 self._take_in()
+        # Of several learners, one that is still busy waits for another that has failed.
+        is_stuck = len(self._learners) > 1 and self._learners[0].calls
+        if self._saved_at != (self._counters.env_steps, self._counters.updates) and not is_stuck:
+            self._workers.seal_shards()
+            save()
         with suppress(Exception):
             self._monitor.log()
-            self._workers.finish_recording(self._crew.ready(), lambda: True)
+            self._finish_recording(lambda: True)
 
     def _save_in_passing(self) -> None:
         try:
@@ -207,6 +222,8 @@ class Driver:
             self._workers.replace_shard(index, saved := self._run.latest())
         except WorkerLostError as again:
             return self._replace_shard(index, again)
+        except TimedOutError as late:  # which would otherwise pass for a silent learner
+            raise PlayfieldError(str(late)) from late
         self._pace.shard_replaced(
             counters, saved.manifest.counters if saved and saved.has_replay else None
         )
@@ -215,13 +232,16 @@ class Driver:
         # With nothing in flight, the counters, the learner and the replay describe one moment.
         while self._work():
             self._take_in()
+        if self._crew.has_stragglers:
+            self._workers.seal_shards()
+        self._workers.flush()
         self._monitor.log()
         try:
             checkpoint = self._run.save(self._config, self._counters, self._workers.save())
         except ShardLostError as error:
             self._replace_shard(error.index, error)
             return self._save()
-        self.saved_at = self._counters.env_steps, self._counters.updates
+        self._saved_at = self._counters.env_steps, self._counters.updates
         self._run.prune(self._config.keep_checkpoints, spare=self._judge.checkpoint)
         try:
             self._run.sync()

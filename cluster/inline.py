@@ -46,7 +46,7 @@ class InlineHandle:
     def call(self, method: str, *args: Any) -> Future:
         _calls.append(_Call(self.plays))
         try:
-            if not self._abandoned:
+            if not self._abandoned or method == "finish_recording":  # which then steps no env
                 return Done(getattr(self.worker, method)(*args))
         except Exception as error:
             return Done(None, error)

@@ -20,7 +20,6 @@ from replay.stores import is_uri
 from replay.text import storable
 
 RECORD_FILE = "run.json"
-_MADE_HERE = "made by", "this user"
 
 
 class RunRecord(BaseModel):
@@ -49,7 +48,7 @@ def claim(run: RunFolder, config: RunConfig, is_new: bool, resumed_from: str | N
     record.folders = list(dict.fromkeys([*record.folders, str(run.path.resolve())]))
     record.resumed_from = resumed_from
     record.settings = storable(config.model_dump())
-    trust.allow(record.id, sensitive(config) | dict([_MADE_HERE] if is_new else []))
+    trust.allow(record.id, sensitive(config))
     write_atomically(run.path / RECORD_FILE, record.model_dump_json(indent=1).encode())
 
 
@@ -84,10 +83,9 @@ def require_trust(
         for name, value in sensitive(config).items()
         if name in used and (name in ("env", "address") or not is_inside(run, value))
     }
-    identity = read_record(run).id
-    if writes and not trust.is_allowed(identity, *_MADE_HERE):
+    if writes:
         doubtful |= {f"the link {path}": os.path.realpath(run.path / path) for path in _links(run)}
-    trust.require(identity, doubtful, run.place)
+    trust.require(read_record(run).id, doubtful, run.place)
 
 
 def is_inside(run: RunFolder, place: str | Path) -> bool:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from cluster.ownership import claim
 from cluster.run_folder import RunFolder
-from cluster.workers import Workers
+from cluster.workers import TimedOutError, Workers
 from learners.checkpoint import Counters
 from learners.config import RunConfig
 from replay import clock
@@ -35,9 +35,13 @@ def save_what_can_be_saved(
 ) -> str | None:
     """Try ever more modest saves. Return where the run is saved, or None if it could not be."""
     for with_replay in (True, False):
-        with suppress(Exception):
+        try:
             checkpoint = run.save(config, counters, workers.save(with_replay))
-            return f"saved {checkpoint.path}{'' if with_replay else ', without the replay'}"
+        except TimedOutError:  # the learner is silent, and would be again
+            return None
+        except Exception:
+            continue
+        return f"saved {checkpoint.path}{'' if with_replay else ', without the replay'}"
     with suppress(OSError):
         spare = RunFolder(Path(tempfile.mkdtemp(prefix="playfield-rescued-")))
         with suppress(Exception):

@@ -54,16 +54,22 @@ def resume(run: RunFolder, name: str, changes: Mapping[str, Any], reschedule: bo
         remarks.append(f"{run.place} stopped before its first save, so it starts over")
     experiment = _with_own_dataset(experiment, run, "record" in changes, remarks)
 
+    shards = saved["shards"] if checkpoint and checkpoint.has_replay else None
+    if shards and config.shards and shards % config.shards:
+        *fewer, most = map(str, _divisors(shards))
+        counts = f"{', '.join(fewer)} or {most}" if fewer else most
+        raise InputError(f"the saved replay would lose steps, unless you give --shards {counts}")
+
     def check_fit(machine: Resources) -> None:
-        _fitted(experiment, [machine], changes)
+        _fitted(experiment, [machine], changes, shards)
 
     with open_backend(config, terminal, check_fit) as backend:
-        fitted = _fitted(experiment, backend.nodes(), changes)
+        fitted = _fitted(experiment, backend.nodes(), changes, shards)
         remarks += [
             f"There is no room for {name} = {getattr(experiment.config, name)}, so the run goes on "
             f"with {value or 'auto'}"
             for name, value in fitted.config
-            if value != getattr(experiment.config, name)
+            if getattr(experiment.config, name) not in (value, None)
         ]
         for remark in remarks:
             terminal.print(remark)
@@ -155,7 +161,10 @@ def _with_own_dataset(
 
 
 def _fitted(
-    experiment: Experiment, nodes: Sequence[Resources], given: Collection[str]
+    experiment: Experiment,
+    nodes: Sequence[Resources],
+    given: Collection[str],
+    saved_shards: int | None,
 ) -> Experiment:
     """Return the run with as many of its workers as these machines can hold."""
     config = experiment.config
@@ -167,8 +176,12 @@ def _fitted(
         except InputError as error:
             refusal = error
             continue
-        if config.shards and "shards" in update:
-            # Whole shards are merged, and only equal groups of them are sure to fit.
-            update["shards"] = max(n for n in range(1, shards + 1) if config.shards % n == 0)
+        if saved_shards:
+            update["shards"] = max(count for count in _divisors(saved_shards) if count <= shards)
         return replace(experiment, config=config.model_copy(update=update))
     raise refusal
+
+
+def _divisors(shards: int) -> list[int]:
+    """Whole shards are merged, and only equal groups of them are sure to fit."""
+    return [count for count in range(1, shards + 1) if shards % count == 0]

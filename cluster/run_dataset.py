@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cluster.ownership import is_inside
 from cluster.run_folder import RunFolder
-from replay.dataset import HEADER, Header
+from replay.dataset import HEADER, Dataset, Header
 from replay.errors import InputError
 from replay.stores import LocalStore, check_place, copy, is_uri, store_at
 
@@ -23,10 +23,23 @@ def other_owner(place: str, header: Header, run: RunFolder, chosen: bool) -> str
     though of a dataset at a URI only the user can know that, and says so by having `chosen` it.
     """
     owner = header.recorded_by
-    if owner is None or owner == run.full_place or is_inside(run.top, place):
+    if owner == run.full_place or is_inside(run.top, place):
         return None
+    if owner is None:
+        return (
+            None if chosen or _was_last_to_record(run, place) else "that this one may be a copy of"
+        )
     may_be_elsewhere = (is_uri(place) or is_uri(owner)) and not chosen
     return owner if may_be_elsewhere or RunFolder(Path(owner)).config_file.exists() else None
+
+
+def _was_last_to_record(run: RunFolder, place: str) -> bool:
+    """A dataset of format 1 names no run. Its run wrote config.yaml before its newest games, while
+    a copy's file was made after them."""
+    if is_uri(place):
+        return False
+    made = run.config_file.stat().st_ctime_ns
+    return all(part.stat().st_mtime_ns > made for part in Dataset(Path(place)).parts()[-1:])
 
 
 def branch_dataset(place: str, folder: Path) -> None:

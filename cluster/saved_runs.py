@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from actors.interfaces import EnvSpec
-from cluster.ownership import follow_moves, require_trust
+from cluster.ownership import RECORD_FILE, follow_moves, require_trust
 from cluster.run_folder import RunFolder
 from learners.checkpoint import MANIFEST, Checkpoint
 from learners.config import RunConfig
@@ -47,9 +47,10 @@ def open_run(
 
 def check_config_file(path: Path, settings: Mapping[str, Any], given: Collection[str]) -> None:
     """A config file inside a run folder is as much that run's word as its checkpoints are."""
-    run = RunFolder(path.resolve().parent)
-    is_a_run = run.metrics_file.exists() or run.checkpoint_names()
-    if is_a_run and path.name == run.config_file.name:
+    run = RunFolder(path.absolute().parent)
+    # A project of the user's own may have a config.yaml too, but none of these beside it.
+    signs = run.metrics_file.name, RECORD_FILE, "source/config.yaml", f"checkpoints/*/{MANIFEST}"
+    if path.name == run.config_file.name and any(any(run.path.glob(sign)) for sign in signs):
         require_trust(run, build_config(settings), settings.keys() - given)
 
 

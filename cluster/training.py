@@ -203,9 +203,7 @@ class Training:
             except (LearnerError, WorkerLostError, TimedOutError):
                 raise  # the learner is broken, gone or silent
             except Exception:
-                driver.wind_down()
-                if driver.saved_at != (counters.env_steps, counters.updates):
-                    self._rescued = save_what_can_be_saved(run, config, counters, self._workers)
+                driver.wind_down(self._rescue)
                 raise
             judge.result = judge.problem = None
             if not signals:
@@ -218,6 +216,11 @@ class Training:
         if judge.problem:
             self._facts["evaluation_error"] = without_secrets(judge.problem)
         return final, judge.result
+
+    def _rescue(self) -> None:
+        self._rescued = save_what_can_be_saved(
+            self._run, self._config, self._counters, self._workers
+        )
 
     def _label_episodes(self, signals: list[int]) -> None:
         rows: list[dict[str, Any]] = []

@@ -1,5 +1,6 @@
 """The workers of one run: starting them, and moving their state to and from a checkpoint."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 START_SECONDS = 300
 EXIT_PATIENCE_SECONDS = 10  # whoever sent a signal will not wait long for a stuck env
+_RECORDING_SECONDS = 60  # once the run is saved, a slow env may take longer
 _COLLECTIVE_SECONDS = (
     30 * 24 * 3600
 )  # the driver finds a stalled learner, and can tell that from a pause
@@ -225,14 +227,15 @@ class Workers:
     def label_more(self) -> list[dict[str, Any]]:
         return list(self.result(self.learners[0].call("label_more"), "labelling the episodes"))
 
-    def finish_recording(self, actors: Sequence[Handle], hurry: Callable[[], bool]) -> None:
-        """Have the actors record their last games: to their ends, or as they stand in a `hurry`."""
+    def finish_recording(self, actors: Sequence[Handle], hurry: Callable[[], bool]) -> int:
+        """Have the actors record their last games: to their ends, or as they stand in a `hurry`.
+        Return how many of them did not answer."""
 
         def ask(actor: Handle) -> Future:
             return actor.call("finish_recording", not hurry())
 
         calls = {ask(actor): actor for actor in actors if self._data.record}
-        heard, errors = clock.now(), []
+        heard, errors, lost = clock.now(), [], 0
         while calls:
             for future in self._backend.wait(list(calls), timeout=0.25):
                 actor, heard = calls.pop(future), clock.now()
@@ -240,20 +243,27 @@ class Workers:
                     if not future.result():
                         calls[ask(actor)] = actor
                 except WorkerLostError:
-                    pass
+                    lost += 1
                 except Exception as error:  # the other actors' games are still worth having
                     errors.append(error)
-            if clock.now() - heard > (
-                EXIT_PATIENCE_SECONDS if hurry() else self._config.stall_seconds
-            ):
+            patience = min(self._config.stall_seconds, _RECORDING_SECONDS if hurry() else math.inf)
+            if clock.now() - heard > patience:
                 break
         if errors:
             raise errors[0]
+        return lost + len(calls)
+
+    def seal_shards(self) -> None:
+        """Have the shards take no more steps, since an actor may still send some during a save."""
+        for shard in self.shards:
+            shard.call("seal")  # before any later call of ours
+
+    def flush(self) -> None:
+        """Wait until the shards have all that the learners sent them."""
+        self._ask_learners("saving the learner", "flush")
 
     def save(self, with_replay: bool = True) -> Iterator[tuple[str, Arrays]]:
         """The files of a checkpoint, one in memory at a time. No other call may be in flight."""
-        if with_replay:
-            self._ask_learners("saving the learner", "flush")
         weights, state = self.result(self.learners[0].call("save"), "saving the learner")
         yield "weights", weights
         yield "learner", state

@@ -15,6 +15,7 @@ class _Clock:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._last, self._paused = time.monotonic(), 0.0
+        self._worked = time.process_time()
         threading.Thread(target=self._tick, name="playfield-clock", daemon=True).start()
 
     def _tick(self) -> None:
@@ -24,10 +25,12 @@ class _Clock:
 
     def read(self) -> float:
         with self._lock:
-            now = time.monotonic()
-            if now - self._last > _PAUSE_SECONDS:
-                self._paused += now - self._last - _TICK_SECONDS
-            self._last = now
+            now, worked = time.monotonic(), time.process_time()
+            # A long call that holds Python's lock stops the ticks too, but it uses the processor.
+            idle = (now - self._last) - (worked - self._worked)
+            if idle > _PAUSE_SECONDS:
+                self._paused += idle - _TICK_SECONDS
+            self._last, self._worked = now, worked
             return now - self._paused
 
 

@@ -88,10 +88,13 @@ class EpisodeShard:
         self._lessons, self._rng = lessons, np.random.default_rng(seed)
         self._episodes = deque[Played]()
         self._gains = deque[np.ndarray]()  # the discounted returns of each
-        self._steps = 0
+        self._steps, self._is_sealed = 0, False
+
+    def seal(self) -> None:
+        self._is_sealed = True
 
     def add(self, episodes: list[Played]) -> None:
-        for each in episodes:
+        for each in () if self._is_sealed else episodes:
             # The arrays of a message are views, which would pin Ray's object store.
             own = Played(0, each.blocks, each.action.astype("i4"), each.returns.astype("f4"))
             self._episodes.append(own)

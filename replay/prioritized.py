@@ -62,6 +62,7 @@ class PrioritizedShard:
         self._waiting = np.empty(0, np.int64)  # serials whose future is yet to arrive
         self._items = self._dropped = 0
         self._max_priority = 1.0
+        self._is_sealed = False
         self._loading = 0  # rows of the saved shard whose pieces are arriving
 
     def status(self) -> Status:
@@ -70,7 +71,12 @@ class PrioritizedShard:
     def news(self) -> str:
         return f"{self._items:,} items, mass {self._tree.total:.4g}"
 
+    def seal(self) -> None:
+        self._is_sealed = True
+
     def add(self, segment: Segment) -> None:
+        if self._is_sealed:
+            return
         serials, spoiled = self._ring.append(segment)
         self._items -= int(np.count_nonzero(self._tree.get(spoiled)))
         self._tree.set(spoiled, 0.0)

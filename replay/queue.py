@@ -91,6 +91,9 @@ class QueueShard:
     def news(self) -> str:
         return f"{len(self._waiting)} rollouts waiting"
 
+    def seal(self) -> None:
+        """Nothing is saved, so a late rollout does no harm."""
+
     def num_pieces(self) -> int:
         """Nothing is saved: a resumed run goes without these few steps."""
         return 0

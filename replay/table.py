@@ -87,7 +87,7 @@ class Table(Source, Protocol):
     """A source that actors add to. Each worker builds its own end of it."""
 
     def shard(self, seed: int, incarnation: int) -> object:
-        """For checkpoints, a shard has `num_pieces`. One that has any also has `save_piece`,
-        `load_piece` and `finish_loading`."""
+        """For checkpoints, a shard has `seal`, after which it keeps no new steps, and `num_pieces`.
+        One that has any pieces also has `save_piece`, `load_piece` and `finish_loading`."""
 
     def writer(self, shards: Sequence[Handle], num_streams: int) -> Writer: ...

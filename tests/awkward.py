@@ -124,7 +124,7 @@ class Forks(Quiz):
 
     def __init__(self):
         super().__init__()
-        self.helper = multiprocessing.get_context("fork").Process(target=signal.pause)
+        self.helper = multiprocessing.get_context("fork").Process(target=time.sleep, args=(200,))
         self.helper.start()
 
     def close(self):

@@ -168,6 +168,16 @@ def test_an_env_that_raises_is_made_anew_and_its_episode_is_lost():
     assert len({b"".join(step.frame.data for step in steps[t : t + 10]) for t in lost}) == 3
 
 
+def test_an_env_whose_long_episodes_all_fail_goes_on(envs_of, monkeypatch):
+    def step(self, action):
+        self.steps = getattr(self, "steps", 0) + 1
+        return self.obs, 1 / (self.steps < 300), False, False, {}
+
+    monkeypatch.setattr(Constant, "step", step)
+    envs = envs_of(Discrete(2), 0)
+    assert sum(envs.step(np.zeros(1, int)).first[0] for _ in range(300 * 12)) == 12
+
+
 def test_an_envs_own_limit_replaces_the_usual_one():
     limits = (
         make_envs(EnvConfig(env="awkward:Long-v0", max_episode_steps=given), [0]).spec.protocol

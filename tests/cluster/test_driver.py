@@ -98,6 +98,9 @@ class World:
     def finish_recording(self, actors, hurry):
         pass
 
+    def flush(self):
+        pass
+
     def save(self):
         self.saves.append(self.now)
         return []

@@ -9,6 +9,7 @@ import pytest
 
 from cluster.inline import Done, InlineBackend, InlineHandle
 from cluster.run_folder import RunFolder
+from cluster.workers import TimedOutError, Workers
 from helpers import played_dataset
 from replay.errors import WorkerLostError
 from tiny import TINY, TINY_A2C, TINY_DT
@@ -74,6 +75,17 @@ def test_a_lost_shard_comes_back_with_what_was_saved(doom, train, method, calls)
     assert (summary["shard_restarts"], summary["score"]) == (1, 1)
     assert len(RUN.checkpoint().read("replay-0-0")["slot"]) > 1500
     RUN.checkpoint().verify()
+
+
+def test_a_shard_that_cannot_be_started_again_ends_the_run_saved(doom, cli, monkeypatch):
+    def never(*_):
+        raise TimedOutError("starting a shard stalled")
+
+    doom("shard", "add", 15)
+    monkeypatch.setattr(Workers, "replace_shard", never)
+    code, _, stderr = cli(*TINY, *QUIET, "--steps=4000")
+    assert code == 1 and "without the replay" in stderr
+    assert RUN.checkpoint().manifest.counters.updates > 0
 
 
 def test_a_lost_queue_costs_a_few_updates(doom, train):

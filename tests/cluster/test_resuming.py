@@ -12,6 +12,7 @@ from cluster.backend import Resources
 from cluster.driver import Driver
 from cluster.run_folder import RunFolder
 from helpers import read_dataset
+from learners.dt_rwkv.config import PRESETS
 from replay.dataset import Dataset
 from replay.stores import LocalStore
 from tiny import TINY, TINY_A2C, TINY_CURIOSITY, TINY_DT, TINY_STYLES
@@ -114,6 +115,16 @@ def test_a_copy_leaves_the_originals_dataset_alone_and_a_moved_run_keeps_it(cli,
         assert contents("data").keys() > before.keys()
 
 
+def test_a_copy_leaves_alone_a_dataset_that_names_no_run(cli):
+    assert cli(*POLE, "--steps=700", "--record=data")[0] == 0
+    header = json.loads(Path("data/dataset.json").read_text())
+    Path("data/dataset.json").write_text(json.dumps(header | {"recorded_by": None}))
+    shutil.copytree("run", "copy")
+    before = contents("data")
+    assert cli("resume", "copy", "--steps=900")[0] == 0 and contents("data") == before
+    assert cli("resume", "run", "--steps=900")[0] == 0 and contents("data").keys() > before.keys()
+
+
 def test_a_copy_of_a_run_with_its_own_dataset_uses_its_own(cli):
     assert cli(*TINY_DT, *QUIET, "--env=CartPole-v1", "--source-steps=900", "--steps=2")[0] == 0
     Path("run").rename("moved")
@@ -156,6 +167,7 @@ def test_a_run_from_a_large_machine_resumes_on_a_small_one(cli, monkeypatch, fla
     on(cpus=32)
     assert cli(*POLE, "--steps=4500", "--capacity=3600", "--shards=9", "--actors=9")[0] == 0
     before = items()
+    assert "--shards 1, 3 or 9" in cli("resume", "run", "--steps=4600", "--shards=2")[2]
     on(cpus=2)
     code, stdout, _ = cli("resume", "run", "--steps=4600", *flags)
     assert code == 0 and "no room for shards = 9" in stdout
@@ -163,7 +175,8 @@ def test_a_run_from_a_large_machine_resumes_on_a_small_one(cli, monkeypatch, fla
 
 
 def test_a_stop_while_the_source_plays_resumes(cli, monkeypatch):
-    flags = ("--env=fixtures:Tally-v0", "--source-steps=2000", "--steps=7")
+    flags = ("--env=fixtures:Tally-v0", "--source-steps=2000")
+    monkeypatch.setitem(PRESETS["quick"], "steps", 7)  # no flag names the budget
     with monkeypatch.context() as patch:
         stop_soon(patch)
         code, stdout, _ = cli(*TINY_DT, *QUIET, *flags)

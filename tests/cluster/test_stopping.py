@@ -125,8 +125,9 @@ def test_an_env_that_forks_lets_the_run_end(tmp_path):
 
 def test_a_stuck_env_cannot_keep_a_signal_from_saving(cli, monkeypatch):
     monkeypatch.setattr("cluster.signals.REMINDER_SECONDS", 0.2)
-    assert cli(*TINY, *FLAGS, "--env=awkward:Sticks-v0", "--steps=1e6")[0] == 143
-    assert RUN.checkpoint().manifest.counters.env_steps > 500
+    assert cli(*TINY, *FLAGS, "--env=awkward:Sticks-v0", "--steps=1e6", "--record=data")[0] == 143
+    steps = json.loads(cli("inspect", "data", "--json")[1])["steps"]
+    assert 500 < RUN.checkpoint().manifest.counters.env_steps < steps == 4 * 150
 
 
 def test_an_env_that_fails_now_and_then_is_rebuilt_and_counted(cli):

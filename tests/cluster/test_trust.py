@@ -104,15 +104,23 @@ def test_resume_obeys_no_host_or_path_of_a_strangers(cli, refuses, settings, own
 
 
 @pytest.mark.parametrize("name", ["metrics.jsonl", "curve.png", ".config.yaml.partial", ".lock"])
-def test_a_link_in_a_strangers_run_leads_no_write_out_of_it(cli, become_another_user, name):
-    assert cli(*POLE, "--out=theirs")[0] == 0
-    become_another_user()
+def test_a_link_in_a_strangers_run_leads_no_write_out_of_it(cli, name):
+    assert cli(*POLE, "--out=theirs")[0] == 0  # even one's own run may come back with links in it
     Path("thesis").write_text("")
     Path("theirs", name).unlink(missing_ok=True)
     Path("theirs", name).symlink_to("../thesis")
     before = Path("thesis").stat()
     assert cli("resume", "theirs", "--steps=450")[0] == (0 if name == ".lock" else 2)
     assert Path("thesis").stat().st_mtime_ns == before.st_mtime_ns
+
+
+def test_the_config_of_a_strangers_run_with_no_checkpoint_needs_trust_too(refuses):
+    Path("theirs/source").mkdir(parents=True)
+    Path("theirs/source/config.yaml").touch()
+    Path("theirs/config.yaml").write_text(f"algo: dt-rwkv\nenv: {THEIR_ENV}\n")
+    refuses("--config=theirs/config.yaml", naming="add --trust")
+    Path("theirs/.lock").touch()
+    refuses("resume", "theirs", naming="add --trust")
 
 
 def test_a_strangers_folder_is_not_searched_for_modules(cli):
