@@ -1,9 +1,11 @@
 """Playfield trains game-playing agents from pixels, on Ray."""
 
 import argparse
+import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +24,7 @@ from replay.text import printable
 
 GRID_SETTINGS = ("env", "seed")
 TRUST = "--trust"
+EXIT_SECONDS = 10
 
 
 class Parser(argparse.ArgumentParser):
@@ -303,5 +306,16 @@ def _drop_unwritable_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def run_and_exit() -> NoReturn:
+    """Python waits at exit for every thread and process, and an env may have left some behind."""
+    code = main()
+    for child in multiprocessing.active_children():
+        child.terminate()
+    deadline = threading.Timer(EXIT_SECONDS, os._exit, [code])
+    deadline.daemon = True
+    deadline.start()
+    sys.exit(code)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    run_and_exit()

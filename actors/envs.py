@@ -15,6 +15,7 @@ from actors.atari_wrapper import Maker
 from actors.config import WORKING_FOLDER, EnvConfig
 from actors.gym_envs import GymEnvs
 from actors.interfaces import Envs, EnvSpec
+from actors.working_folder import envs_own_folder
 from replay.errors import InputError, unknown
 from replay.frames import BLOCK_FRAMES, compress
 
@@ -48,7 +49,8 @@ def _import(module: str, name: str) -> None:
     if (folder := os.environ.get(WORKING_FOLDER) or os.getcwd()) not in sys.path:
         sys.path.append(folder)
     try:
-        importlib.import_module(module)
+        with envs_own_folder():
+            importlib.import_module(module)
     except (Exception, SystemExit) as error:  # the module is the user's code
         raise InputError(f"cannot import {module!r} for env {name!r}: {error!r}") from error
 

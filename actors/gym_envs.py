@@ -18,6 +18,7 @@ from actors.interfaces import EpisodeLostError, Rules, Step
 from actors.seeds import derive
 from actors.video import as_picture
 from actors.views import Observer
+from actors.working_folder import envs_own_folder
 from replay.errors import InputError, PlayfieldError, describe
 
 Env = gym.Env[Any, Any]
@@ -36,7 +37,7 @@ class GymEnvs:
         self._envs: list[Env | None] = [None] * len(seeds)
         self._renders = False
         self.last_fault = ""
-        with ExitStack() as stack:
+        with ExitStack() as stack, envs_own_folder():
             stack.callback(self.close)
             self._closing = stack.enter_context(ExitStack())
             try:
@@ -95,6 +96,7 @@ class GymEnvs:
             config, rules, observer.spec, observer.settings, int(actions.n), names, self._limit
         )
 
+    @envs_own_folder()
     def step(self, actions: np.ndarray) -> Step:
         first, count = self._ended.copy(), len(self._envs)
         reward, score = np.zeros((2, count))
@@ -109,11 +111,11 @@ class GymEnvs:
                         views, outcome = self._advance(i, int(actions[i]))
                         reward[i], score[i], terminated[i], truncated[i] = outcome
                         seen.append(views)
-                except InputError:
+                except (InputError, KeyboardInterrupt):
                     raise
                 except SystemExit as error:  # which would otherwise pass for a finished run
                     raise PlayfieldError(f"the env tried to exit: {describe(error)}") from error
-                except Exception as error:
+                except BaseException as error:  # asyncio's CancelledError is no Exception
                     self._recover(i, error, wait=first[i])
                     first[i] = True
         frame = self._observer.pack(seen)
@@ -144,7 +146,7 @@ class GymEnvs:
             self._lives = np.array([game.ale.lives() for game in games])
         return self._lives < before
 
-    def _recover(self, i: int, error: Exception, wait: bool) -> None:
+    def _recover(self, i: int, error: BaseException, wait: bool) -> None:
         restarts_itself = isinstance(error, EpisodeLostError)
         self.last_fault = str(error) if restarts_itself else f"the env failed: {describe(error)}"
         self._losses[i] += 1
@@ -161,6 +163,7 @@ class GymEnvs:
     def restart(self) -> None:
         self._ended = np.ones_like(self._ended)
 
+    @envs_own_folder()
     def render(self) -> np.ndarray:
         drawn: Any = self._env(0).render() if self._renders else None
         if drawn is not None:
@@ -178,6 +181,7 @@ class GymEnvs:
             with suppress(Exception, SystemExit):  # it may be broken, and the others must close
                 env.close()
 
+    @envs_own_folder()
     def close(self) -> None:
         for i in range(len(self._envs)):
             self._discard(i)

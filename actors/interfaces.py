@@ -37,7 +37,7 @@ class Rules:
     settings: dict[str, Any] = field(default_factory=dict)  # those that it applies, as in force
     protocol: dict[str, Any] = field(default_factory=dict)
     step_limit: int | None = None
-    grayscale: bool = False  # by default
+    grayscale: bool = False  # by default, as on every emulator's screen
     is_atari: bool = False
 
 

@@ -18,6 +18,7 @@ MIN_RESIZED_SIDE = 24  # smaller grids do better as vectors
 MAX_VECTOR = 65_536
 MAX_VIEWS = 64
 _ROUNDING = 1e-5  # the share by which arithmetic may leave a pixel beyond its bound
+_FAINT = 32  # the contrast of an image of bytes, below which shrinking could erase a dot
 _MOST_CHANNELS = 4  # that OpenCV averages at once
 _ALE_LUMA = np.array([[0.2989, 0.587, 0.114]])
 Space = spaces.Space[Any]
@@ -59,6 +60,9 @@ class ImageReader:
         planes = math.prod(space.shape[:-3]) * (1 if self.turns_gray else channels)
         shape = (planes, *(sides if binary else config.frame_shape))
         self.view = View(name, shape, binary, floats=not (fits_bytes or self.is_rounded))
+        shrinks = any(old > new for old, new in zip(sides, config.frame_shape, strict=True))
+        is_emulated = rules.grayscale  # whose frames follow a protocol to the last bit
+        self._keeps_faint_dots = shrinks and fits_bytes and not is_emulated
 
     def __call__(self, obs: Any) -> np.ndarray:
         image = np.asarray(obs)
@@ -110,11 +114,22 @@ class ImageReader:
             cv2.INTER_AREA if self._averages else cv2.INTER_LINEAR,
             self.view.shape[:0:-1],
         )
+        is_faint = self._keeps_faint_dots and int(image.max()) - int(image.min()) < _FAINT
+        image = image.astype(np.float32) if is_faint else image
         parts = [
             cv2.resize(image[..., start : start + _MOST_CHANNELS], size, interpolation=method)
             for start in range(0, image.shape[2], _MOST_CHANNELS)
         ]
-        return np.dstack(parts).transpose(2, 0, 1)
+        planes = np.dstack(parts).transpose(2, 0, 1)
+        return _round_away(planes) if is_faint else planes
+
+
+def _round_away(pixels: np.ndarray) -> np.ndarray:
+    """Round each to the farther whole number. A faint dot that was averaged with the plain
+    background around it would otherwise be rounded to that background."""
+    nearest = pixels.round()
+    step = np.sign(pixels - nearest) * (np.abs(pixels - nearest) > 1e-3)
+    return np.asarray((nearest + step).clip(0, 255), np.uint8)
 
 
 def atari_gray(screen: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -43,8 +44,8 @@ class Backend(Protocol):
     def report(self, run: str, metrics: Mapping[str, float]) -> None:
         """Offer the latest figures to whatever monitors the machines."""
 
-    def remind(self) -> None:
-        """Called every few seconds while a run is stopping, even in the middle of a call."""
+    def watching(self, patience: Callable[[], float]) -> AbstractContextManager[None]:
+        """Inside, no env holds up the driver for more than `patience()` seconds at a call."""
 
 
 def this_machine(gpus: int = 0) -> Resources:

@@ -1,16 +1,23 @@
 """Workers as objects in the driver's own process."""
 
-from collections.abc import Callable, Mapping, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from cluster.backend import Resources, this_machine
+from replay import clock
 from replay.errors import WorkerLostError
 from replay.handle import Future, Handle
 
+_ALARM = signal.SIGUSR2  # an env may have its own use for SIGALRM
+_CHECK_SECONDS = 0.5
 
-class _Abandoned(BaseException):
-    """Unwinds a call that is stuck. An env cannot catch it by accident."""
+
+class _Abandoned(KeyboardInterrupt):
+    """Unwinds a call that is stuck. An env is unlikely to catch it."""
 
 
 @dataclass(eq=False)
@@ -29,7 +36,7 @@ class Done:
 @dataclass
 class _Call:
     plays: bool
-    reminded: bool = False
+    began: float
 
 
 _calls: list[_Call] = []  # that are under way, the innermost last
@@ -44,9 +51,9 @@ class InlineHandle:
     _abandoned: bool = False
 
     def call(self, method: str, *args: Any) -> Future:
-        _calls.append(_Call(self.plays))
+        _calls.append(_Call(self.plays, clock.now()))
         try:
-            if not self._abandoned or method == "finish_recording":  # which then steps no env
+            if not self._abandoned or method == "finish_recording":  # it then steps no env
                 return Done(getattr(self.worker, method)(*args))
         except Exception as error:
             return Done(None, error)
@@ -83,9 +90,30 @@ class InlineBackend:
     def report(self, run: str, metrics: Mapping[str, float]) -> None:
         """Nothing monitors this process."""
 
-    def remind(self) -> None:
-        """Abandon a call to a worker with envs, if it was also running at the last reminder."""
-        if _calls and _calls[-1].plays:
-            if _calls[-1].reminded:
+    @contextmanager
+    def watching(self, patience: Callable[[], float]) -> Iterator[None]:
+        """A signal is the only way into a call that the main thread is stuck in."""
+        over, stuck_thread = threading.Event(), threading.get_ident()
+
+        def is_overdue() -> bool:
+            return any(call.plays and clock.now() - call.began > patience() for call in _calls[-1:])
+
+        def watch() -> None:
+            while not over.wait(_CHECK_SECONDS):
+                if is_overdue():
+                    overdue[:] = _calls[-1:]
+                    signal.pthread_kill(stuck_thread, _ALARM)
+
+        def abandon(*_: object) -> None:
+            if _calls and _calls[-1:] == overdue:  # it may have returned since
                 raise _Abandoned
-            _calls[-1].reminded = True
+
+        overdue: list[_Call] = []
+        handler = signal.signal(_ALARM, abandon)
+        (watchdog := threading.Thread(target=watch, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            watchdog.join()
+            signal.signal(_ALARM, handler)

@@ -12,6 +12,7 @@ from actors.atari_wrapper import Maker
 from actors.config import EnvConfig
 from actors.envs import make_envs
 from actors.interfaces import Rules
+from actors.working_folder import envs_own_folder
 from replay.dataset import Dataset
 from replay.errors import InputError
 from replay.formats.spaces import Actions, Space, leaves, name_of
@@ -25,7 +26,7 @@ class Playable:
         # This imports the env's module, and refuses an env that cannot be played.
         with closing(make_envs(config, [0])) as envs:
             self.spec = envs.spec
-        with closing(_make(config)) as env:
+        with envs_own_folder(), closing(_make(config)) as env:
             self.observations = env.observation_space
             assert isinstance(env.action_space, spaces.Discrete)
             self.actions = env.action_space

@@ -39,7 +39,9 @@ def read_record(run: RunFolder) -> RunRecord:
     try:
         return RunRecord.model_validate_json(path.read_bytes())
     except ValidationError as error:
-        raise InputError(f"{path} is broken; delete it to go on") from error
+        raise InputError(
+            f"{path} is broken; delete it, and add --trust if you are asked to"
+        ) from error
 
 
 def claim(run: RunFolder, config: RunConfig, is_new: bool, resumed_from: str | None = None) -> None:

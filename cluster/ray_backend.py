@@ -5,7 +5,7 @@ import os
 import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -111,8 +111,9 @@ class RayBackend:
                 self._gauges[name] = Gauge(f"playfield_{name}", name.replace("_", " "), ("run",))
             self._gauges[name].set(value, {"run": run})
 
-    def remind(self) -> None:
+    def watching(self, patience: Callable[[], float]) -> AbstractContextManager[None]:
         """The driver never waits inside a call, so it gives up on a stuck worker by itself."""
+        return nullcontext()
 
 
 @contextmanager

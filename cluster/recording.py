@@ -18,7 +18,7 @@ from cluster.saved_runs import open_run, remarks_on_upgrade
 from cluster.sharing import share
 from cluster.signals import deferred_signals
 from cluster.terminal import Terminal
-from cluster.workers import START_SECONDS, close_all
+from cluster.workers import START_SECONDS, close_all, watch_envs
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from replay import clock
@@ -50,7 +50,8 @@ def record(
         build = partial(Evaluator, config, policy, 1, share(backend, "record", out))
         count, claim = _share(config, sum(node.cpus for node in backend.nodes()), episodes)
         actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
-        signals = stack.enter_context(deferred_signals(backend.remind))
+        signals = stack.enter_context(deferred_signals())
+        stack.enter_context(watch_envs(backend, config, signals))
         stack.callback(close_all, backend, actors)  # which records the games in play
         terminal.print(f"Recording {config.games(episodes)} on {count} actor(s)")
         # Games are assigned beforehand, so that short ones cannot crowd out long ones.

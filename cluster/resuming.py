@@ -144,6 +144,8 @@ def _with_own_dataset(
     """Return the run with a new dataset to record into, if it may not add to its present one."""
     place, protocol = experiment.config.record, json.loads(json.dumps(experiment.spec.protocol))
     if not (place and (header := header_at(place))):
+        if place and not chosen:
+            remarks.append(f"{place} is gone, so it starts anew; --record names one that has moved")
         return experiment
     folder = run.path.resolve() / "recorded"
     if owner := other_owner(place, header, run, chosen):

@@ -47,11 +47,12 @@ def open_run(
 
 def check_config_file(path: Path, settings: Mapping[str, Any], given: Collection[str]) -> None:
     """A config file inside a run folder is as much that run's word as its checkpoints are."""
-    run = RunFolder(path.absolute().parent)
     # A project of the user's own may have a config.yaml too, but none of these beside it.
-    signs = run.metrics_file.name, RECORD_FILE, "source/config.yaml", f"checkpoints/*/{MANIFEST}"
-    if path.name == run.config_file.name and any(any(run.path.glob(sign)) for sign in signs):
-        require_trust(run, build_config(settings), settings.keys() - given)
+    signs = "metrics.jsonl", RECORD_FILE, "source/config.yaml", f"checkpoints/*/{MANIFEST}"
+    for file in (path.absolute(), path.resolve()):
+        run = RunFolder(file.parent)
+        if file == run.config_file and any(any(run.path.glob(sign)) for sign in signs):
+            require_trust(run, build_config(settings), settings.keys() - given)
 
 
 def remarks_on_upgrade(checkpoint: Checkpoint, config: RunConfig, spec: EnvSpec) -> Iterator[str]:

@@ -3,12 +3,11 @@
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 # Ctrl-C, `kill`, a terminal that was closed, and a scheduler's warning.
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
-REMINDER_SECONDS = 5
 Handler = Callable[[int, object], None]
 
 _inherited: dict[int, Any] = {}  # the handlers that ours have replaced
@@ -55,9 +54,8 @@ def leave_signals_to_the_driver() -> None:
 
 
 @contextmanager
-def deferred_signals(remind: Callable[[], None] | None = None) -> Iterator[list[int]]:
-    """Collect the signals for a loop to act on. After the first, `remind` is called every few
-    seconds, wherever the main thread then is.
+def deferred_signals() -> Iterator[list[int]]:
+    """Collect the signals for a loop to act on.
 
     A third Ctrl-C or SIGTERM ends the wait, since wrappers such as `make` can deliver one twice.
     The other two never do, because nobody is there to insist.
@@ -66,24 +64,11 @@ def deferred_signals(remind: Callable[[], None] | None = None) -> Iterator[list[
 
     def note(number: int, _: object) -> None:
         received.append(number)
-        if remind and len(received) == 1:
-            stack.enter_context(_reminders(remind))
         if received.count(signal.SIGINT) + received.count(signal.SIGTERM) > 2:
             raise KeyboardInterrupt(number)
 
-    with ExitStack() as stack, _handling(note):
+    with _handling(note):
         yield received
-
-
-@contextmanager
-def _reminders(remind: Callable[[], None]) -> Iterator[None]:
-    handler = signal.signal(signal.SIGALRM, lambda *_: remind())
-    timer = signal.setitimer(signal.ITIMER_REAL, REMINDER_SECONDS, REMINDER_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, *timer)
-        signal.signal(signal.SIGALRM, handler)
 
 
 def _hold_signals() -> None:

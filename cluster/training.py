@@ -27,7 +27,7 @@ from cluster.sharing import offer, share
 from cluster.signals import deferred_signals
 from cluster.terminal import Terminal, program
 from cluster.time_use import bottleneck, describe_time, time_shares
-from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, TimedOutError, Workers
+from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, TimedOutError, Workers, watch_envs
 from learners.algorithm import ReplayNeeds, RoundsNeeds
 from learners.checkpoint import Checkpoint, Counters
 from learners.offline import DatasetConfig
@@ -91,7 +91,8 @@ class Training:
             self._workers.wait_for_actors()
             if not locked:  # made this late, a start that fails leaves no folder behind
                 run.check_unused()
-            signals = stack.enter_context(deferred_signals(self._backend.remind))
+            signals = stack.enter_context(deferred_signals())
+            stack.enter_context(watch_envs(self._backend, config, signals))
             if place := self._data.record_place:
                 source = f"{config.algo} training, seed {config.seed}"
                 header = header_of(config, self._spec, source)
@@ -202,8 +203,10 @@ class Training:
                 final = driver.train(interrupted=lambda: bool(signals))
             except (LearnerError, WorkerLostError, TimedOutError):
                 raise  # the learner is broken, gone or silent
-            except Exception:
-                driver.wind_down(self._rescue)
+            except (Exception, KeyboardInterrupt) as error:
+                # One that names no signal is an env's own, and not the user's insisting.
+                if isinstance(error, Exception) or not error.args:
+                    driver.wind_down(self._rescue)
                 raise
             judge.result = judge.problem = None
             if not signals:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 START_SECONDS = 300
 EXIT_PATIENCE_SECONDS = 10  # whoever sent a signal will not wait long for a stuck env
+_CLOSING_SECONDS = 5
 _RECORDING_SECONDS = 60  # once the run is saved, a slow env may take longer
 _COLLECTIVE_SECONDS = (
     30 * 24 * 3600
@@ -309,11 +310,20 @@ class Workers:
         close_all(self._backend, [self.evaluator, *self.actors])
 
 
+def watch_envs(
+    backend: Backend, config: RunConfig, signals: Sequence[int]
+) -> AbstractContextManager[None]:
+    """Give up on an env that stalls, and much sooner once a signal has come."""
+    hurried = min(config.stall_seconds, EXIT_PATIENCE_SECONDS)
+    return backend.watching(lambda: hurried if signals else config.stall_seconds)
+
+
 def close_all(backend: Backend, players: list[Handle]) -> None:
     """Let envs release what they hold, then end their workers."""
-    deadline = clock.now() + 5
-    for closing in [player.call("close") for player in players]:
-        backend.wait([closing], timeout=max(0, deadline - clock.now()))
+    deadline = clock.now() + _CLOSING_SECONDS
+    with backend.watching(lambda: _CLOSING_SECONDS):
+        for closing in [player.call("close") for player in players]:
+            backend.wait([closing], timeout=max(0, deadline - clock.now()))
     for player in players:
         backend.kill(player)
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from actors.config import Count, EnvConfig
 from learners.towers import TOWERS, VECTOR_FEATURES
+from replay.stores import is_uri
 
 if TYPE_CHECKING:
     from actors.interfaces import EnvSpec
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 def _anchor(folder: str | None) -> str | None:
     if folder == "":
         raise ValueError("should name a folder")
-    return folder if not folder or "://" in folder else os.path.abspath(os.path.expanduser(folder))
+    return folder if not folder or is_uri(folder) else os.path.abspath(os.path.expanduser(folder))
 
 
 _ANCHORED = AfterValidator(_anchor)  # workers may run in another folder
@@ -52,7 +53,7 @@ class RunConfig(EnvConfig):
     """Stop after this much training time. Given alone, it replaces the preset's steps."""
 
     record: Place = None
-    """Write the finished training games to a new dataset in this folder or URI."""
+    """Write the training games to a new dataset in this folder or URI."""
 
     inline: bool = False
     """Run in this process, without Ray."""

@@ -17,7 +17,7 @@ MAX_FILE_BYTES = 1_000_000
 # What a run that was saved without these settings did in their place.
 _AS_BEFORE_THEY_EXISTED = {"image_bytes": True, "scale_inputs": False, "normalize_values": False}
 # What release 0.1.0 wrote for every env, where these settings are now automatic.
-_FORMER_DEFAULTS = "frame_skip=4 max_noops=30 max_episode_steps=27000"
+_FORMER_DEFAULTS = "grayscale=true frame_skip=4 max_noops=30 max_episode_steps=27000"
 
 
 def read_file(path: Path) -> dict[str, Any]:

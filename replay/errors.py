@@ -40,9 +40,12 @@ class WorkerLostError(PlayfieldError):
 
 
 def describe(error: BaseException) -> str:
-    """Our own errors as they are; any other with its type and where it was raised."""
+    """Our own errors as they are; that of a file with its name; any other with its type and where
+    it was raised."""
     if isinstance(error, PlayfieldError):
         return str(error)
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
 

@@ -19,6 +19,9 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         rename(partial, path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a failed write names no file
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -57,10 +60,15 @@ def rename(source: Path, target: Path) -> None:
 def check_unused(path: Path, advice: str = "choose another folder") -> None:
     """Refuse a place for a new folder unless it is free, or an empty folder."""
     existing = next(each for each in (path, *path.parents) if each.exists())
-    if existing == path and (not existing.is_dir() or any(existing.iterdir())):
+    if existing == path and not _is_empty_folder(existing):
         raise InputError(f"{path} is already in use; {advice}")
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"cannot make {path}: {existing} is not a writable folder")
+
+
+def _is_empty_folder(path: Path) -> bool:
+    """A run that could not start leaves only its lock."""
+    return path.is_dir() and all(entry.name == ".lock" for entry in path.iterdir())
 
 
 def check_output_file(name: str, path: Path | None, suffix: str, kind: str) -> None:

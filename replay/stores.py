@@ -20,6 +20,7 @@ from typing import Any, Protocol
 from replay.errors import InputError, PlayfieldError, WorkerLostError
 from replay.files import check_unused, rename, whole_file, whole_folder
 from replay.handle import Handle
+from replay.text import has_unescaped_password
 
 PIECE_BYTES = 8 << 20
 
@@ -135,7 +136,7 @@ class UriStore:
 
 
 def is_uri(place: str | Path) -> bool:
-    return bool(re.match(r"[A-Za-z][\w+.-]*://", str(place)))
+    return bool(re.match(r"[A-Za-z][\w+.-]*:/", str(place)))  # with a slash too few, it is no path
 
 
 def store_at(place: str) -> Store:
@@ -232,6 +233,8 @@ def _file_system(uri: str) -> tuple[Any, str]:
     from pyarrow import ArrowException
     from pyarrow.fs import FileSystem
 
+    if has_unescaped_password(uri):
+        raise InputError(f"cannot open {uri}: write / ? # @ in its password as %2F %3F %23 %40")
     try:
         system, root = FileSystem.from_uri(uri)
     except (ArrowException, OSError) as error:

@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 # A password may hold an unescaped `/` or `@`. Digits and then a slash are a port.
-_CREDENTIALS = re.compile(r"(?<=://)[^\s/:@]*:(?!\d+/)\S*@")
+_CREDENTIALS = re.compile(r"(?:(?<=://)|(?<=:/))[^\s/:@]*:(?!\d+/)\S*@")
 _SECRET_OPTION = re.compile(
     r"(?<=[?&])[\w.-]*(?:secret|passw|pwd|token|credential|signature|key|sig(?==))[\w.-]*="
     r"[^\s&'\"]*&?",
     re.IGNORECASE,
 )
-_URI = re.compile(r"[A-Za-z][\w+.-]{0,30}://\S+")
+_URI = re.compile(r"[A-Za-z][\w+.-]{0,30}:/\S+")
 
 
 def without_secrets(text: str) -> str:
@@ -21,6 +21,12 @@ def without_secrets(text: str) -> str:
         return uri.rstrip("?&") if removed else uri
 
     return _URI.sub(clean, text)
+
+
+def has_unescaped_password(uri: str) -> bool:
+    """Whether a parser would take a part of the URI's password for its host."""
+    found = _CREDENTIALS.search(uri)
+    return bool(found and re.search(r"[/?#@]", found[0].removesuffix("@")))
 
 
 def with_secrets_of(uri: str, place: str) -> str:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import time
 
 import ale_py
@@ -51,6 +52,8 @@ def plain_colours(*colours):
 
 GLARE = bars(0.001, 0.002)
 GLARE[:, 0, 0] = 255
+DOTS = np.zeros((2, 150, 150), np.uint8)
+DOTS[0, 40, 40] = DOTS[1, 100, 100] = 1
 # Both pairs have one shade of grey.
 COLOURS, STACKS = plain_colours((0, 60, 0), (118, 0, 0)), plain_colours((0, 97, 0), (190, 0, 0))
 SEEN = {
@@ -60,6 +63,7 @@ SEEN = {
     "Depth": (Box(0, 65535, (28, 40), np.uint16), bars(30_000, 30_020, np.uint16)),
     "Unbounded": (Box(-np.inf, np.inf, (40, 40)), bars(-1e6, 1e6, shape=(40, 40))),
     "Labels": (Box(0, 255, (28, 40), np.uint8), bars(0, 1, np.uint8)),
+    "Dots": (Box(0, 255, (150, 150), np.uint8), DOTS),
     "Colours": (Box(0, 255, (40, 40, 3), np.uint8), COLOURS),
     "Stack": (Box(0, 255, (3, 40, 40), np.uint8), STACKS.transpose(0, 3, 1, 2)),
     "Faint": (Box(0, 1, (2,)), 1e-6 * np.eye(2, dtype="f4")),
@@ -67,6 +71,36 @@ SEEN = {
     "Overshoots": (Box(0, 1, (2,)), 3 * np.eye(2, dtype="f4")),
 }
 PAID = {"Huge": (3e6, 1e6), "Tiny": (1e-7, 0), "Costly": (-1e5, -3e5)}
+
+
+class Crashes(Quiz):
+    """Pays a thousand times its usual reward, once in a while and whatever the action."""
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward - 1000 * (self.steps % 1500 == 30), *rest
+
+
+class Wanders(Quiz):
+    """Works in a folder of its own, as the wrappers of many simulators do."""
+
+    def __init__(self):
+        super().__init__()
+        if not os.path.exists("assets"):
+            os.makedirs("simulator/assets", exist_ok=True)
+            os.chdir("simulator")
+
+    def step(self, action):
+        os.listdir("assets")
+        return super().step(action)
+
+
+class Lingers(Quiz):
+    """Leaves a thread behind that Python would wait for."""
+
+    def __init__(self):
+        super().__init__()
+        threading.Thread(target=time.sleep, args=(200,)).start()
 
 
 class Stops(Quiz):
@@ -156,7 +190,20 @@ for name, (space, shown) in SEEN.items():
     gym.register(f"{name}-v0", lambda space=space, shown=shown: Quiz(space, shown))
 for name, (right, wrong) in PAID.items():
     gym.register(f"{name}-v0", Quiz, kwargs={"right": right, "wrong": wrong})
-for kind in (Quiz, Stops, Painted, Event, Drops, Exits, Forks, Sticks, Wide):
+for kind in (
+    Quiz,
+    Crashes,
+    Wanders,
+    Lingers,
+    Stops,
+    Painted,
+    Event,
+    Drops,
+    Exits,
+    Forks,
+    Sticks,
+    Wide,
+):
     gym.register(f"{kind.__name__}-v0", kind)
 gym.register("Long-v0", Quiz, max_episode_steps=50_000)
 

@@ -78,8 +78,10 @@ def _runs_at(place: str) -> Iterator[Run]:
                         store, here, (str(f) for f in sizes if f.is_relative_to(folder / "dataset"))
                     )
                 yield _read(name, run, store, folder, sizes)
-        except (InputError, AttributeError, KeyError, TypeError, ValueError) as error:
+        except InputError as error:
             raise InputError(f"cannot read the run {name}: {error}") from error
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"the summary.json of {name} is broken: {error!r}") from error
 
 
 def _run_folders(files: Collection[PurePosixPath]) -> list[PurePosixPath]:

@@ -12,6 +12,7 @@ from learners.optimizer import Optimizer
 from learners.rainbow import loss
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.network import QNetwork, make_support, q_values
+from learners.rainbow.unit import UnitTracker
 from learners.weights import to_arrays, to_tensors
 
 
@@ -27,7 +28,8 @@ class RainbowLearner:
         support = make_support(config, spec)
         self._support = None if support is None else support.to(compute.device)
         self._adapts_unit = config.adapts_unit(spec.clip_rewards)
-        _, self._highest = config.value_range(spec.clip_rewards)
+        _, highest = config.value_range(spec.clip_rewards)
+        self._tracker = UnitTracker(highest, compute.device, compute.team)
         self._optimizer = Optimizer(self.online, config, compute)
         self._noise = compute.generator(seed)
         self._updates = 0
@@ -99,12 +101,10 @@ class RainbowLearner:
         return losses, priorities, q_values(out_t.detach(), support) * self.online.unit
 
     def _in_units(self, returns: Tensor, discount: Tensor, q_tpn: Tensor) -> tuple[Tensor, Tensor]:
-        """Raise the online net's unit if this batch needs that, and express the targets in it.
-        The unit only doubles, so it soon settles. The target net keeps its own until the sync."""
+        """Fit the online net's unit to the recent targets, and express these targets in it. The
+        target net keeps its own unit until the next sync."""
         unit, target_unit = self.online.unit, self.target.unit
-        needed = loss.needed_unit(returns, discount, q_tpn * target_unit, self._highest)
-        needed = -self._compute.team.least(-needed)
-        unit.copy_(torch.maximum(unit, needed.log2().ceil().exp2()))
+        unit.copy_(self._tracker.next_unit(unit, returns, discount, q_tpn * target_unit))
         return returns / unit, discount * (target_unit / unit)
 
     def values(self, obs: Tensor) -> Tensor:
@@ -118,12 +118,15 @@ class RainbowLearner:
 
     def state(self) -> Weights:
         state = to_arrays(self.target.state_dict(), "target/")
+        state |= to_arrays(self._tracker.state if self._adapts_unit else {}, "unit/")
         return state | self._optimizer.state() | {"updates": np.array(self._updates)}
 
     def restore(self, weights: Weights, state: Weights) -> None:
         self.online.load_state_dict(to_tensors(weights))
         self.target.load_state_dict(to_tensors(state, "target/"))
         self._optimizer.restore(state)
+        for name, saved in to_tensors(state, "unit/").items():
+            self._tracker.state[name].copy_(saved)
         self._updates = int(state["updates"])
 
 

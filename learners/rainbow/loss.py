@@ -42,19 +42,6 @@ def huber_loss(
     return F.huber_loss(q_t, target, reduction="none"), (target - q_t.detach()).abs()
 
 
-def needed_unit(returns: Tensor, discount: Tensor, q_tpn: Tensor, highest: float) -> Tensor:
-    """Return the least unit in which this batch's targets lie well inside ±`highest`.
-
-    Rewards are only divided by it: a shift would change what a longer life is worth. A target
-    counts for no more than its rewards would add up to if they went on for ever, so that
-    overestimates cannot inflate the unit.
-    """
-    size = returns.abs()
-    for_ever = size / (1 - discount).clamp(min=1e-7)
-    target = torch.minimum((returns + discount * q_tpn).abs(), for_ever)
-    return torch.maximum(8 * size, 2 * target).max() / highest
-
-
 def importance_weights(probability: Tensor, least: Tensor, beta: float) -> Tensor:
     """(N P)^-beta over that of the batch's `least` P, in which N cancels (Schaul et al. 2016)."""
     return (least / probability) ** beta

@@ -7,8 +7,7 @@ from actors.interfaces import EnvSpec
 from learners.encoder import Encoder, Inputs
 from learners.rainbow.config import RainbowConfig
 from learners.rainbow.noisy import NoisyLinear
-
-_LEAST_UNIT = 2.0**-100  # until the first reward
+from learners.rainbow.unit import LEAST_EXPONENT
 
 
 def make_support(config: RainbowConfig, spec: EnvSpec) -> Tensor | None:
@@ -54,7 +53,8 @@ class QNetwork(nn.Module):
         self.advantage = Stream(features, units, spec.num_actions * atoms, sigma)
         self.value = Stream(features, units, atoms, sigma) if config.dueling else None
         adapts = config.adapts_unit(spec.clip_rewards)
-        self.register_buffer("unit", torch.tensor(_LEAST_UNIT if adapts else 1.0), adapts)
+        first_unit = 2.0**LEAST_EXPONENT if adapts else 1.0  # the first reward raises it
+        self.register_buffer("unit", torch.tensor(first_unit), persistent=adapts)
 
     def forward(self, inputs: Inputs, noise: torch.Generator | None = None) -> Tensor:
         """From `encoder.prepare(obs)` to fp32 (B, A, atoms): logits, or Q-values with one atom."""

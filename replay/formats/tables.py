@@ -70,7 +70,7 @@ class Table:
     """A file whose header names these `columns`. Errors name it as `shown`.
 
     Its delimiter is the one that parts the header, which may lie below a title. In a `ragged`
-    table, rows may be longer than the header.
+    table, the last column runs on beyond the header, with pairs of numbers.
     """
 
     def __init__(
@@ -97,6 +97,10 @@ class Table:
                 # A number that was split at its comma pushes the last one out of the columns.
                 if not self._ragged and readings(extra := _tidy(row[self._width])):
                     raise InputError(f"{cells.where}: the value {extra} lies beyond the columns")
+                if self._ragged and not _are_pairs(row[self._width - 1 :]):
+                    raise InputError(
+                        f"{cells.where} has a value too many; a number with a comma needs quotes"
+                    )
                 yield cells
 
     def decimal_mark(self, name: str, allows: Allows) -> str | None:
@@ -147,6 +151,12 @@ class Table:
             raise InputError(f"{self.shown} is not UTF-8 text; save it as that") from error
         except (OSError, csv.Error) as error:
             raise InputError(f"cannot read {self.shown}: {error}") from error
+
+
+def _are_pairs(cells: list[str]) -> bool:
+    """A single cell may hold all of the pairs, or null. Empty cells are padding."""
+    count = sum(map(bool, map(str.strip, cells)))
+    return count <= 1 or (count % 2 == 0 and not _NULLS.intersection([cells[1].strip().lower()]))
 
 
 def _split(line: str, delimiter: str) -> list[str]:

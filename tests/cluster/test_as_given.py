@@ -39,6 +39,16 @@ def test_rainbow_learns_at_any_size_of_reward(cli, env, flags):
     assert (score - 10 * wrong) / (right - wrong) > 9
 
 
+def test_a_rare_huge_reward_does_not_drown_the_others(cli):
+    assert trained(cli, "Crashes", "--algo=rainbow", "--steps=16000") > 9
+
+
+def test_an_env_that_changes_the_working_directory_moves_no_run(cli):
+    assert trained(cli, "Wanders", "--algo=a2c", "--steps=100") > 0
+    assert cli("resume", "run", "--steps=2000")[::2] == (0, "")
+    assert [path.name for path in Path("simulator").iterdir()] == ["assets"]
+
+
 @pytest.mark.parametrize(
     ("env", "expected"),
     [

@@ -1,5 +1,6 @@
 """Whatever ends a run, it saves first. These runs are inline; test_ray.py has Ray's."""
 
+import asyncio
 import errno
 import json
 import os
@@ -115,8 +116,9 @@ def test_a_pause_is_no_stall_and_spends_no_budget(tmp_path):
     assert process.wait() == 143 and seconds[rows + 1] - seconds[rows - 1] < 3
 
 
-def test_an_env_that_forks_lets_the_run_end(tmp_path):
-    process = start(tmp_path, "--env=awkward:Forks-v0", "--steps=400", start_new_session=True)
+@pytest.mark.parametrize("env", ["Forks", "Lingers"])
+def test_an_env_with_a_process_or_a_thread_lets_the_run_end(tmp_path, env):
+    process = start(tmp_path, f"--env=awkward:{env}-v0", "--steps=400", start_new_session=True)
     try:
         assert process.wait(100) == 0
     finally:
@@ -124,10 +126,37 @@ def test_an_env_that_forks_lets_the_run_end(tmp_path):
 
 
 def test_a_stuck_env_cannot_keep_a_signal_from_saving(cli, monkeypatch):
-    monkeypatch.setattr("cluster.signals.REMINDER_SECONDS", 0.2)
+    monkeypatch.setattr("cluster.workers.EXIT_PATIENCE_SECONDS", 1)
     assert cli(*TINY, *FLAGS, "--env=awkward:Sticks-v0", "--steps=1e6", "--record=data")[0] == 143
     steps = json.loads(cli("inspect", "data", "--json")[1])["steps"]
     assert 500 < RUN.checkpoint().manifest.counters.env_steps < steps == 4 * 150
+
+
+def test_an_actor_whose_env_hangs_is_replaced(cli, at_step):
+    at_step(700, lambda: time.sleep(200))
+    assert cli(*TINY, *FLAGS, "--steps=1000", "--stall-seconds=2")[0] == 0
+    assert RUN.summary()["actor_restarts"] == 1
+
+
+@pytest.mark.parametrize(("error", "code"), [(asyncio.CancelledError, 0), (KeyboardInterrupt, 130)])
+def test_an_error_that_is_no_exception_loses_nothing(cli, at_step, error, code):
+    def fail():
+        raise error
+
+    at_step(900, fail)
+    assert cli(*TINY, *FLAGS, "--steps=1000")[0] == code
+    assert RUN.checkpoint().manifest.counters.updates > 40
+
+
+def test_a_start_on_a_full_disk_names_the_file_and_can_be_tried_again(cli, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", refuse)
+        code, _, stderr = cli(*TINY, *FLAGS, "--steps=20")
+    assert (code, stderr) == (1, "error: run/config.yaml: No space left on device\n")
+    assert cli(*TINY, *FLAGS, "--steps=20")[0] == 0
 
 
 def test_an_env_that_fails_now_and_then_is_rebuilt_and_counted(cli):

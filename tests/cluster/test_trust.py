@@ -161,6 +161,7 @@ def test_only_ones_own_cluster_is_joined(tmp_path, monkeypatch):
         ("s3://KEY:hun/t@er2@bucket/run?region=eu", "s3://bucket/run?region=eu"),
         ("s3://bucket/a?secret_key=hunter2&scheme=http", "s3://bucket/a?scheme=http"),
         ("abfs://box@account/a?sv=1&sig=hunter2", "abfs://box@account/a?sv=1"),
+        ("s3:/KEY:hunter2@bucket/run", "s3:/bucket/run"),
         ("hdfs://me@host:8020/a@b", "hdfs://me@host:8020/a@b"),
         ("hdfs://host:8020/a@b", "hdfs://host:8020/a@b"),
         ("/data/key=1:2@3", "/data/key=1:2@3"),
@@ -175,6 +176,10 @@ def test_a_password_is_lent_only_to_its_own_host():
     uri = "s3://KEY:hunter2@bucket/run"
     assert with_secrets_of(uri, "s3://bucket/data") == "s3://KEY:hunter2@bucket/data"
     assert with_secrets_of(uri, "s3://bucket2/data") == "s3://bucket2/data"
+
+
+def test_a_password_that_would_be_taken_for_a_host_is_refused(refuses):
+    refuses("inspect", "mock://KEY:hun@ter2#x@bucket/d", naming="mock://bucket/d: write / ?")
 
 
 def test_no_password_is_stored_or_shown(cli, monkeypatch, tmp_path):

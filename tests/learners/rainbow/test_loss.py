@@ -75,15 +75,3 @@ def test_importance_weights_match_the_formula(beta):
     torch.testing.assert_close(
         loss.importance_weights(probability, probability.min(), beta), expected / expected.max()
     )
-
-
-def test_the_needed_unit_follows_the_rewards_and_not_an_overestimate():
-    returns, discount = torch.tensor([2.0, -3, 0]), torch.tensor([0.9, 0, 0.9])
-
-    def unit(scale, q):
-        return loss.needed_unit(scale * returns, discount, torch.full((3,), scale * q), 10).item()
-
-    assert unit(1, 0) == pytest.approx(8 * 3 / 10)
-    assert unit(1, 15) == pytest.approx(2 * (2 + 0.9 * 15) / 10)
-    assert unit(1, 1e9) == pytest.approx(2 * 2 / (1 - 0.9) / 10)
-    assert unit(1e-6, 15) == pytest.approx(1e-6 * unit(1, 15))
