@@ -245,6 +245,6 @@ class Driver:
         self._run.prune(self._config.keep_checkpoints, spare=self._judge.checkpoint)
         try:
             self._run.sync()
-        except PlayfieldError as error:  # the run's own folder is whole
+        except (OSError, PlayfieldError) as error:  # the run's own folder is whole
             self._monitor.say(f"{error}; the copy will be tried again")
         return checkpoint

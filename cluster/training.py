@@ -104,7 +104,7 @@ class Training:
             self._start = checkpoint = rewind(run, checkpoint)
             run.write_config(config)
             claim(run, config, is_new, checkpoint.path.name if checkpoint else None)
-            with suppress(PlayfieldError):  # it is tried again at each save
+            with suppress(OSError, PlayfieldError):  # it is tried again at each save
                 run.sync()
             device = self._facts["learner"]
             self._terminal.print(

@@ -53,4 +53,4 @@ class UnitTracker:
         exponents = sizes.log2().ceil().nan_to_num().clamp(LEAST_EXPONENT, MOST_EXPONENT)
         batch = torch.zeros_like(counts)
         batch.scatter_add_(0, exponents.long() - LEAST_EXPONENT, (returns != 0).float())
-        return counts.lerp_(self._team.mean(batch), 1 / _MEMORY_UPDATES)
+        return counts.lerp_(self._team.total(batch), 1 / _MEMORY_UPDATES)

@@ -14,7 +14,7 @@ class ThreeLives:
     """Each step loses a life, and pays 10, 50 and 200."""
 
     spec = EnvSpec(one_view((1,), 2), 2, clip_rewards=True, protocol={})
-    t = -1
+    t, last_fault = -1, ""
 
     def step(self, actions):
         t = self.t = (self.t + 1) % 4

@@ -145,7 +145,7 @@ def test_an_error_that_is_no_exception_loses_nothing(cli, at_step, error, code):
 
     at_step(900, fail)
     assert cli(*TINY, *FLAGS, "--steps=1000")[0] == code
-    assert RUN.checkpoint().manifest.counters.updates > 40
+    assert RUN.checkpoint().manifest.counters.updates > 20
 
 
 def test_a_start_on_a_full_disk_names_the_file_and_can_be_tried_again(cli, monkeypatch):

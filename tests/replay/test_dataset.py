@@ -133,6 +133,17 @@ def test_inspect(cli):
     assert cli("inspect", "empty")[1].startswith("empty: 0 episodes, 0 steps\n")
 
 
+def test_format_2_still_opens():
+    dataset = Dataset(ROOT / "tests" / "formats" / "dataset-2")
+    dataset.verify()
+    whole, cut = dataset.episodes(dataset.index())
+    assert (whole.lives_lost, whole.terminated, whole.unfinished) == ([1], True, False)
+    assert (cut.lives_lost, cut.terminated, cut.unfinished) == (None, False, True)
+    depth = dataset.header.obs.unpack(np.concatenate(list(whole.frames())))["depth"]
+    assert depth[:, 0, 5, 5].tolist() == pytest.approx([0, 0.001, 0.002, 0.003])
+    assert (whole.actions.tolist(), dataset.header.recorded_by) == ([0, 1, 0], "/runs/first")
+
+
 def test_format_1_still_opens():
     """Three games of the Counting env, whose frames spell out (env, episode, step)."""
     path = ROOT / "tests" / "formats" / "dataset-1"

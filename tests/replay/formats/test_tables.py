@@ -74,8 +74,10 @@ def test_numbers_are_read_as_their_column_writes_them(cli, delimiter, cells, rew
         (with_rewards(";", "1,2,3", "0"), "line 2: unclipped_reward is '1,2,3'"),
         (with_rewards(",", '"1', "0"), "line 2: a quotation mark is not closed"),
         (with_rewards(",", "1", "0").replace("duration(ms)", "Action"), "column action twice"),
+        (with_rewards(",", "2,400", "0"), "line 2 has a value too many"),
+        (with_rewards(",", "2,400", "0").replace("null", "8,9"), "line 2 has a value too many"),
     ],
-    ids=["point", "comma", "point among commas", "no number", "quote", "twice"],
+    ids=["point", "comma", "point among commas", "no number", "quote", "twice", "split", "gaze"],
 )
 def test_what_could_be_misread_is_refused(refuses, text, naming):
     write(text)
