@@ -103,9 +103,8 @@ def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[fl
     config, counters = build_config(SETTINGS | {"minutes": SECONDS / 60}), Counters()
     # A warm-up that never ends lets the actors run free.
     pace = make_pace(config, ReplayNeeds(10**15, 1, 1, 10**15, 1, 1), len(actors), counters)
-    workers = cast(Any, SimpleNamespace(actors=actors, shards=[], learners=[None]))
+    workers = cast(Any, SimpleNamespace(actors=actors, shards=[], learners=[None], records=False))
     workers.save, workers.flush, workers.assess = list, list, dict
-    workers.finish_recording = lambda *_: 0
     weights, terminal = {"w": np.ones(weight_bytes, np.uint8)}, Terminal()
     terminal.file = io.StringIO()
     with tempfile.TemporaryDirectory() as name:

@@ -5,10 +5,11 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from actors.rollout import Collected
+from cluster.ending import EXIT_PATIENCE_SECONDS
 from cluster.lane import Lane
 from cluster.monitor import Monitor
 from cluster.pace import CALLS_IN_FLIGHT, Order, Pace
-from cluster.workers import EXIT_PATIENCE_SECONDS, MAX_LOSSES_IN_A_ROW, START_SECONDS, Workers
+from cluster.workers import MAX_LOSSES_IN_A_ROW, START_SECONDS, Workers
 from learners.checkpoint import Counters
 from replay import clock
 from replay.errors import PlayfieldError, WorkerLostError

@@ -10,19 +10,14 @@ from actors.interfaces import Weights
 from actors.rollout import Collected
 from cluster.backend import Backend
 from cluster.crew import Crew
+from cluster.ending import EXIT_PATIENCE_SECONDS, finish_recording
 from cluster.judge import Judge
 from cluster.lane import Lane, StalledError
 from cluster.monitor import Monitor
 from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
 from cluster.rescue import patiently
 from cluster.run_folder import RunFolder
-from cluster.workers import (
-    EXIT_PATIENCE_SECONDS,
-    MAX_LOSSES_IN_A_ROW,
-    ShardLostError,
-    TimedOutError,
-    Workers,
-)
+from cluster.workers import MAX_LOSSES_IN_A_ROW, ShardLostError, TimedOutError, Workers
 from learners.algorithm import Phase
 from learners.checkpoint import Checkpoint, Counters
 from learners.config import RunConfig
@@ -100,7 +95,8 @@ class Driver:
         return final
 
     def _finish_recording(self, hurry: Callable[[], bool]) -> None:
-        if silent := self._workers.finish_recording(self._crew.started(), hurry):
+        actors = self._crew.started() if self._workers.records else []
+        if silent := finish_recording(self._backend, actors, self._config.stall_seconds, hurry):
             self._monitor.say(f"{silent} actor(s) did not answer, so their last games are lost")
 
     def wind_down(self, save: Callable[[], None]) -> None:

@@ -11,6 +11,7 @@ from actors.evaluation import Evaluator
 from actors.recording import header_of, recording
 from cluster.backend import Resources
 from cluster.connection import open_backend
+from cluster.ending import close_all, watch_envs
 from cluster.evaluation import check_games
 from cluster.inspection import summary_line
 from cluster.placement import share_of_a_core
@@ -18,7 +19,7 @@ from cluster.saved_runs import open_run, remarks_on_upgrade
 from cluster.sharing import share
 from cluster.signals import deferred_signals
 from cluster.terminal import Terminal
-from cluster.workers import START_SECONDS, close_all, watch_envs
+from cluster.workers import START_SECONDS
 from learners.config import RunConfig
 from learners.registry import ALGORITHMS
 from replay import clock
@@ -51,7 +52,7 @@ def record(
         count, claim = _share(config, sum(node.cpus for node in backend.nodes()), episodes)
         actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
         signals = stack.enter_context(deferred_signals())
-        stack.enter_context(watch_envs(backend, config, signals))
+        stack.enter_context(watch_envs(backend, config.stall_seconds, signals))
         stack.callback(close_all, backend, actors)  # which records the games in play
         terminal.print(f"Recording {config.games(episodes)} on {count} actor(s)")
         # Games are assigned beforehand, so that short ones cannot crowd out long ones.

@@ -14,6 +14,7 @@ from cluster.backend import Backend
 from cluster.connection import open_backend
 from cluster.curve import plot_curve
 from cluster.driver import Driver
+from cluster.ending import watch_envs
 from cluster.introduction import introduce, remarks_on_schedules
 from cluster.judge import Judge
 from cluster.monitor import Monitor
@@ -27,7 +28,7 @@ from cluster.sharing import offer, share
 from cluster.signals import deferred_signals
 from cluster.terminal import Terminal, program
 from cluster.time_use import bottleneck, describe_time, time_shares
-from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, TimedOutError, Workers, watch_envs
+from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, TimedOutError, Workers
 from learners.algorithm import ReplayNeeds, RoundsNeeds
 from learners.checkpoint import Checkpoint, Counters
 from learners.offline import DatasetConfig
@@ -92,7 +93,7 @@ class Training:
             if not locked:  # made this late, a start that fails leaves no folder behind
                 run.check_unused()
             signals = stack.enter_context(deferred_signals())
-            stack.enter_context(watch_envs(self._backend, config, signals))
+            stack.enter_context(watch_envs(self._backend, config.stall_seconds, signals))
             if place := self._data.record_place:
                 source = f"{config.algo} training, seed {config.seed}"
                 header = header_of(config, self._spec, source)

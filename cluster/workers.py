@@ -1,8 +1,7 @@
 """The workers of one run: starting them, and moving their state to and from a checkpoint."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -12,6 +11,7 @@ from actors.evaluation import Evaluator
 from actors.interfaces import EnvSpec, Seat, Weights
 from actors.rollout import Actor
 from cluster.backend import Backend, Resources
+from cluster.ending import close_all
 from cluster.placement import Plan
 from cluster.sharing import offer
 from learners.algorithm import Phase
@@ -31,9 +31,6 @@ if TYPE_CHECKING:
     from learners.trainer import Trainer
 
 START_SECONDS = 300
-EXIT_PATIENCE_SECONDS = 10  # whoever sent a signal will not wait long for a stuck env
-_CLOSING_SECONDS = 5
-_RECORDING_SECONDS = 60  # once the run is saved, a slow env may take longer
 _COLLECTIVE_SECONDS = (
     30 * 24 * 3600
 )  # the driver finds a stalled learner, and can tell that from a pause
@@ -77,6 +74,7 @@ class Workers:
         cores, so that they fit on whatever is left; a GPU is waited for as a node is."""
         self._backend, self._config, self._plan, self._counters = backend, config, plan, counters
         self._data, self._phase = data, cast(Phase | None, None)
+        self.records = data.record is not None
         self._learner_seconds = max(START_SECONDS, again * 60 * config.wait_minutes)
         if data.dataset:
             self._learner_seconds += sum(data.dataset.sizes.values()) / _COPIED_BYTES_PER_SECOND
@@ -228,32 +226,6 @@ class Workers:
     def label_more(self) -> list[dict[str, Any]]:
         return list(self.result(self.learners[0].call("label_more"), "labelling the episodes"))
 
-    def finish_recording(self, actors: Sequence[Handle], hurry: Callable[[], bool]) -> int:
-        """Have the actors record their last games: to their ends, or as they stand in a `hurry`.
-        Return how many of them did not answer."""
-
-        def ask(actor: Handle) -> Future:
-            return actor.call("finish_recording", not hurry())
-
-        calls = {ask(actor): actor for actor in actors if self._data.record}
-        heard, errors, lost = clock.now(), [], 0
-        while calls:
-            for future in self._backend.wait(list(calls), timeout=0.25):
-                actor, heard = calls.pop(future), clock.now()
-                try:
-                    if not future.result():
-                        calls[ask(actor)] = actor
-                except WorkerLostError:
-                    lost += 1
-                except Exception as error:  # the other actors' games are still worth having
-                    errors.append(error)
-            patience = min(self._config.stall_seconds, _RECORDING_SECONDS if hurry() else math.inf)
-            if clock.now() - heard > patience:
-                break
-        if errors:
-            raise errors[0]
-        return lost + len(calls)
-
     def seal_shards(self) -> None:
         """Have the shards take no more steps, since an actor may still send some during a save."""
         for shard in self.shards:
@@ -308,24 +280,6 @@ class Workers:
         for handle in (*self.learners, *self.shards):  # actors may be waiting for them
             self._backend.kill(handle)
         close_all(self._backend, [self.evaluator, *self.actors])
-
-
-def watch_envs(
-    backend: Backend, config: RunConfig, signals: Sequence[int]
-) -> AbstractContextManager[None]:
-    """Give up on an env that stalls, and much sooner once a signal has come."""
-    hurried = min(config.stall_seconds, EXIT_PATIENCE_SECONDS)
-    return backend.watching(lambda: hurried if signals else config.stall_seconds)
-
-
-def close_all(backend: Backend, players: list[Handle]) -> None:
-    """Let envs release what they hold, then end their workers."""
-    deadline = clock.now() + _CLOSING_SECONDS
-    with backend.watching(lambda: _CLOSING_SECONDS):
-        for closing in [player.call("close") for player in players]:
-            backend.wait([closing], timeout=max(0, deadline - clock.now()))
-    for player in players:
-        backend.kill(player)
 
 
 def _trainer(

@@ -78,7 +78,7 @@ class World:
         self.orders, self.trainings = [], []
         self.actors = [Worker(self, actor_seconds) for _ in range(actors)]
         self.learners, self.shards = [Worker(self, learner_seconds)], []
-        self.replacements_fail_at = np.inf
+        self.replacements_fail_at, self.records = np.inf, False
 
     def wait(self, futures, timeout):
         assert futures, "deadlock: nothing is in flight"
@@ -94,9 +94,6 @@ class World:
 
     def assess(self):
         return {}
-
-    def finish_recording(self, actors, hurry):
-        pass
 
     def flush(self):
         pass

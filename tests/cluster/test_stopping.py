@@ -126,7 +126,7 @@ def test_an_env_with_a_process_or_a_thread_lets_the_run_end(tmp_path, env):
 
 
 def test_a_stuck_env_cannot_keep_a_signal_from_saving(cli, monkeypatch):
-    monkeypatch.setattr("cluster.workers.EXIT_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("cluster.ending.EXIT_PATIENCE_SECONDS", 1)
     assert cli(*TINY, *FLAGS, "--env=awkward:Sticks-v0", "--steps=1e6", "--record=data")[0] == 143
     steps = json.loads(cli("inspect", "data", "--json")[1])["steps"]
     assert 500 < RUN.checkpoint().manifest.counters.env_steps < steps == 4 * 150
