@@ -165,7 +165,7 @@ class Grid:
                 else:
                     time.sleep(0.2)
         finally:
-            # A run ignores what this process does, so it gets a signal that came through.
+            # Runs inherit the signals that we ignore, so send one that reached us.
             number = signals[0] if signals else signal.SIGTERM
             self._stop([job.process for job in jobs.values()], number)
         if signals or failed:
