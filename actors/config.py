@@ -16,8 +16,8 @@ ATARI_SETTINGS: tuple[str, ...] = (
     "fire_on_reset",
     "all_actions",
     "life_loss_ends_return",
+    "emulator_threads",
 )
-ATARI_SETTINGS += ("emulator_threads",)
 DOOM_SETTINGS = ("doom_resolution", "doom_buttons", "doom_variables", "doom_depth", "doom_labels")
 
 

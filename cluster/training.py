@@ -63,11 +63,8 @@ class Training:
     def __init__(
         self, experiment: Experiment, backend: Backend, run: RunFolder, terminal: Terminal
     ) -> None:
-        self._teacher, self._spec, self._needs = (
-            experiment.teacher,
-            experiment.spec,
-            experiment.needs,
-        )
+        self._teacher = experiment.teacher
+        self._spec, self._needs = experiment.spec, experiment.needs
         self._plan = experiment.plan(backend.nodes(), backend.is_cluster)
         shards = self._plan.shards if isinstance(self._needs, ReplayNeeds) else None
         self._config = experiment.config.model_copy(update={"shards": shards})

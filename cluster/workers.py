@@ -31,9 +31,8 @@ if TYPE_CHECKING:
     from learners.trainer import Trainer
 
 START_SECONDS = 300
-_COLLECTIVE_SECONDS = (
-    30 * 24 * 3600
-)  # the driver finds a stalled learner, and can tell that from a pause
+# Learners never time each other out: only the driver can tell a stall from a pause.
+_COLLECTIVE_SECONDS = 30 * 24 * 3600
 _COPIED_BYTES_PER_SECOND = 5e6  # at the least
 MAX_LOSSES_IN_A_ROW = 3  # of one worker, with no progress between them
 
