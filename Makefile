@@ -4,7 +4,12 @@ BIN := .venv/bin
 
 .PHONY: setup setup-node train test test-cluster lint bench
 
-setup: .venv/.installed
+setup: .venv/.installed .venv/package/playfield
+
+# mypy and the import rules name a package after its folder, and a clone may have any name.
+.venv/package/playfield:
+	mkdir -p $(@D)
+	ln -s ../.. $@
 
 # Without the tools for development.
 setup-node: .venv/.installed-node
@@ -22,13 +27,13 @@ train: setup
 # Two files at a time, so threads must not spin while they wait. In their own order, the slow ones
 # with few tests start early.
 test: setup
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Needs root, sshd, rsync, iproute2 and Prometheus. The test hosts install from the wheels fetched here.
 test-cluster: setup
 	export HOSTS_FOLDER=$$(mktemp -d -p /var/tmp) && trap 'rm -rf $$HOSTS_FOLDER' EXIT && \
 	$(BIN)/python -m pip download --quiet --constraint constraints.txt --dest $$HOSTS_FOLDER/wheels . setuptools && \
-	unshare --net --pid --mount-proc --kill-child $(BIN)/python -m pytest -x tests/hosts/check_cluster.py $(ARGS)
+	unshare --net --pid --mount-proc --kill-child $(BIN)/pytest -x tests/hosts/check_cluster.py $(ARGS)
 
 # About 35 minutes on two cores, which should be idle. Fails at the end if a target is missed.
 bench: setup .venv-peers/.installed .venv-sample-factory/.installed
@@ -44,4 +49,4 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	PYTHONPATH=.venv/package $(BIN)/lint-imports

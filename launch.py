@@ -1,6 +1,7 @@
 """Playfield trains game-playing agents from pixels, on Ray."""
 
 import argparse
+import importlib.util
 import multiprocessing
 import os
 import signal
@@ -11,16 +12,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-# Installed, the folders beside this file are inside `playfield`; this keeps their names the same.
-sys.path.insert(0, str(Path(__file__).resolve().parent))
+if __name__ == "__main__":
+    # This folder is the package, whatever the clone is called. Python has put it on the path,
+    # where its folders would hide other modules named `kernels` or `replay`.
+    root = Path(__file__).resolve().parent
+    sys.path[:] = [folder for folder in sys.path if folder != str(root)]
+    spec = importlib.util.spec_from_file_location("playfield", root / "__init__.py")
+    assert spec and spec.loader
+    sys.modules["playfield"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["playfield"])
 
-from cluster.signals import unwinding_on_signals
-from learners.config import RunConfig
-from learners.registry import ALGORITHMS
-from learners.settings import build_config, left_to_the_env, read_file
-from replay import trust
-from replay.errors import InputError, PlayfieldError, describe, unknown
-from replay.text import printable
+from playfield.cluster.signals import unwinding_on_signals
+from playfield.learners.config import RunConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config, left_to_the_env, read_file
+from playfield.replay import trust
+from playfield.replay.errors import InputError, PlayfieldError, describe, unknown
+from playfield.replay.text import printable
 
 GRID_SETTINGS = ("env", "seed")
 TRUST = "--trust"
@@ -123,14 +131,14 @@ def train(argv: list[str]) -> int:
     settings |= flags | {name: flags[name][0] for name in GRID_SETTINGS if name in flags}
     build_config(settings)  # a mistake is named before the slower imports
     if found.config:
-        from cluster.saved_runs import check_config_file
+        from playfield.cluster.saved_runs import check_config_file
 
         check_config_file(found.config, settings, flags)
     if len(envs) > 1 or len(seeds) > 1:
-        from cluster.grid import run_grid
+        from playfield.cluster.grid import run_grid
 
         return run_grid(settings, envs, seeds, out)
-    from cluster import commands
+    from playfield.cluster import commands
 
     return commands.train(settings, out)
 
@@ -147,7 +155,7 @@ def resume(argv: list[str]) -> int:
     )
     parser.add_each_algorithms(lambda kind: kind.resume_settings)
     flags = parser.read(argv)
-    from cluster import commands
+    from playfield.cluster import commands
 
     run, checkpoint, reschedule = (flags.pop(name) for name in ("run", "checkpoint", "reschedule"))
     return commands.resume(run, checkpoint, flags, reschedule)
@@ -162,7 +170,7 @@ def evaluate(argv: list[str]) -> int:
     parser.add_argument("--watch", action="store_true", help="Show the games in a window.")
     parser.add_each_algorithms(lambda kind: kind.play_settings)
     flags = parser.read(argv)
-    from cluster import evaluation
+    from playfield.cluster import evaluation
 
     names = ("run", "checkpoint", "episodes", "seed", "json", "video", "watch")
     run, checkpoint, episodes, seed, as_json, video, watch = (flags.pop(name) for name in names)
@@ -177,7 +185,7 @@ def record(argv: list[str]) -> int:
     parser.add_settings(RunConfig, ["inline", "address", "nodes", "actors"])
     parser.add_each_algorithms(lambda kind: kind.play_settings)
     flags = parser.read(argv)
-    from cluster import recording
+    from playfield.cluster import recording
 
     names = ("run", "checkpoint", "out", "episodes", "seed")
     run, checkpoint, out, episodes, seed = (flags.pop(name) for name in names)
@@ -190,7 +198,7 @@ def inspect(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="Plot the returns in order.")
     flags = parser.read(argv)
-    from cluster import inspection
+    from playfield.cluster import inspection
 
     return inspection.inspect(flags["dataset"], flags["json"], flags["plot"])
 
@@ -210,7 +218,7 @@ def import_data(argv: list[str]) -> int:
     parser.add_settings(RunConfig, [*views, "frame_skip", "max_noops", "max_episode_steps"])
     parser.add_trust()
     flags = {name: value for name, value in parser.read(argv).items() if value is not None}
-    from cluster import imports
+    from playfield.cluster import imports
 
     return imports.import_data(flags.pop("format"), flags.pop("source"), flags.pop("out"), flags)
 
@@ -222,7 +230,7 @@ def export_data(argv: list[str]) -> int:
     parser.add_argument("--out", required=True, metavar="TARGET", help="A new folder.")
     parser.add_argument("--view", metavar="NAME", help="For rllib, one of several views.")
     flags = parser.read(argv)
-    from cluster import exports
+    from playfield.cluster import exports
 
     return exports.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
 
@@ -234,7 +242,7 @@ def report(argv: list[str]) -> int:
         "--out", type=Path, default=Path("report.html"), metavar="FILE.html", help="[report.html]"
     )
     flags = parser.read(argv)
-    from cluster import report
+    from playfield.cluster import report
 
     return report.report(flags["runs"], flags["out"])
 
@@ -243,7 +251,7 @@ def doctor(argv: list[str]) -> int:
     parser = Parser("doctor", "Check this machine, or every node of the cluster that it is in.")
     parser.add_settings(RunConfig, ["address"])
     flags = parser.read(argv)
-    from cluster import doctor
+    from playfield.cluster import doctor
 
     return doctor.doctor(flags)
 

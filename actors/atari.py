@@ -8,11 +8,11 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from actors.atari_protocol import AtariProtocol, unwrapped_reward
-from actors.config import EnvConfig
-from actors.in_force import describe_env
-from actors.interfaces import Step
-from replay.spec import ObsSpec, View
+from playfield.actors.atari_protocol import AtariProtocol, unwrapped_reward
+from playfield.actors.config import EnvConfig
+from playfield.actors.in_force import describe_env
+from playfield.actors.interfaces import Step
+from playfield.replay.spec import ObsSpec, View
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
 # An id registered with any other option (a mode, RAM observations) needs Gymnasium's own env.

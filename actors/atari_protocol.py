@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from actors.config import ATARI_SETTINGS, EnvConfig
-from actors.interfaces import Rules
+from playfield.actors.config import ATARI_SETTINGS, EnvConfig
+from playfield.actors.interfaces import Rules
 
 _USUAL_FRAME_LIMIT = 108_000  # that every id is registered with; `max_episode_steps` replaces it
 _SHORTEST_COUNTER = 10_000  # smaller drops are penalties in some games

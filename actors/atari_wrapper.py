@@ -15,10 +15,10 @@ from ale_py import Action, ALEInterface, LoggerMode
 from ale_py.env import AtariEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from actors.atari_protocol import AtariProtocol, unwrapped_reward
-from actors.config import EnvConfig
-from actors.interfaces import Rules
-from actors.views import atari_gray
+from playfield.actors.atari_protocol import AtariProtocol, unwrapped_reward
+from playfield.actors.config import EnvConfig
+from playfield.actors.interfaces import Rules
+from playfield.actors.views import atari_gray
 
 Env = gym.Env[Any, Any]
 Wrapper = gym.Wrapper[Any, Any, Any, Any]

@@ -10,16 +10,16 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 
-from actors import atari
-from actors.atari_wrapper import Maker
-from actors.config import WORKING_FOLDER, EnvConfig
-from actors.gym_envs import GymEnvs
-from actors.interfaces import Envs, EnvSpec
-from actors.working_folder import envs_own_folder
-from replay.errors import InputError, unknown
-from replay.frames import BLOCK_FRAMES, compress
+from playfield.actors import atari
+from playfield.actors.atari_wrapper import Maker
+from playfield.actors.config import WORKING_FOLDER, EnvConfig
+from playfield.actors.gym_envs import GymEnvs
+from playfield.actors.interfaces import Envs, EnvSpec
+from playfield.actors.working_folder import envs_own_folder
+from playfield.replay.errors import InputError, unknown
+from playfield.replay.frames import BLOCK_FRAMES, compress
 
-gym.register("hexagon", "actors.hexagon:Hexagon")
+gym.register("hexagon", "playfield.actors.hexagon:Hexagon")
 
 
 def make_envs(
@@ -27,7 +27,7 @@ def make_envs(
 ) -> Envs:
     """One env for each seed. With `film`, the first can be rendered."""
     if config.is_doom:
-        from actors.doom.env import DoomEnv
+        from playfield.actors.doom.env import DoomEnv
 
         return GymEnvs(config, partial(DoomEnv, config), seeds, film)
     module, _, name = config.env.rpartition(":")
@@ -58,7 +58,7 @@ def _import(module: str, name: str) -> None:
 def probe(config: EnvConfig) -> tuple[EnvSpec, float]:
     """Play briefly at random. Returns the env's spec and the bytes of one compressed frame."""
     if config.is_doom:
-        from actors.doom.vetting import vet
+        from playfield.actors.doom.vetting import vet
 
         vet(config)
     with closing(make_envs(config, [0])) as envs:

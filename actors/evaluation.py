@@ -11,15 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from actors import seeds
-from actors.config import EnvConfig
-from actors.game import Game, Move
-from actors.interfaces import Ensemble, EnvSpec, Memory, Narrator, Policy, Seat, Sight, Weights
-from actors.video import Film, titled
-from actors.window import Window
-from replay.errors import fitting
-from replay.stores import Store
-from replay.text import score_text
+from playfield.actors import seeds
+from playfield.actors.config import EnvConfig
+from playfield.actors.game import Game, Move
+from playfield.actors.interfaces import (
+    Ensemble,
+    EnvSpec,
+    Memory,
+    Narrator,
+    Policy,
+    Seat,
+    Sight,
+    Weights,
+)
+from playfield.actors.video import Film, titled
+from playfield.actors.window import Window
+from playfield.replay.errors import fitting
+from playfield.replay.stores import Store
+from playfield.replay.text import score_text
 
 GAMES_AT_ONCE = 32
 _NO_FILM = None, None

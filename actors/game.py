@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
-from actors.interfaces import Memory, Sight, Step
-from actors.recording import Recorder
-from replay.frames import FrameStack
-from replay.stores import Store
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.actors.interfaces import Memory, Sight, Step
+from playfield.actors.recording import Recorder
+from playfield.replay.frames import FrameStack
+from playfield.replay.stores import Store
 
 
 class Move(NamedTuple):

@@ -12,14 +12,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from actors.config import MAX_ACTIONS, EnvConfig
-from actors.in_force import describe_env
-from actors.interfaces import EpisodeLostError, Rules, Step
-from actors.seeds import derive
-from actors.video import as_picture
-from actors.views import Observer
-from actors.working_folder import envs_own_folder
-from replay.errors import InputError, PlayfieldError, describe
+from playfield.actors.config import MAX_ACTIONS, EnvConfig
+from playfield.actors.in_force import describe_env
+from playfield.actors.interfaces import EpisodeLostError, Rules, Step
+from playfield.actors.seeds import derive
+from playfield.actors.video import as_picture
+from playfield.actors.views import Observer
+from playfield.actors.working_folder import envs_own_folder
+from playfield.replay.errors import InputError, PlayfieldError, describe
 
 Env = gym.Env[Any, Any]
 MAX_LOSSES_IN_A_ROW = 10  # of one env, with neither a whole episode nor a long one between them

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from actors.config import ATARI_SETTINGS, DOOM_SETTINGS, EnvConfig
-from actors.interfaces import EnvSpec, Rules
-from replay.errors import InputError
-from replay.spec import ObsSpec
+from playfield.actors.config import ATARI_SETTINGS, DOOM_SETTINGS, EnvConfig
+from playfield.actors.interfaces import EnvSpec, Rules
+from playfield.replay.errors import InputError
+from playfield.replay.spec import ObsSpec
 
 _EMULATOR_SETTINGS = ("frame_skip", "max_pool", *ATARI_SETTINGS, *DOOM_SETTINGS)
 # What an env with no emulator does in effect, so that asking for it is no mistake.

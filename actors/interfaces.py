@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from replay.spec import ObsSpec
+from playfield.replay.spec import ObsSpec
 
 Weights = dict[str, np.ndarray]
 Memory = dict[str, np.ndarray]  # what a policy carries from step to step; each is (N, ...)

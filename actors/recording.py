@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from actors.config import EnvConfig
-from actors.interfaces import EnvSpec, Step
-from replay.dataset import HEADER, Dataset, Header, new_part_name
-from replay.episode import Episode, Tape
-from replay.errors import InputError
-from replay.stores import (
+from playfield.actors.config import EnvConfig
+from playfield.actors.interfaces import EnvSpec, Step
+from playfield.replay.dataset import HEADER, Dataset, Header, new_part_name
+from playfield.replay.episode import Episode, Tape
+from playfield.replay.errors import InputError
+from playfield.replay.stores import (
     PIECE_BYTES,
     LocalStore,
     Store,
@@ -75,7 +75,7 @@ class Recorder:
 
     def flush(self) -> None:
         if self._finished:
-            from replay.parts import write_part  # only recording needs pyarrow
+            from playfield.replay.parts import write_part  # only recording needs pyarrow
 
             # Smaller than the tapes that it is made from.
             write_part(part := io.BytesIO(), self._finished, self._frame_bytes)

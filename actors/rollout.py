@@ -7,18 +7,18 @@ from itertools import chain
 
 import numpy as np
 
-from actors import seeds
-from actors.config import EnvConfig
-from actors.envs import make_envs
-from actors.interfaces import EnvSpec, Policy, Seat, Sight, Step, Weights
-from actors.recording import Recorder
-from replay import clock
-from replay.frames import FrameStack
-from replay.handle import Handle
-from replay.segment import Rollout
-from replay.stopwatch import Spent, Stopwatch
-from replay.stores import Store
-from replay.table import Writer
+from playfield.actors import seeds
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.actors.interfaces import EnvSpec, Policy, Seat, Sight, Step, Weights
+from playfield.actors.recording import Recorder
+from playfield.replay import clock
+from playfield.replay.frames import FrameStack
+from playfield.replay.handle import Handle
+from playfield.replay.segment import Rollout
+from playfield.replay.stopwatch import Spent, Stopwatch
+from playfield.replay.stores import Store
+from playfield.replay.table import Writer
 
 
 @dataclass(frozen=True)

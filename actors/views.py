@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from actors.config import MAX_IMAGE_SIDE, MIN_IMAGE_SIDE, EnvConfig
-from actors.interfaces import Rules
-from replay.errors import InputError
-from replay.spec import ObsSpec, View
+from playfield.actors.config import MAX_IMAGE_SIDE, MIN_IMAGE_SIDE, EnvConfig
+from playfield.actors.interfaces import Rules
+from playfield.replay.errors import InputError
+from playfield.replay.spec import ObsSpec, View
 
 MIN_RESIZED_SIDE = 24  # smaller grids do better as vectors
 MAX_VECTOR = 65_536

@@ -14,10 +14,10 @@ from statistics import median
 
 import numpy as np
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
-from benchmarks.common import machine, peer, steady_progress, verdict
-from benchmarks.tables import against, publish, timing_parser
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.benchmarks.common import machine, peer, steady_progress, verdict
+from playfield.benchmarks.tables import against, publish, timing_parser
 
 ENVS, ROLLOUT_STEPS, PARAMETERS = 16, 8, 1_687_719
 SB3 = ("--threads 2", "--threads 1", "--threads 2 --subprocesses")

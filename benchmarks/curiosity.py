@@ -13,11 +13,11 @@ from statistics import fmean
 
 import numpy as np
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
-from benchmarks.common import launch, machine, new_folder, trained, verdict
-from cluster.run_folder import RunFolder
-from replay.dataset import Dataset
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.benchmarks.common import launch, machine, new_folder, trained, verdict
+from playfield.cluster.run_folder import RunFolder
+from playfield.replay.dataset import Dataset
 
 EPISODES, MINUTES = 30, 15
 # What is counted is the rises of a variable. Medikits are not in the game's count of items.

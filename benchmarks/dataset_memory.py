@@ -20,10 +20,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import machine, verdict
-from cluster.imports import import_data
-from replay.dataset import HEADER, Dataset, Selection
-from replay.window_table import WindowTable
+from playfield.benchmarks.common import machine, verdict
+from playfield.cluster.imports import import_data
+from playfield.replay.dataset import HEADER, Dataset, Selection
+from playfield.replay.window_table import WindowTable
 
 BUFFER_ROWS = 1_000_000
 

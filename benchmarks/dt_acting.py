@@ -8,14 +8,14 @@ import sys
 import numpy as np
 import torch
 
-from actors.interfaces import Seat, Sight
-from benchmarks.common import machine, verdict
-from benchmarks.gpu import ATARI, FROM_DATASET
-from benchmarks.wkv_peers import time_in_turns
-from learners.compute import autocast
-from learners.dt_rwkv.config import DecisionConfig
-from learners.dt_rwkv.policy import DecisionPolicy
-from learners.settings import build_config
+from playfield.actors.interfaces import Seat, Sight
+from playfield.benchmarks.common import machine, verdict
+from playfield.benchmarks.gpu import ATARI, FROM_DATASET
+from playfield.benchmarks.wkv_peers import time_in_turns
+from playfield.learners.compute import autocast
+from playfield.learners.dt_rwkv.config import DecisionConfig
+from playfield.learners.dt_rwkv.policy import DecisionPolicy
+from playfield.learners.settings import build_config
 
 
 def race(policy: DecisionPolicy, config: DecisionConfig, envs: int) -> bool:

@@ -11,8 +11,15 @@ from itertools import accumulate
 from pathlib import Path
 from statistics import correlation, fmean, stdev
 
-from benchmarks.common import finished_run, launch, machine, new_folder, quick_budget, verdict
-from cluster.run_folder import RunFolder
+from playfield.benchmarks.common import (
+    finished_run,
+    launch,
+    machine,
+    new_folder,
+    quick_budget,
+    verdict,
+)
+from playfield.cluster.run_folder import RunFolder
 
 EPISODES, MINUTES, TARGETS = 30, 20, (-20, -10, 0, 10, 20)
 PARTS = ("score", "targets", "hidden", "finetune")

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.common import Watched, launch, machine, new_folder, verdict
-from cluster.run_folder import RunFolder
-from learners.registry import ALGORITHMS
+from playfield.benchmarks.common import Watched, launch, machine, new_folder, verdict
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.registry import ALGORITHMS
 
 ACTOR_SECONDS, DRIVER_KILLS = 30, 20
 SHARD_AT, LEARNER_AT = 0.3, 0.6  # shares of the run's steps

@@ -9,22 +9,19 @@ import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that it runs as a file too
-
-from actors.interfaces import EnvSpec
-from benchmarks import wkv_peers as peers
-from benchmarks.common import verdict
-from kernels import native
-from learners.compute import set_up
-from learners.config import RunConfig
-from learners.registry import ALGORITHMS
-from learners.settings import build_config
-from replay.spec import ObsSpec, View
+from playfield.actors.interfaces import EnvSpec
+from playfield.benchmarks import wkv_peers as peers
+from playfield.benchmarks.common import verdict
+from playfield.kernels import native
+from playfield.learners.compute import set_up
+from playfield.learners.config import RunConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config
+from playfield.replay.spec import ObsSpec, View
 
 ATARI = EnvSpec(ObsSpec((View("screen", (1, 84, 84)),), 4), 6, True, {})
 DOOM = EnvSpec(ObsSpec((View("screen", (1, 84, 84)), View("variables", (7,))), 1), 4, False, {})

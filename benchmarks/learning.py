@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
-from benchmarks.common import launch, machine, new_folder, quick_budget, verdict
-from cluster.run_folder import RunFolder
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.benchmarks.common import launch, machine, new_folder, quick_budget, verdict
+from playfield.cluster.run_folder import RunFolder
 
 EPISODES = 30
 

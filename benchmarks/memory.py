@@ -17,17 +17,17 @@ from typing import Any
 import numpy as np
 import psutil
 
-from actors.envs import probe
-from actors.interfaces import Seat
-from actors.rollout import Actor
-from benchmarks.common import machine, verdict
-from cluster.run_folder import RunFolder
-from learners.rainbow import Rainbow
-from learners.rainbow.config import RainbowConfig
-from learners.registry import ALGORITHMS
-from learners.settings import build_config
-from replay.handle import Future
-from replay.prioritized import PrioritizedShard
+from playfield.actors.envs import probe
+from playfield.actors.interfaces import Seat
+from playfield.actors.rollout import Actor
+from playfield.benchmarks.common import machine, verdict
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.rainbow import Rainbow
+from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config
+from playfield.replay.handle import Future
+from playfield.replay.prioritized import PrioritizedShard
 
 GAMES = ("Pong", "Breakout", "SpaceInvaders", "Qbert", "Seaquest")
 LAPS = 3

@@ -10,9 +10,9 @@ from statistics import median
 
 import psutil
 
-from benchmarks.common import Watched, machine, new_folder, verdict
-from benchmarks.tables import against, publish, timing_parser
-from cluster.run_folder import RunFolder
+from playfield.benchmarks.common import Watched, machine, new_folder, verdict
+from playfield.benchmarks.tables import against, publish, timing_parser
+from playfield.cluster.run_folder import RunFolder
 
 MAX_START_SECONDS, MAX_PERCENT = 12, 15
 

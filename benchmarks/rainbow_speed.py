@@ -8,8 +8,8 @@ About 12 minutes on two cores.
 import sys
 from statistics import median
 
-from benchmarks.common import machine, peer, steady_progress, verdict
-from benchmarks.tables import against, publish, timing_parser
+from playfield.benchmarks.common import machine, peer, steady_progress, verdict
+from playfield.benchmarks.tables import against, publish, timing_parser
 
 ARRANGEMENTS = (
     "--runners 0 --threads 2 --envs 16 --fragment 4",

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import apart, launch, verdict
-from replay.dataset import Dataset, Header
-from replay.episode import Episode
-from replay.spec import ObsSpec, View
+from playfield.benchmarks.common import apart, launch, verdict
+from playfield.replay.dataset import Dataset, Header
+from playfield.replay.episode import Episode
+from playfield.replay.spec import ObsSpec, View
 
 SIDE, STACK, STEPS = 42, 4, 20
 

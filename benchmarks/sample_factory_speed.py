@@ -7,9 +7,9 @@ of 84x84. About 10 minutes on two cores.
 import sys
 from statistics import median
 
-from benchmarks.a2c_speed import PONG, playfield, time_peer
-from benchmarks.common import machine
-from benchmarks.tables import publish, timing_parser
+from playfield.benchmarks.a2c_speed import PONG, playfield, time_peer
+from playfield.benchmarks.common import machine
+from playfield.benchmarks.tables import publish, timing_parser
 
 ARRANGEMENTS = ("--workers 2", "--workers 2 --splits 2", "--workers 1 --serial")
 SCREEN = ("--no-grayscale", "--frame-stack=1")

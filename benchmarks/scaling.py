@@ -20,27 +20,27 @@ from typing import Any, cast
 
 import numpy as np
 
-from actors.envs import probe
-from actors.interfaces import Seat, Weights
-from actors.rollout import Actor, Collected
-from benchmarks.common import machine
-from cluster.backend import Backend, Resources
-from cluster.connection import open_backend
-from cluster.driver import Driver
-from cluster.judge import Judge
-from cluster.monitor import Monitor
-from cluster.pace import segments_per_order
-from cluster.rounds import make_pace
-from cluster.run_folder import RunFolder
-from cluster.terminal import Terminal
-from learners.algorithm import ReplayNeeds
-from learners.checkpoint import Counters
-from learners.rainbow import Rainbow
-from learners.rainbow.config import RainbowConfig
-from learners.settings import build_config
-from replay.handle import Handle
-from replay.segment import Rollout
-from replay.stopwatch import Spent
+from playfield.actors.envs import probe
+from playfield.actors.interfaces import Seat, Weights
+from playfield.actors.rollout import Actor, Collected
+from playfield.benchmarks.common import machine
+from playfield.cluster.backend import Backend, Resources
+from playfield.cluster.connection import open_backend
+from playfield.cluster.driver import Driver
+from playfield.cluster.judge import Judge
+from playfield.cluster.monitor import Monitor
+from playfield.cluster.pace import segments_per_order
+from playfield.cluster.rounds import make_pace
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.terminal import Terminal
+from playfield.learners.algorithm import ReplayNeeds
+from playfield.learners.checkpoint import Counters
+from playfield.learners.rainbow import Rainbow
+from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.settings import build_config
+from playfield.replay.handle import Handle
+from playfield.replay.segment import Rollout
+from playfield.replay.stopwatch import Spent
 
 SECONDS, PROCESSES = 4, 32
 WEIGHT_BYTES, VERSIONS_PER_SECOND = 7_000_000, 5  # the Nature CNN, and about what a GPU publishes

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import launch, machine, new_folder, trained, verdict
-from learners.styles.scripts import PLAYERS, grey, ship_column
-from replay.dataset import Dataset, Selection
+from playfield.benchmarks.common import launch, machine, new_folder, trained, verdict
+from playfield.learners.styles.scripts import PLAYERS, grey, ship_column
+from playfield.replay.dataset import Dataset, Selection
 
 EPISODES, MINUTES = 30, 10
 NAMES = list(PLAYERS)

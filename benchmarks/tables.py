@@ -4,8 +4,8 @@ import argparse
 import re
 from collections.abc import Sequence
 
-from benchmarks.common import ROOT, machine
-from replay.files import write_atomically
+from playfield.benchmarks.common import ROOT, machine
+from playfield.replay.files import write_atomically
 
 PAGE = ROOT / "docs" / "performance.md"
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import torch
 
-from benchmarks import wkv_peers as peers
-from benchmarks.common import machine, verdict
+from playfield.benchmarks import wkv_peers as peers
+from playfield.benchmarks.common import machine, verdict
 
 
 def measure(shape: peers.Shape) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernels import build, wkv
+from playfield.kernels import build, wkv
 
 SHAPES = (32, 90, 128), (128, 150, 512), (8, 1024, 768), (1, 16384, 512)
 SERIAL_SOURCE = Path(__file__).with_name("serial_wkv.cu")

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import psutil
 
-from replay.handle import Future, Handle
+from playfield.replay.handle import Future, Handle
 
 
 @dataclass(frozen=True)

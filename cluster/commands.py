@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cluster import resuming
-from cluster.origins import resolve
-from cluster.ownership import require_trust
-from cluster.run_dataset import check_new_dataset
-from cluster.run_folder import RunFolder
-from cluster.stages import lacks_dataset, train_in_stages
-from cluster.terminal import Terminal
-from cluster.training import start_new
-from learners.config import RunConfig
-from learners.settings import build_config, read_file
-from replay.errors import InputError
+from playfield.cluster import resuming
+from playfield.cluster.origins import resolve
+from playfield.cluster.ownership import require_trust
+from playfield.cluster.run_dataset import check_new_dataset
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.stages import lacks_dataset, train_in_stages
+from playfield.cluster.terminal import Terminal
+from playfield.cluster.training import start_new
+from playfield.learners.config import RunConfig
+from playfield.learners.settings import build_config, read_file
+from playfield.replay.errors import InputError
 
 
 def train(settings: Mapping[str, Any], out: str | None) -> int:

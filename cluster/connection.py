@@ -12,13 +12,13 @@ from pathlib import Path
 import psutil
 import yaml
 
-from cluster.backend import Backend, Resources, spin_briefly, this_machine
-from cluster.embedded import embedded_ray
-from cluster.inline import InlineBackend
-from cluster.terminal import Terminal
-from learners.config import RunConfig
-from replay import clock
-from replay.errors import InputError
+from playfield.cluster.backend import Backend, Resources, spin_briefly, this_machine
+from playfield.cluster.embedded import embedded_ray
+from playfield.cluster.inline import InlineBackend
+from playfield.cluster.terminal import Terminal
+from playfield.learners.config import RunConfig
+from playfield.replay import clock
+from playfield.replay.errors import InputError
 
 
 def cluster_address(config: RunConfig) -> str | None:
@@ -98,7 +98,7 @@ def open_backend(
             check_fit(this_machine(config.learners * (config.device == "cuda")))
             terminal.print("Starting Ray on this machine alone")
             address = stack.enter_context(embedded_ray())
-        from cluster.ray_backend import connect
+        from playfield.cluster.ray_backend import connect
 
         backend = stack.enter_context(connect(address, embedded=not joined))
         if joined:

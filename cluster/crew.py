@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from typing import Any
 
-from actors.rollout import Collected
-from cluster.ending import EXIT_PATIENCE_SECONDS
-from cluster.lane import Lane
-from cluster.monitor import Monitor
-from cluster.pace import CALLS_IN_FLIGHT, Order, Pace
-from cluster.workers import MAX_LOSSES_IN_A_ROW, START_SECONDS, Workers
-from learners.checkpoint import Counters
-from replay import clock
-from replay.errors import PlayfieldError, WorkerLostError
-from replay.handle import Future, Handle
+from playfield.actors.rollout import Collected
+from playfield.cluster.ending import EXIT_PATIENCE_SECONDS
+from playfield.cluster.lane import Lane
+from playfield.cluster.monitor import Monitor
+from playfield.cluster.pace import CALLS_IN_FLIGHT, Order, Pace
+from playfield.cluster.workers import MAX_LOSSES_IN_A_ROW, START_SECONDS, Workers
+from playfield.learners.checkpoint import Counters
+from playfield.replay import clock
+from playfield.replay.errors import PlayfieldError, WorkerLostError
+from playfield.replay.handle import Future, Handle
 
 
 class Crew:

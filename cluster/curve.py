@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cluster.run_folder import RunFolder
-from learners.config import RunConfig
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.config import RunConfig
 
 
 def plot_curve(run: RunFolder, config: RunConfig) -> None:

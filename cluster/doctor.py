@@ -8,13 +8,13 @@ from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from cluster.backend import Backend, Resources, this_machine
-from cluster.connection import cluster_address, expected_nodes, open_backend
-from cluster.inline import InlineBackend
-from cluster.terminal import Terminal
-from learners.registry import ALGORITHMS
-from learners.settings import build_config
-from replay.errors import PlayfieldError
+from playfield.cluster.backend import Backend, Resources, this_machine
+from playfield.cluster.connection import cluster_address, expected_nodes, open_backend
+from playfield.cluster.inline import InlineBackend
+from playfield.cluster.terminal import Terminal
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config
+from playfield.replay.errors import PlayfieldError
 
 PACKAGES = ("ray", "torch", "numpy", "gymnasium", "ale-py", "vizdoom", "pyarrow", "lz4", "pydantic")
 SECONDS = 300
@@ -49,8 +49,8 @@ def _gpus() -> str:
 
 
 def _play(env: str) -> None:
-    from actors.config import EnvConfig
-    from actors.envs import probe
+    from playfield.actors.config import EnvConfig
+    from playfield.actors.envs import probe
 
     probe(EnvConfig.model_validate({"env": env}))
 
@@ -70,8 +70,8 @@ def _vizdoom() -> str:
 def _wkv() -> str:
     import torch
 
-    from kernels import native, wkv
-    from kernels.reference import wkv_reference
+    from playfield.kernels import native, wkv
+    from playfield.kernels.reference import wkv_reference
 
     devices = ["cpu", "cuda:0"][: 1 + torch.cuda.is_available()]
     for device in map(torch.device, devices):

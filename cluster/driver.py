@@ -6,27 +6,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from actors.interfaces import Weights
-from actors.rollout import Collected
-from cluster.backend import Backend
-from cluster.crew import Crew
-from cluster.ending import EXIT_PATIENCE_SECONDS, finish_recording
-from cluster.judge import Judge
-from cluster.lane import Lane, StalledError
-from cluster.monitor import Monitor
-from cluster.pace import CALLS_IN_FLIGHT, Every, Pace
-from cluster.rescue import patiently
-from cluster.run_folder import RunFolder
-from cluster.workers import MAX_LOSSES_IN_A_ROW, ShardLostError, TimedOutError, Workers
-from learners.algorithm import Phase
-from learners.checkpoint import Checkpoint, Counters
-from learners.config import RunConfig
-from replay import clock
-from replay.errors import DiskError, LearnerError, PlayfieldError, WorkerLostError
-from replay.handle import Future
+from playfield.actors.interfaces import Weights
+from playfield.actors.rollout import Collected
+from playfield.cluster.backend import Backend
+from playfield.cluster.crew import Crew
+from playfield.cluster.ending import EXIT_PATIENCE_SECONDS, finish_recording
+from playfield.cluster.judge import Judge
+from playfield.cluster.lane import Lane, StalledError
+from playfield.cluster.monitor import Monitor
+from playfield.cluster.pace import CALLS_IN_FLIGHT, Every, Pace
+from playfield.cluster.rescue import patiently
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.workers import MAX_LOSSES_IN_A_ROW, ShardLostError, TimedOutError, Workers
+from playfield.learners.algorithm import Phase
+from playfield.learners.checkpoint import Checkpoint, Counters
+from playfield.learners.config import RunConfig
+from playfield.replay import clock
+from playfield.replay.errors import DiskError, LearnerError, PlayfieldError, WorkerLostError
+from playfield.replay.handle import Future
 
 if TYPE_CHECKING:
-    from learners.trainer import Trained
+    from playfield.learners.trainer import Trained
 
 SAVE_AGAIN_SECONDS = 30  # after a save that the disk refused
 PING_SECONDS = 1  # between calls that only ask whether a shard is there

@@ -23,9 +23,9 @@ from typing import Any
 
 import psutil
 
-from cluster.backend import this_machine
-from cluster.signals import SIGNALS
-from replay.errors import InputError, PlayfieldError
+from playfield.cluster.backend import this_machine
+from playfield.cluster.signals import SIGNALS
+from playfield.replay.errors import InputError, PlayfieldError
 
 ROOT = Path(__file__).resolve().parent.parent
 _DROP_LOGS = b"."  # tells the keeper that nobody will ask what went wrong
@@ -40,7 +40,6 @@ _ENVIRONMENT = {
 def embedded_ray() -> Iterator[str]:
     """Yields Ray's address. Enter this before Ray is imported."""
     os.environ.update(_ENVIRONMENT)
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with (
         tempfile.TemporaryDirectory(prefix="playfield-ray-", ignore_cleanup_errors=True) as home,
         tempfile.TemporaryFile("w+") as log,
@@ -49,7 +48,7 @@ def embedded_ray() -> Iterator[str]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env=os.environ | {"PYTHONPATH": path},
+            env=os.environ | {"PYTHONPATH": _path_to_package(Path(home))},
             start_new_session=True,
         ) as keeper,
     ):
@@ -69,6 +68,14 @@ def embedded_ray() -> Iterator[str]:
         finally:
             # This closes its stdin, and waits until Ray is gone.
             keeper.communicate(b"" if has_failed else _DROP_LOGS)
+
+
+def _path_to_package(home: Path) -> str:
+    """Return a PYTHONPATH on which `playfield` is this very copy, whatever its folder is called."""
+    folder = home / "package"
+    folder.mkdir()
+    (folder / "playfield").symlink_to(ROOT)
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
 def _keep(home: Path) -> None:

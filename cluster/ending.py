@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from cluster.backend import Backend
-from replay import clock
-from replay.errors import WorkerLostError
-from replay.handle import Future, Handle
+from playfield.cluster.backend import Backend
+from playfield.replay import clock
+from playfield.replay.errors import WorkerLostError
+from playfield.replay.handle import Future, Handle
 
 EXIT_PATIENCE_SECONDS = 10  # whoever sent a signal will not wait long for a stuck env
 _RECORDING_SECONDS = 60  # once the run is saved, a slow env may take longer

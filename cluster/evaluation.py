@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from actors.envs import probe
-from actors.evaluation import Evaluator
-from actors.window import Window
-from cluster.saved_runs import open_run, remarks_on_upgrade
-from cluster.terminal import Terminal
-from learners.registry import ALGORITHMS
-from replay.errors import InputError
-from replay.files import check_output_file, write_atomically
+from playfield.actors.envs import probe
+from playfield.actors.evaluation import Evaluator
+from playfield.actors.window import Window
+from playfield.cluster.saved_runs import open_run, remarks_on_upgrade
+from playfield.cluster.terminal import Terminal
+from playfield.learners.registry import ALGORITHMS
+from playfield.replay.errors import InputError
+from playfield.replay.files import check_output_file, write_atomically
 
 MAX_EPISODES = 100_000
 

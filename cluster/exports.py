@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from cluster.terminal import Terminal
-from replay.dataset import Dataset, Header
-from replay.episode import Episode, counted
-from replay.errors import InputError, unknown
-from replay.files import check_unused, whole_folder
-from replay.stores import is_uri, local_path
+from playfield.cluster.terminal import Terminal
+from playfield.replay.dataset import Dataset, Header
+from playfield.replay.episode import Episode, counted
+from playfield.replay.errors import InputError, unknown
+from playfield.replay.files import check_unused, whole_folder
+from playfield.replay.stores import is_uri, local_path
 
 
 def export_data(name: str, place: str, target: str, view_name: str | None) -> int:
@@ -36,7 +36,7 @@ Writer = Callable[[Path, Iterable[Episode]], None]
 
 
 def _to_minari(header: Header, out: Path, view_name: str | None) -> tuple[Writer, str]:
-    from replay.formats import minari
+    from playfield.replay.formats import minari
 
     if view_name:
         raise InputError("--view is for rllib; a Minari export has every view")
@@ -46,7 +46,7 @@ def _to_minari(header: Header, out: Path, view_name: str | None) -> tuple[Writer
 
 
 def _to_rllib(header: Header, out: Path, view_name: str | None) -> tuple[Writer, str]:
-    from replay.formats import rllib
+    from playfield.replay.formats import rllib
 
     views = {view.name: view for view in header.obs.views}
     if view_name is None and len(views) > 1:

@@ -13,29 +13,36 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from actors.in_force import ignored_settings, refuse_ignored
-from cluster.backend import Resources
-from cluster.connection import cluster_address, open_backend
-from cluster.embedded import ROOT
-from cluster.grid_folder import GridFolder, inside
-from cluster.inline import InlineBackend
-from cluster.introduction import INTRODUCTION
-from cluster.origins import Experiment, asked_for, default_preset, examine, resolve, source_of
-from cluster.placement import Plan
-from cluster.room import Berth, ClusterRoom, MachineRoom, Planner, Room
-from cluster.run_folder import name_for, stamped
-from cluster.signals import deferred_signals
-from cluster.terminal import Terminal, program
-from cluster.training import CONCLUSION
-from learners.algorithm import Demonstrator
-from learners.config import PLACEMENT
-from learners.offline import OfflineConfig
-from learners.registry import ALGORITHMS
-from learners.settings import build_config
-from replay import trust
-from replay.errors import InputError
-from replay.stores import is_uri, store_at
-from replay.text import score_text, storable
+from playfield.actors.in_force import ignored_settings, refuse_ignored
+from playfield.cluster.backend import Resources
+from playfield.cluster.connection import cluster_address, open_backend
+from playfield.cluster.embedded import ROOT
+from playfield.cluster.grid_folder import GridFolder, inside
+from playfield.cluster.inline import InlineBackend
+from playfield.cluster.introduction import INTRODUCTION
+from playfield.cluster.origins import (
+    Experiment,
+    asked_for,
+    default_preset,
+    examine,
+    resolve,
+    source_of,
+)
+from playfield.cluster.placement import Plan
+from playfield.cluster.room import Berth, ClusterRoom, MachineRoom, Planner, Room
+from playfield.cluster.run_folder import name_for, stamped
+from playfield.cluster.signals import deferred_signals
+from playfield.cluster.terminal import Terminal, program
+from playfield.cluster.training import CONCLUSION
+from playfield.learners.algorithm import Demonstrator
+from playfield.learners.config import PLACEMENT
+from playfield.learners.offline import OfflineConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config
+from playfield.replay import trust
+from playfield.replay.errors import InputError
+from playfield.replay.stores import is_uri, store_at
+from playfield.replay.text import score_text, storable
 
 MAX_RUNS = 1_000
 _PATIENCE_SECONDS = 15  # for a cluster to free what the last run held

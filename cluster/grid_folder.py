@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cluster.run_folder import RunFolder
-from learners.config import PLACEMENT, RunConfig
-from replay.errors import InputError
-from replay.stores import check_place, is_uri, store_at
-from replay.text import storable, without_secrets
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.config import PLACEMENT, RunConfig
+from playfield.replay.errors import InputError
+from playfield.replay.stores import check_place, is_uri, store_at
+from playfield.replay.text import storable, without_secrets
 
 SETTINGS_FILE = "grid.json"
 

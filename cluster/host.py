@@ -11,10 +11,10 @@ from typing import Any
 
 import ray
 
-from actors.config import WORKING_FOLDER
-from cluster.backend import spin_briefly
-from cluster.signals import leave_signals_to_the_driver
-from replay.text import without_secrets
+from playfield.actors.config import WORKING_FOLDER
+from playfield.cluster.backend import spin_briefly
+from playfield.cluster.signals import leave_signals_to_the_driver
+from playfield.replay.text import without_secrets
 
 LOG_SECONDS = 10
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import gymnasium as gym
 
-from actors.atari import game_of
-from actors.config import EnvConfig
-from actors.envs import probe
-from actors.recording import header_of
-from cluster.backend import this_machine
-from cluster.terminal import Terminal
-from learners.settings import validated
-from replay.dataset import Dataset
-from replay.episode import Episode
-from replay.errors import InputError
-from replay.formats import atari_head, grand_challenge
-from replay.formats.archives import unpacked
-from replay.formats.human_play import Converter, Skipped
-from replay.prefetch import prefetch
+from playfield.actors.atari import game_of
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import probe
+from playfield.actors.recording import header_of
+from playfield.cluster.backend import this_machine
+from playfield.cluster.terminal import Terminal
+from playfield.learners.settings import validated
+from playfield.replay.dataset import Dataset
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError
+from playfield.replay.formats import atari_head, grand_challenge
+from playfield.replay.formats.archives import unpacked
+from playfield.replay.formats.human_play import Converter, Skipped
+from playfield.replay.prefetch import prefetch
 
 Log = atari_head.Trial | grand_challenge.Trajectory
 

@@ -7,21 +7,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from actors.config import EnvConfig
-from actors.envs import probe
-from actors.interfaces import Rules
-from actors.recording import header_of
-from actors.views import ImageReader
-from cluster.human_imports import import_atari_head, import_grand_challenge
-from cluster.inspection import describe, summary_line
-from cluster.minari_import import import_minari
-from cluster.terminal import Terminal
-from learners.settings import validated
-from replay.dataset import Dataset
-from replay.episode import Episode
-from replay.errors import InputError, unknown
-from replay.formats import dqn_replay
-from replay.stores import check_place, new_folder
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import probe
+from playfield.actors.interfaces import Rules
+from playfield.actors.recording import header_of
+from playfield.actors.views import ImageReader
+from playfield.cluster.human_imports import import_atari_head, import_grand_challenge
+from playfield.cluster.inspection import describe, summary_line
+from playfield.cluster.minari_import import import_minari
+from playfield.cluster.terminal import Terminal
+from playfield.learners.settings import validated
+from playfield.replay.dataset import Dataset
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError, unknown
+from playfield.replay.formats import dqn_replay
+from playfield.replay.stores import check_place, new_folder
 
 
 def import_data(name: str, source: Path, out: str, settings: Mapping[str, Any]) -> int:
@@ -84,7 +84,7 @@ def _import_dqn_replay(
 def _import_doom_hdf5(
     source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
 ) -> None:
-    from replay.formats import doom_hdf5
+    from playfield.replay.formats import doom_hdf5
 
     files = doom_hdf5.find_files(source)
     if not (config := validated(EnvConfig, settings)).is_doom:

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from cluster.backend import Resources, this_machine
-from replay import clock
-from replay.errors import WorkerLostError
-from replay.handle import Future, Handle
+from playfield.cluster.backend import Resources, this_machine
+from playfield.replay import clock
+from playfield.replay.errors import WorkerLostError
+from playfield.replay.handle import Future, Handle
 
 _ALARM = signal.SIGUSR2  # an env may have its own use for SIGALRM
 _CHECK_SECONDS = 0.5

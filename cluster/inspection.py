@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from cluster.terminal import Terminal
-from replay.dataset import Dataset
-from replay.files import check_output_file, write_atomically
-from replay.stores import local_path
-from replay.text import without_secrets
+from playfield.cluster.terminal import Terminal
+from playfield.replay.dataset import Dataset
+from playfield.replay.files import check_output_file, write_atomically
+from playfield.replay.stores import local_path
+from playfield.replay.text import without_secrets
 
 _BINS, _BAR_WIDTH = 12, 40
 

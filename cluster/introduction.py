@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from actors.interfaces import EnvSpec
-from cluster.origins import FROM_THE_DATA
-from cluster.placement import Plan
-from cluster.run_folder import RunFolder
-from cluster.workers import Data
-from learners.checkpoint import Checkpoint, Counters
-from learners.config import RunConfig
-from learners.offline import DatasetConfig
-from learners.registry import ALGORITHMS
-from replay.dataset import Dataset
-from replay.stores import local_path
+from playfield.actors.interfaces import EnvSpec
+from playfield.cluster.origins import FROM_THE_DATA
+from playfield.cluster.placement import Plan
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.workers import Data
+from playfield.learners.checkpoint import Checkpoint, Counters
+from playfield.learners.config import RunConfig
+from playfield.learners.offline import DatasetConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.replay.dataset import Dataset
+from playfield.replay.stores import local_path
 
 INTRODUCTION = "Run folder: "  # printed once the workers have started
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Container
 
-from actors import seeds
-from actors.evaluation import Evaluation
-from cluster.monitor import Monitor
-from cluster.run_folder import RunFolder
-from cluster.workers import Workers
-from learners.checkpoint import Checkpoint
-from learners.config import RunConfig
-from replay import clock
-from replay.errors import WorkerLostError, describe
-from replay.files import write_atomically
-from replay.handle import Future
+from playfield.actors import seeds
+from playfield.actors.evaluation import Evaluation
+from playfield.cluster.monitor import Monitor
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.workers import Workers
+from playfield.learners.checkpoint import Checkpoint
+from playfield.learners.config import RunConfig
+from playfield.replay import clock
+from playfield.replay.errors import WorkerLostError, describe
+from playfield.replay.files import write_atomically
+from playfield.replay.handle import Future
 
 
 class Judge:

@@ -4,9 +4,9 @@ from collections.abc import Container
 from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
-from replay import clock
-from replay.errors import WorkerLostError
-from replay.handle import Future
+from playfield.replay import clock
+from playfield.replay.errors import WorkerLostError
+from playfield.replay.handle import Future
 
 Work = TypeVar("Work")
 

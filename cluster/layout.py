@@ -8,14 +8,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from actors.atari_wrapper import Maker
-from actors.config import EnvConfig
-from actors.envs import make_envs
-from actors.interfaces import Rules
-from actors.working_folder import envs_own_folder
-from replay.dataset import Dataset
-from replay.errors import InputError
-from replay.formats.spaces import Actions, Space, leaves, name_of
+from playfield.actors.atari_wrapper import Maker
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.actors.interfaces import Rules
+from playfield.actors.working_folder import envs_own_folder
+from playfield.replay.dataset import Dataset
+from playfield.replay.errors import InputError
+from playfield.replay.formats.spaces import Actions, Space, leaves, name_of
 
 
 class Playable:
@@ -36,7 +36,7 @@ class Playable:
 
 def _make(config: EnvConfig) -> gym.Env[Any, Any]:
     if config.is_doom:
-        from actors.doom.env import DoomEnv
+        from playfield.actors.doom.env import DoomEnv
 
         return DoomEnv(config)
     name = config.env.rpartition(":")[2]

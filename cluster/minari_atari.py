@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from actors import atari
-from actors.config import MAX_EPISODE_STEPS
-from cluster.minari_wrappers import Wrapper, are_alike, wrappers_of
-from replay.errors import InputError
+from playfield.actors import atari
+from playfield.actors.config import MAX_EPISODE_STEPS
+from playfield.cluster.minari_wrappers import Wrapper, are_alike, wrappers_of
+from playfield.replay.errors import InputError
 
 # Where AtariEnv is, and where it was before ale-py 0.9.
 _ENTRY_POINTS = atari.ENTRY_POINT, "shimmy.atari_env:AtariEnv", "ale_py.env.gym:AtariEnv"

@@ -5,19 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from actors.config import MAX_ACTIONS
-from cluster.terminal import Terminal
-from replay.dataset import Dataset
-from replay.episode import counted
-from replay.errors import InputError
+from playfield.actors.config import MAX_ACTIONS
+from playfield.cluster.terminal import Terminal
+from playfield.replay.dataset import Dataset
+from playfield.replay.episode import counted
+from playfield.replay.errors import InputError
 
 
 def import_minari(
     source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
 ) -> None:
-    from cluster.minari_matching import Match, match_env
-    from replay.formats.minari import pack_export
-    from replay.formats.minari_source import Source
+    from playfield.cluster.minari_matching import Match, match_env
+    from playfield.replay.formats.minari import pack_export
+    from playfield.replay.formats.minari_source import Source
 
     reader, env = Source(source), settings.get("env")
     if int(reader.actions.n) > MAX_ACTIONS:

@@ -8,18 +8,18 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from actors.config import EnvConfig
-from actors.interfaces import Rules
-from actors.recording import header_of
-from actors.views import Observer
-from cluster import minari_atari as atari
-from cluster.layout import Playable, checked_choice, difference, layout_of
-from cluster.minari_wrappers import are_alike, as_stored, wrappers_of
-from learners.settings import validated
-from replay.dataset import Header
-from replay.errors import InputError
-from replay.formats.minari_source import Pack, Source
-from replay.formats.spaces import Actions, Space, map_leaves
+from playfield.actors.config import EnvConfig
+from playfield.actors.interfaces import Rules
+from playfield.actors.recording import header_of
+from playfield.actors.views import Observer
+from playfield.cluster import minari_atari as atari
+from playfield.cluster.layout import Playable, checked_choice, difference, layout_of
+from playfield.cluster.minari_wrappers import are_alike, as_stored, wrappers_of
+from playfield.learners.settings import validated
+from playfield.replay.dataset import Header
+from playfield.replay.errors import InputError
+from playfield.replay.formats.minari_source import Pack, Source
+from playfield.replay.formats.spaces import Actions, Space, map_leaves
 
 
 @dataclass(frozen=True)

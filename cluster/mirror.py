@@ -6,9 +6,9 @@ last to arrive and the first to go.
 
 from pathlib import Path, PurePosixPath
 
-from learners.checkpoint import MANIFEST
-from replay.errors import InputError
-from replay.stores import LocalStore, UriStore, copy
+from playfield.learners.checkpoint import MANIFEST
+from playfield.replay.errors import InputError
+from playfield.replay.stores import LocalStore, UriStore, copy
 
 
 class Mirror:

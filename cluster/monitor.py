@@ -16,15 +16,15 @@ from rich.progress import (
     TextColumn,
 )
 
-from actors.evaluation import Evaluation
-from cluster.log_files import EventFile, LogFile
-from cluster.pace import Every
-from cluster.run_folder import RunFolder
-from cluster.terminal import Terminal
-from learners.checkpoint import Counters
-from learners.config import RunConfig
-from replay.stopwatch import Spent
-from replay.text import score_text
+from playfield.actors.evaluation import Evaluation
+from playfield.cluster.log_files import EventFile, LogFile
+from playfield.cluster.pace import Every
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.terminal import Terminal
+from playfield.learners.checkpoint import Counters
+from playfield.learners.config import RunConfig
+from playfield.replay.stopwatch import Spent
+from playfield.replay.text import score_text
 
 _RESTARTS = ("actor_restarts", "shard_restarts", "learner_restarts")
 _RATE_SECONDS = 30  # speeds are taken over this long

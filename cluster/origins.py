@@ -8,26 +8,26 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from actors.config import EnvConfig, is_cfg, runs_code
-from actors.envs import probe
-from actors.in_force import refuse_ignored
-from actors.interfaces import EnvSpec
-from cluster.backend import Backend, Resources
-from cluster.layout import refuse_other_layout
-from cluster.placement import Plan, make_plan
-from cluster.run_folder import RunFolder
-from cluster.saved_runs import open_run, remarks_on_upgrade
-from learners.algorithm import Appraiser, Needs
-from learners.checkpoint import Checkpoint
-from learners.config import NetworkConfig, RunConfig
-from learners.offline import DatasetConfig, FinetuneConfig, OfflineConfig
-from learners.registry import ALGORITHMS
-from learners.settings import build_config
-from learners.teacher import Teacher, TeacherConfig
-from replay import trust
-from replay.dataset import HEADER, Dataset, Header
-from replay.errors import InputError
-from replay.stores import local_path
+from playfield.actors.config import EnvConfig, is_cfg, runs_code
+from playfield.actors.envs import probe
+from playfield.actors.in_force import refuse_ignored
+from playfield.actors.interfaces import EnvSpec
+from playfield.cluster.backend import Backend, Resources
+from playfield.cluster.layout import refuse_other_layout
+from playfield.cluster.placement import Plan, make_plan
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.saved_runs import open_run, remarks_on_upgrade
+from playfield.learners.algorithm import Appraiser, Needs
+from playfield.learners.checkpoint import Checkpoint
+from playfield.learners.config import NetworkConfig, RunConfig
+from playfield.learners.offline import DatasetConfig, FinetuneConfig, OfflineConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config
+from playfield.learners.teacher import Teacher, TeacherConfig
+from playfield.replay import trust
+from playfield.replay.dataset import HEADER, Dataset, Header
+from playfield.replay.errors import InputError
+from playfield.replay.stores import local_path
 
 _FREE = {"frame_stack", "emulator_threads", "life_loss_ends_return"}  # whatever the data's were
 _AUTOMATIC = {"grayscale", "frame_skip", "max_pool", "max_noops"}

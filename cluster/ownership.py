@@ -10,14 +10,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from actors.config import runs_code
-from cluster.run_folder import RunFolder
-from learners.config import RunConfig
-from replay import trust
-from replay.errors import InputError
-from replay.files import write_atomically
-from replay.stores import is_uri
-from replay.text import storable
+from playfield.actors.config import runs_code
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.config import RunConfig
+from playfield.replay import trust
+from playfield.replay.errors import InputError
+from playfield.replay.files import write_atomically
+from playfield.replay.stores import is_uri
+from playfield.replay.text import storable
 
 RECORD_FILE = "run.json"
 

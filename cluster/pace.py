@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from learners.algorithm import Phase, QueueNeeds, ReplayNeeds
-from learners.checkpoint import Counters
-from learners.config import RunConfig
+from playfield.learners.algorithm import Phase, QueueNeeds, ReplayNeeds
+from playfield.learners.checkpoint import Counters
+from playfield.learners.config import RunConfig
 
 CALLS_IN_FLIGHT = 2  # for each worker: one running and one queued, so it never waits for the driver
 ACTORS_PER_SEGMENT = 100  # that one core of the driver keeps busy with orders of a single segment

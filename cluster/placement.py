@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from cluster.backend import Resources
-from learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds, RoundsNeeds
-from learners.config import RunConfig
-from replay.errors import InputError
-from replay.prioritized import ROW_BYTES
+from playfield.cluster.backend import Resources
+from playfield.learners.algorithm import DatasetNeeds, Needs, QueueNeeds, ReplayNeeds, RoundsNeeds
+from playfield.learners.config import RunConfig
+from playfield.replay.errors import InputError
+from playfield.replay.prioritized import ROW_BYTES
 
 # Rough speeds. They choose counts only; the replay ratio holds whatever the true ones are.
 ACTOR_STEPS_PER_SECOND = 1_400

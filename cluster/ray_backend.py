@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,12 +18,12 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.metrics import Gauge
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cluster.backend import Resources
-from cluster.embedded import ROOT
-from cluster.host import Host
-from cluster.signals import keeping_handlers
-from replay.errors import InputError, PlayfieldError, WorkerLostError
-from replay.handle import Future, Handle
+from playfield.cluster.backend import Resources
+from playfield.cluster.embedded import ROOT
+from playfield.cluster.host import Host
+from playfield.cluster.signals import keeping_handlers
+from playfield.replay.errors import InputError, PlayfieldError, WorkerLostError
+from playfield.replay.handle import Future, Handle
 
 PACKAGES = ("actors", "cluster", "kernels", "learners", "replay")
 
@@ -121,14 +122,13 @@ def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
     """Join the Ray at `address`. Leaving ends the run's actors."""
     os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"  # the driver reports the first itself
     os.environ["RAY_SCHEDULER_EVENTS"] = "0"  # actors that wait for a core do so on purpose
-    # Other machines get the code from here, so they cannot run another version of it.
-    runtime_env = None if embedded else {"py_modules": [str(ROOT / name) for name in PACKAGES]}
     os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")  # one attempt, and not twenty
     try:
         _check_reachable(address)
-        # Ray puts the working directory first on each worker's path, where a user's `replay.py`
-        # would hide ours.
-        with tempfile.TemporaryDirectory() as empty, chdir(empty), keeping_handlers():
+        # Ray puts the working directory on each worker's path, and it may be someone else's run.
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch), keeping_handlers():
+            # Other machines get the code from here, so they cannot run another version of it.
+            runtime_env = None if embedded else {"py_modules": [_copy_package(Path(scratch))]}
             context = ray.init(
                 address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR
             )
@@ -139,6 +139,15 @@ def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
         yield RayBackend(context.dashboard_url, embedded)
     finally:
         ray.shutdown()
+
+
+def _copy_package(folder: Path) -> str:
+    """Copy the source into `folder`, without the runs and data that a clone also holds."""
+    package = folder / "package" / "playfield"
+    for name in PACKAGES:
+        shutil.copytree(ROOT / name, package / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "__init__.py", package)
+    return str(package)
 
 
 def _check_reachable(address: str) -> None:

@@ -5,26 +5,26 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from actors import seeds
-from actors.envs import probe
-from actors.evaluation import Evaluator
-from actors.recording import header_of, recording
-from cluster.backend import Resources
-from cluster.connection import open_backend
-from cluster.ending import close_all, watch_envs
-from cluster.evaluation import check_games
-from cluster.inspection import summary_line
-from cluster.placement import share_of_a_core
-from cluster.saved_runs import open_run, remarks_on_upgrade
-from cluster.sharing import share
-from cluster.signals import deferred_signals
-from cluster.terminal import Terminal
-from cluster.workers import START_SECONDS
-from learners.config import RunConfig
-from learners.registry import ALGORITHMS
-from replay import clock
-from replay.errors import InputError, PlayfieldError, WorkerLostError
-from replay.stores import check_place, store_at
+from playfield.actors import seeds
+from playfield.actors.envs import probe
+from playfield.actors.evaluation import Evaluator
+from playfield.actors.recording import header_of, recording
+from playfield.cluster.backend import Resources
+from playfield.cluster.connection import open_backend
+from playfield.cluster.ending import close_all, watch_envs
+from playfield.cluster.evaluation import check_games
+from playfield.cluster.inspection import summary_line
+from playfield.cluster.placement import share_of_a_core
+from playfield.cluster.saved_runs import open_run, remarks_on_upgrade
+from playfield.cluster.sharing import share
+from playfield.cluster.signals import deferred_signals
+from playfield.cluster.terminal import Terminal
+from playfield.cluster.workers import START_SECONDS
+from playfield.learners.config import RunConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.replay import clock
+from playfield.replay.errors import InputError, PlayfieldError, WorkerLostError
+from playfield.replay.stores import check_place, store_at
 
 
 def record(

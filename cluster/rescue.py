@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from cluster.ownership import claim
-from cluster.run_folder import RunFolder
-from cluster.workers import TimedOutError, Workers
-from learners.checkpoint import Counters
-from learners.config import RunConfig
-from replay import clock
-from replay.errors import DiskError
+from playfield.cluster.ownership import claim
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.workers import TimedOutError, Workers
+from playfield.learners.checkpoint import Counters
+from playfield.learners.config import RunConfig
+from playfield.replay import clock
+from playfield.replay.errors import DiskError
 
 DISK_PATIENCE_SECONDS = 15
 Result = TypeVar("Result")

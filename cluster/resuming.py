@@ -5,22 +5,22 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from actors.recording import header_at
-from cluster.backend import Resources
-from cluster.connection import open_backend
-from cluster.origins import Experiment, examine
-from cluster.ownership import read_record, require_trust
-from cluster.run_dataset import branch_dataset, other_owner
-from cluster.run_folder import RunFolder
-from cluster.saved_runs import remarks_on_upgrade, saved_settings
-from cluster.terminal import Terminal
-from cluster.training import Training
-from learners.algorithm import RoundsNeeds
-from learners.checkpoint import Checkpoint, Counters
-from learners.config import RunConfig
-from learners.settings import build_config, changed, completed, read_file
-from replay.errors import InputError
-from replay.text import storable, with_secrets_of
+from playfield.actors.recording import header_at
+from playfield.cluster.backend import Resources
+from playfield.cluster.connection import open_backend
+from playfield.cluster.origins import Experiment, examine
+from playfield.cluster.ownership import read_record, require_trust
+from playfield.cluster.run_dataset import branch_dataset, other_owner
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.saved_runs import remarks_on_upgrade, saved_settings
+from playfield.cluster.terminal import Terminal
+from playfield.cluster.training import Training
+from playfield.learners.algorithm import RoundsNeeds
+from playfield.learners.checkpoint import Checkpoint, Counters
+from playfield.learners.config import RunConfig
+from playfield.learners.settings import build_config, changed, completed, read_file
+from playfield.replay.errors import InputError
+from playfield.replay.text import storable, with_secrets_of
 
 # A flag of one of these groups replaces the whole group.
 _GROUPS: tuple[dict[str, Any], ...] = (

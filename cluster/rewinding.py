@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from cluster.run_folder import ABANDONED, RunFolder, read_metrics, stamped
-from learners.checkpoint import Checkpoint, Counters
-from replay.files import rename, write_atomically
+from playfield.cluster.run_folder import ABANDONED, RunFolder, read_metrics, stamped
+from playfield.learners.checkpoint import Checkpoint, Counters
+from playfield.replay.files import rename, write_atomically
 
 Row = dict[str, Any]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter, ge
 from typing import NamedTuple, Protocol
 
-from cluster.backend import Backend, Resources
-from cluster.placement import Plan
-from replay.errors import InputError
+from playfield.cluster.backend import Backend, Resources
+from playfield.cluster.placement import Plan
+from playfield.replay.errors import InputError
 
 RUN_BYTES = 3e9  # Ray's processes, and torch in each worker
 

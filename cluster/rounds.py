@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from cluster.pace import LagPace, OfflinePace, Order, Pace, RatioPace, segments_per_order
-from learners.algorithm import DatasetNeeds, Needs, Phase, QueueNeeds, RoundsNeeds
-from learners.checkpoint import Counters
-from learners.config import RunConfig
+from playfield.cluster.pace import LagPace, OfflinePace, Order, Pace, RatioPace, segments_per_order
+from playfield.learners.algorithm import DatasetNeeds, Needs, Phase, QueueNeeds, RoundsNeeds
+from playfield.learners.checkpoint import Counters
+from playfield.learners.config import RunConfig
 
 
 class RecordingPace(Pace):

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from cluster.ownership import is_inside
-from cluster.run_folder import RunFolder
-from replay.dataset import HEADER, Dataset, Header
-from replay.errors import InputError
-from replay.stores import LocalStore, check_place, copy, is_uri, store_at
+from playfield.cluster.ownership import is_inside
+from playfield.cluster.run_folder import RunFolder
+from playfield.replay.dataset import HEADER, Dataset, Header
+from playfield.replay.errors import InputError
+from playfield.replay.stores import LocalStore, check_place, copy, is_uri, store_at
 
 
 def check_new_dataset(place: str, run: RunFolder) -> None:

@@ -17,13 +17,13 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from cluster.mirror import Mirror
-from learners.checkpoint import Arrays, Checkpoint, Counters
-from learners.config import RunConfig
-from replay.errors import DiskError, InputError, unknown
-from replay.files import write_atomically
-from replay.stores import check_place, is_uri, scratch_folder
-from replay.text import storable, without_secrets
+from playfield.cluster.mirror import Mirror
+from playfield.learners.checkpoint import Arrays, Checkpoint, Counters
+from playfield.learners.config import RunConfig
+from playfield.replay.errors import DiskError, InputError, unknown
+from playfield.replay.files import write_atomically
+from playfield.replay.stores import check_place, is_uri, scratch_folder
+from playfield.replay.text import storable, without_secrets
 
 ABANDONED = "abandoned"  # in the name of a checkpoint that was set aside
 _POSITION = ("seconds", "env_steps", "updates")

@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from actors.interfaces import EnvSpec
-from cluster.ownership import RECORD_FILE, follow_moves, require_trust
-from cluster.run_folder import RunFolder
-from learners.checkpoint import MANIFEST, Checkpoint
-from learners.config import RunConfig
-from learners.settings import build_config, changed, completed, read_file
-from replay.dataset import Dataset
-from replay.errors import InputError
+from playfield.actors.interfaces import EnvSpec
+from playfield.cluster.ownership import RECORD_FILE, follow_moves, require_trust
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.checkpoint import MANIFEST, Checkpoint
+from playfield.learners.config import RunConfig
+from playfield.learners.settings import build_config, changed, completed, read_file
+from playfield.replay.dataset import Dataset
+from playfield.replay.errors import InputError
 
 
 def saved_settings(run: RunFolder, checkpoint: Checkpoint | None) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def check_config_file(path: Path, settings: Mapping[str, Any], given: Collection
 
 def remarks_on_upgrade(checkpoint: Checkpoint, config: RunConfig, spec: EnvSpec) -> Iterator[str]:
     """Say where release 0.1.0 played this checkpoint's env wrongly, and what happens now."""
-    from actors.atari import runs_on_vector_env
+    from playfield.actors.atari import runs_on_vector_env
 
     if checkpoint.manifest.format_version > 1:
         return

@@ -3,8 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from cluster.backend import Backend, Resources
-from replay.stores import (
+from playfield.cluster.backend import Backend, Resources
+from playfield.replay.stores import (
     LocalStore,
     Offer,
     Store,

@@ -6,18 +6,18 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from cluster import resuming
-from cluster.origins import examine, resolve, source_of, with_dataset
-from cluster.ownership import RECORD_FILE, claim
-from cluster.run_folder import RunFolder
-from cluster.terminal import Terminal
-from cluster.training import how_to_resume, start_new
-from learners.algorithm import Demonstrator
-from learners.config import PLACEMENT, RunConfig
-from learners.offline import OfflineConfig
-from learners.registry import ALGORITHMS
-from replay.dataset import HEADER, Dataset
-from replay.errors import InputError
+from playfield.cluster import resuming
+from playfield.cluster.origins import examine, resolve, source_of, with_dataset
+from playfield.cluster.ownership import RECORD_FILE, claim
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.terminal import Terminal
+from playfield.cluster.training import how_to_resume, start_new
+from playfield.learners.algorithm import Demonstrator
+from playfield.learners.config import PLACEMENT, RunConfig
+from playfield.learners.offline import OfflineConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.replay.dataset import HEADER, Dataset
+from playfield.replay.errors import InputError
 
 
 def lacks_dataset(config: RunConfig) -> bool:

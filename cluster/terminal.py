@@ -14,7 +14,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from replay.text import printable
+from playfield.replay.text import printable
 
 
 def program() -> list[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from replay.stopwatch import PARTS
+from playfield.replay.stopwatch import PARTS
 
 ROLES = ("actor", "learner")
 Shares = dict[str, dict[str, float]]  # of each role's wall time, by part

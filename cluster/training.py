@@ -7,36 +7,42 @@ from contextlib import ExitStack, suppress
 from statistics import fmean
 from typing import Any
 
-from actors.evaluation import Evaluation
-from actors.interfaces import Weights
-from actors.recording import header_of, recording
-from cluster.backend import Backend
-from cluster.connection import open_backend
-from cluster.curve import plot_curve
-from cluster.driver import Driver
-from cluster.ending import watch_envs
-from cluster.introduction import introduce, remarks_on_schedules
-from cluster.judge import Judge
-from cluster.monitor import Monitor
-from cluster.origins import Experiment, default_preset, examine, parent_of, resolve
-from cluster.ownership import claim
-from cluster.rescue import patiently, save_what_can_be_saved
-from cluster.rewinding import rewind
-from cluster.rounds import make_pace
-from cluster.run_folder import RunFolder
-from cluster.sharing import offer, share
-from cluster.signals import deferred_signals
-from cluster.terminal import Terminal, program
-from cluster.time_use import bottleneck, describe_time, time_shares
-from cluster.workers import MAX_LOSSES_IN_A_ROW, Data, TimedOutError, Workers
-from learners.algorithm import ReplayNeeds, RoundsNeeds
-from learners.checkpoint import Checkpoint, Counters
-from learners.offline import DatasetConfig
-from replay import clock
-from replay.dataset import HEADER
-from replay.errors import InputError, LearnerError, PlayfieldError, WorkerLostError, describe
-from replay.stores import store_at
-from replay.text import without_secrets
+from playfield.actors.evaluation import Evaluation
+from playfield.actors.interfaces import Weights
+from playfield.actors.recording import header_of, recording
+from playfield.cluster.backend import Backend
+from playfield.cluster.connection import open_backend
+from playfield.cluster.curve import plot_curve
+from playfield.cluster.driver import Driver
+from playfield.cluster.ending import watch_envs
+from playfield.cluster.introduction import introduce, remarks_on_schedules
+from playfield.cluster.judge import Judge
+from playfield.cluster.monitor import Monitor
+from playfield.cluster.origins import Experiment, default_preset, examine, parent_of, resolve
+from playfield.cluster.ownership import claim
+from playfield.cluster.rescue import patiently, save_what_can_be_saved
+from playfield.cluster.rewinding import rewind
+from playfield.cluster.rounds import make_pace
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.sharing import offer, share
+from playfield.cluster.signals import deferred_signals
+from playfield.cluster.terminal import Terminal, program
+from playfield.cluster.time_use import bottleneck, describe_time, time_shares
+from playfield.cluster.workers import MAX_LOSSES_IN_A_ROW, Data, TimedOutError, Workers
+from playfield.learners.algorithm import ReplayNeeds, RoundsNeeds
+from playfield.learners.checkpoint import Checkpoint, Counters
+from playfield.learners.offline import DatasetConfig
+from playfield.replay import clock
+from playfield.replay.dataset import HEADER
+from playfield.replay.errors import (
+    InputError,
+    LearnerError,
+    PlayfieldError,
+    WorkerLostError,
+    describe,
+)
+from playfield.replay.stores import store_at
+from playfield.replay.text import without_secrets
 
 CONCLUSION = " of training. Saved "  # printed before the workers end
 # Going back to a checkpoint does not undo these.

@@ -6,29 +6,29 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from actors import seeds
-from actors.evaluation import Evaluator
-from actors.interfaces import EnvSpec, Seat, Weights
-from actors.rollout import Actor
-from cluster.backend import Backend, Resources
-from cluster.ending import close_all
-from cluster.placement import Plan
-from cluster.sharing import offer
-from learners.algorithm import Phase
-from learners.checkpoint import Arrays, Checkpoint, Counters
-from learners.config import RunConfig
-from learners.registry import ALGORITHMS
-from learners.settings import build_config, completed
-from learners.teacher import Teacher
-from replay import clock
-from replay.errors import InputError, PlayfieldError, WorkerLostError
-from replay.handle import Future, Handle
-from replay.stores import Offer, Store, scratch_folder
-from replay.table import Table
+from playfield.actors import seeds
+from playfield.actors.evaluation import Evaluator
+from playfield.actors.interfaces import EnvSpec, Seat, Weights
+from playfield.actors.rollout import Actor
+from playfield.cluster.backend import Backend, Resources
+from playfield.cluster.ending import close_all
+from playfield.cluster.placement import Plan
+from playfield.cluster.sharing import offer
+from playfield.learners.algorithm import Phase
+from playfield.learners.checkpoint import Arrays, Checkpoint, Counters
+from playfield.learners.config import RunConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config, completed
+from playfield.learners.teacher import Teacher
+from playfield.replay import clock
+from playfield.replay.errors import InputError, PlayfieldError, WorkerLostError
+from playfield.replay.handle import Future, Handle
+from playfield.replay.stores import Offer, Store, scratch_folder
+from playfield.replay.table import Table
 
 if TYPE_CHECKING:
-    from learners.team import Meeting
-    from learners.trainer import Trainer
+    from playfield.learners.team import Meeting
+    from playfield.learners.trainer import Trainer
 
 START_SECONDS = 300
 # Learners never time each other out: only the driver can tell a stall from a pause.
@@ -290,9 +290,9 @@ def _trainer(
     seed: int,
     rank: int,
 ) -> "Trainer":
-    from learners.compute import set_up
-    from learners.team import Team
-    from learners.trainer import Trainer
+    from playfield.learners.compute import set_up
+    from playfield.learners.team import Team
+    from playfield.learners.trainer import Trainer
 
     algorithm = ALGORITHMS[config.algo]
     if dataset:

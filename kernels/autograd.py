@@ -125,6 +125,4 @@ def _register() -> None:
     torch.library.register_autograd(name, _refuse_second_derivative)
 
 
-# `kernels` and `playfield.kernels` may both be imported.
-if not hasattr(torch.ops.playfield, "wkv"):
-    _register()
+_register()

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
-from actors.interfaces import EnvSpec, Policy, Seat, Weights
-from learners.config import RunConfig
+from playfield.actors.interfaces import EnvSpec, Policy, Seat, Weights
+from playfield.learners.config import RunConfig
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from learners.compute import Compute
-    from replay.table import Source
+    from playfield.learners.compute import Compute
+    from playfield.replay.table import Source
 
 Config = TypeVar("Config", bound=RunConfig)
 

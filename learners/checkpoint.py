@@ -12,8 +12,8 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
-from replay.errors import InputError, MisfitError
-from replay.files import rename, write_atomically
+from playfield.replay.errors import InputError, MisfitError
+from playfield.replay.files import rename, write_atomically
 
 FORMAT_VERSION = 2
 MANIFEST = "checkpoint.json"

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import torch
 
-from learners.team import Team
-from replay.errors import InputError
+from playfield.learners.team import Team
+from playfield.replay.errors import InputError
 
 Network = TypeVar("Network", bound=torch.nn.Module)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from actors.config import Count, EnvConfig
-from learners.towers import TOWERS, VECTOR_FEATURES
-from replay.stores import is_uri
+from playfield.actors.config import Count, EnvConfig
+from playfield.learners.towers import TOWERS, VECTOR_FEATURES
+from playfield.replay.stores import is_uri
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec
-    from learners.checkpoint import Counters
-    from replay.spec import ObsSpec
+    from playfield.actors.interfaces import EnvSpec
+    from playfield.learners.checkpoint import Counters
+    from playfield.replay.spec import ObsSpec
 
 
 def _anchor(folder: str | None) -> str | None:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from learners.config import NetworkConfig
-from learners.pixels import PATCH, fold, pixels_of
-from learners.scaling import byte_gain, float_gain, squash, vector_scaling
-from learners.sparse import Patches, convolve, find_patches
-from learners.team import Team
-from learners.towers import TOWERS, VECTOR_FEATURES
-from replay.spec import ObsSpec, View
+from playfield.learners.config import NetworkConfig
+from playfield.learners.pixels import PATCH, fold, pixels_of
+from playfield.learners.scaling import byte_gain, float_gain, squash, vector_scaling
+from playfield.learners.sparse import Patches, convolve, find_patches
+from playfield.learners.team import Team
+from playfield.learners.towers import TOWERS, VECTOR_FEATURES
+from playfield.replay.spec import ObsSpec, View
 
 Inputs = list[Tensor | Patches]  # one for each view
 

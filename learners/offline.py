@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from actors.config import Count
-from learners.config import NetworkConfig, Place
-from replay.dataset import Dataset, Selection
+from playfield.actors.config import Count
+from playfield.learners.config import NetworkConfig, Place
+from playfield.replay.dataset import Dataset, Selection
 
 if TYPE_CHECKING:
-    from replay.parts import Entry
+    from playfield.replay.parts import Entry
 
 
 class DatasetConfig(NetworkConfig):

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from actors.interfaces import Weights
-from learners.compute import Compute
-from learners.config import NetworkConfig
-from learners.weights import to_arrays, to_tensors
+from playfield.actors.interfaces import Weights
+from playfield.learners.compute import Compute
+from playfield.learners.config import NetworkConfig
+from playfield.learners.weights import to_arrays, to_tensors
 
 
 class Optimizer:

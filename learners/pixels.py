@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replay.spec import View
+from playfield.replay.spec import View
 
 PATCH = 4  # the usual first stride; four pixels also move as one int32
 

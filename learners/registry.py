@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from learners.a2c import A2C
-from learners.algorithm import Algorithm
-from learners.curiosity import Curiosity
-from learners.dt_rwkv import DecisionRwkv
-from learners.rainbow import Rainbow
-from learners.styles import Styles
+from playfield.learners.a2c import A2C
+from playfield.learners.algorithm import Algorithm
+from playfield.learners.curiosity import Curiosity
+from playfield.learners.dt_rwkv import DecisionRwkv
+from playfield.learners.rainbow import Rainbow
+from playfield.learners.styles import Styles
 
 ALGORITHMS: dict[str, Algorithm[Any]] = {
     "rainbow": Rainbow(),

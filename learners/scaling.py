@@ -6,7 +6,7 @@ Each is taken from the first batch. `frames` are (N, ...), and the learners agre
 import torch
 from torch import Tensor
 
-from learners.team import Team
+from playfield.learners.team import Team
 
 FAINT_BYTES = 32  # the contrast of a whole batch of images, below which it is amplified
 FAINT_NUMBER = 0.02  # the range of one number after `squash`, below which it is amplified

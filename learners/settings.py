@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
-from actors.config import Settings
-from learners.config import RunConfig
-from learners.registry import ALGORITHMS
-from replay.errors import InputError, unknown
+from playfield.actors.config import Settings
+from playfield.learners.config import RunConfig
+from playfield.learners.registry import ALGORITHMS
+from playfield.replay.errors import InputError, unknown
 
 Checked = TypeVar("Checked", bound=Settings)
 MAX_FILE_BYTES = 1_000_000

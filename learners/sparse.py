@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from learners.pixels import PATCH, patch_words
+from playfield.learners.pixels import PATCH, patch_words
 
 MIN_IMAGES = 8  # fewer do not pay for the reference
 MAX_SHARE = 0.6  # of rows to a layer's places; beyond it a plain convolution is faster

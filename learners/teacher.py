@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
-from actors.interfaces import EnvSpec, Weights
-from learners.algorithm import Critic
-from learners.config import Place, RunConfig
-from learners.offline import OfflineConfig
-from replay.errors import InputError
-from replay.spec import View
+from playfield.actors.interfaces import EnvSpec, Weights
+from playfield.learners.algorithm import Critic
+from playfield.learners.config import Place, RunConfig
+from playfield.learners.offline import OfflineConfig
+from playfield.replay.errors import InputError
+from playfield.replay.spec import View
 
 if TYPE_CHECKING:
-    from learners.compute import Compute
+    from playfield.learners.compute import Compute
 
 TEACHER_FRAMES = 4  # that batches hold for a teacher, whatever the learner's own stack
 _JOYSTICK = ("UP", "DOWN", "LEFT", "RIGHT", "FIRE")
@@ -50,7 +50,7 @@ class Teacher:
 
     def check(self, config: TeacherConfig, spec: EnvSpec) -> None:
         """Refuse differences that cannot be reconciled."""
-        from actors.atari import game_of
+        from playfield.actors.atari import game_of
 
         def refuse(reason: str) -> None:
             raise InputError(f"teacher = {config.teacher}: {reason}")

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from replay.errors import WorkerLostError
+from playfield.replay.errors import WorkerLostError
 
 dist: Any = torch.distributed  # whose stubs leave out most of its process groups
 

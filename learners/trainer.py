@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from actors.interfaces import Weights
-from learners.algorithm import Assessor, Labeller, Learner, Phase, Phased
-from learners.compute import Compute
-from learners.teacher import Pupil, Teacher
-from learners.team import Meeting
-from replay.errors import LearnerError, PlayfieldError, describe, fitting
-from replay.handle import Handle
-from replay.prefetch import prefetch
-from replay.spec import ObsSpec
-from replay.stopwatch import Spent, Stopwatch
-from replay.stores import Offer
-from replay.table import HoldsOut, ListsEpisodes, Packed, Reader, Switches
+from playfield.actors.interfaces import Weights
+from playfield.learners.algorithm import Assessor, Labeller, Learner, Phase, Phased
+from playfield.learners.compute import Compute
+from playfield.learners.teacher import Pupil, Teacher
+from playfield.learners.team import Meeting
+from playfield.replay.errors import LearnerError, PlayfieldError, describe, fitting
+from playfield.replay.handle import Handle
+from playfield.replay.prefetch import prefetch
+from playfield.replay.spec import ObsSpec
+from playfield.replay.stopwatch import Spent, Stopwatch
+from playfield.replay.stores import Offer
+from playfield.replay.table import HoldsOut, ListsEpisodes, Packed, Reader, Switches
 
 Batch = dict[str, torch.Tensor]
 

@@ -6,12 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from replay.errors import PlayfieldError, WorkerLostError
-from replay.frames import decompress
-from replay.handle import Future, Handle, unless_lost
-from replay.prioritized import PrioritizedShard, ReplaySettings, Sample, Status
-from replay.segment import Rollout
-from replay.spec import ObsSpec
+from playfield.replay.errors import PlayfieldError, WorkerLostError
+from playfield.replay.frames import decompress
+from playfield.replay.handle import Future, Handle, unless_lost
+from playfield.replay.prioritized import PrioritizedShard, ReplaySettings, Sample, Status
+from playfield.replay.segment import Rollout
+from playfield.replay.spec import ObsSpec
 
 _LOST = Status(0.0, 0, 0)
 

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from replay.episode import Episode
-from replay.errors import InputError, PlayfieldError
-from replay.files import whole_file, write_atomically
-from replay.prefetch import prefetch
-from replay.spec import ObsSpec
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError, PlayfieldError
+from playfield.replay.files import whole_file, write_atomically
+from playfield.replay.prefetch import prefetch
+from playfield.replay.spec import ObsSpec
 
 if TYPE_CHECKING:
-    from replay.parts import Contents, Entry
+    from playfield.replay.parts import Contents, Entry
 
 FORMAT_VERSION = 2
 HEADER = "dataset.json"
@@ -116,7 +116,7 @@ class Dataset:
 
     def add(self, episodes: Iterable[Episode]) -> None:
         """Write one part."""
-        from replay.parts import write_part
+        from playfield.replay.parts import write_part
 
         path = self.path / new_part_name()
         try:
@@ -145,14 +145,14 @@ class Dataset:
         return sorted((self.path / "episodes").glob("[!.]*.parquet"))
 
     def index(self) -> "dict[Path, list[Entry]]":
-        from replay.parts import read_footer
+        from playfield.replay.parts import read_footer
 
         return {path: read_footer(path).entries for path in self.parts()}
 
     def verify(self) -> None:
         """Read every byte, and raise an InputError that names the first part that has changed
         since it was written, or that the header does not describe."""
-        from replay.verification import verify_part
+        from playfield.replay.verification import verify_part
 
         header = self.header
         scores_are_returns = header.env is not None and "score" not in header.protocol
@@ -206,7 +206,7 @@ class Dataset:
 
     def episodes(self, index: "dict[Path, list[Entry]]") -> Iterator[Episode]:
         """Those of `index`, which does not change while writers go on."""
-        from replay.parts import read_part
+        from playfield.replay.parts import read_part
 
         for path, entries in index.items():
             yield from read_part(path, entries, self.header.obs.frame_bytes)

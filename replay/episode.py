@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import lz4.block
 import numpy as np
 
-from replay.frames import BLOCK_FRAMES, compress
+from playfield.replay.frames import BLOCK_FRAMES, compress
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from replay.episode import Tape
-from replay.frames import BLOCK_FRAMES, decompress
-from replay.handle import Future, Handle, unless_lost
-from replay.segment import Rollout
-from replay.spec import ObsSpec
-from replay.windows import Window, discounted, frames_of, returns_to_go
+from playfield.replay.episode import Tape
+from playfield.replay.frames import BLOCK_FRAMES, decompress
+from playfield.replay.handle import Future, Handle, unless_lost
+from playfield.replay.segment import Rollout
+from playfield.replay.spec import ObsSpec
+from playfield.replay.windows import Window, discounted, frames_of, returns_to_go
 
 _PIECE_STEPS = 16_384
 

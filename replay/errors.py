@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from replay.text import without_secrets
+from playfield.replay.text import without_secrets
 
 
 class PlayfieldError(Exception):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from replay.errors import InputError
+from playfield.replay.errors import InputError
 
 
 @contextmanager

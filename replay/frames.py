@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import lz4.block
 import numpy as np
 
-from replay.spec import ObsSpec
+from playfield.replay.spec import ObsSpec
 
 # Eight Atari frames just fit LZ4's 64 kB window, so each can refer to all before it.
 BLOCK_FRAMES = 8

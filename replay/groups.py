@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replay.dataset import Dataset, Listed, Selection
-from replay.episode import regroup
-from replay.frames import BLOCK_FRAMES, compress, decompress
-from replay.handle import Handle
-from replay.prefetch import prefetch
-from replay.spec import ObsSpec
-from replay.table import HELD_OUT_STEPS, PlainReader
+from playfield.replay.dataset import Dataset, Listed, Selection
+from playfield.replay.episode import regroup
+from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
+from playfield.replay.handle import Handle
+from playfield.replay.prefetch import prefetch
+from playfield.replay.spec import ObsSpec
+from playfield.replay.table import HELD_OUT_STEPS, PlainReader
 
 _POOL_BYTES = 256 << 20  # in use, with as much again being read
 _HELD_OUT_EPISODES = 100

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from replay.errors import WorkerLostError
+from playfield.replay.errors import WorkerLostError
 
 
 class Future(Protocol):

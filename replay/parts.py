@@ -17,10 +17,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from replay import checksum
-from replay.episode import Episode
-from replay.errors import InputError
-from replay.text import printable
+from playfield.replay import checksum
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError
+from playfield.replay.text import printable
 
 # A row group is one zstd page. A larger one compresses better, but is all decoded to read any row.
 _GROUP_BYTES, _LEAST_ROWS, _MOST_ROWS = 2 << 20, 16, 4096

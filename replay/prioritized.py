@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from replay.errors import MisfitError
-from replay.ring import Ring
-from replay.segment import Segment
-from replay.sum_tree import SumTree
+from playfield.replay.errors import MisfitError
+from playfield.replay.ring import Ring
+from playfield.replay.segment import Segment
+from playfield.replay.sum_tree import SumTree
 
 MIN_PRIORITY = 1e-3
 ROW_BYTES = 48  # columns, links and tree; frames come on top

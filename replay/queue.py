@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from replay.errors import WorkerLostError
-from replay.frames import BLOCK_FRAMES, compress, decompress
-from replay.handle import Handle, unless_lost
-from replay.segment import Rollout
-from replay.spec import ObsSpec
-from replay.table import PlainReader
+from playfield.replay.errors import WorkerLostError
+from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
+from playfield.replay.handle import Handle, unless_lost
+from playfield.replay.segment import Rollout
+from playfield.replay.spec import ObsSpec
+from playfield.replay.table import PlainReader
 
 
 @dataclass(frozen=True)

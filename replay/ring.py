@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.frames import BLOCK_FRAMES
-from replay.segment import Segment
+from playfield.replay.frames import BLOCK_FRAMES
+from playfield.replay.segment import Segment
 
 COLUMNS = {"action": np.int32, "reward": np.float32, "terminated": bool, "last": bool}
 

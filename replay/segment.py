@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from replay.frames import compress
+from playfield.replay.frames import compress
 
 
 @dataclass(frozen=True)

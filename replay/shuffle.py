@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.dataset import Header, Listed
-from replay.parts import Entry, Part
-from replay.prefetch import prefetch
-from replay.spec import ObsSpec
-from replay.windows import Window, frames_of, returns_to_go
+from playfield.replay.dataset import Header, Listed
+from playfield.replay.parts import Entry, Part
+from playfield.replay.prefetch import prefetch
+from playfield.replay.spec import ObsSpec
+from playfield.replay.windows import Window, frames_of, returns_to_go
 
 _STRETCH_BYTES, _STRETCH_WINDOWS = 4 << 20, 20  # the first that is reached
 _POOL_BYTES, _POOL_BATCHES = 256 << 20, 64

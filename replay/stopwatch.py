@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from replay import clock
-from replay.handle import Future, Handle
+from playfield.replay import clock
+from playfield.replay.handle import Future, Handle
 
 Part = Literal["emulator", "inference", "learning", "replay", "transfer"]
 PARTS: tuple[Part, ...] = get_args(Part)

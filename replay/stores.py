@@ -17,10 +17,10 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
-from replay.errors import InputError, PlayfieldError, WorkerLostError
-from replay.files import check_unused, rename, whole_file, whole_folder
-from replay.handle import Handle
-from replay.text import has_unescaped_password
+from playfield.replay.errors import InputError, PlayfieldError, WorkerLostError
+from playfield.replay.files import check_unused, rename, whole_file, whole_folder
+from playfield.replay.handle import Handle
+from playfield.replay.text import has_unescaped_password
 
 PIECE_BYTES = 8 << 20
 

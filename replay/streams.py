@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from replay.dataset import Dataset, Listed, Selection
-from replay.errors import InputError
-from replay.handle import Handle
-from replay.queue import QueueTable
-from replay.spec import ObsSpec
-from replay.table import Packed, PlainReader
+from playfield.replay.dataset import Dataset, Listed, Selection
+from playfield.replay.errors import InputError
+from playfield.replay.handle import Handle
+from playfield.replay.queue import QueueTable
+from playfield.replay.spec import ObsSpec
+from playfield.replay.table import Packed, PlainReader
 
 Row = tuple[list[np.ndarray], int, bool]  # a stack, the action taken there, and whether it opens
 Episodes = list[tuple[Dataset, Listed]]

@@ -6,9 +6,9 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from replay.handle import Handle
-from replay.segment import Rollout
-from replay.spec import ObsSpec
+from playfield.replay.handle import Handle
+from playfield.replay.segment import Rollout
+from playfield.replay.spec import ObsSpec
 
 HELD_OUT_STEPS = 20_000  # at most about this many are scored
 

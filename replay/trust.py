@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from replay.errors import InputError
-from replay.text import without_secrets
+from playfield.replay.errors import InputError
+from playfield.replay.text import without_secrets
 
 _trusting = ContextVar("trusting", default=False)
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from replay import checksum
-from replay.parts import SCHEMA, Contents, Entry, read_footer, reading
+from playfield.replay import checksum
+from playfield.replay.parts import SCHEMA, Contents, Entry, read_footer, reading
 
 _ROUNDING = 1e-6  # of a sum of rewards, which a source may have made in float32
 

@@ -6,12 +6,18 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from replay.dataset import Dataset, Selection
-from replay.episode_replay import EpisodeSampler, EpisodeShard, EpisodeWriter, Lessons, Played
-from replay.handle import Handle
-from replay.spec import ObsSpec
-from replay.table import HELD_OUT_STEPS, PlainReader
-from replay.windows import Windows
+from playfield.replay.dataset import Dataset, Selection
+from playfield.replay.episode_replay import (
+    EpisodeSampler,
+    EpisodeShard,
+    EpisodeWriter,
+    Lessons,
+    Played,
+)
+from playfield.replay.handle import Handle
+from playfield.replay.spec import ObsSpec
+from playfield.replay.table import HELD_OUT_STEPS, PlainReader
+from playfield.replay.windows import Windows
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class WindowTable:
 
 class WindowReader(PlainReader):
     def __init__(self, table: WindowTable, shards: Sequence[Handle], seed: int, rank: int) -> None:
-        from replay.shuffle import Shuffler  # only the learner needs pyarrow
+        from playfield.replay.shuffle import Shuffler  # only the learner needs pyarrow
 
         self._table, dataset = table, Dataset(Path(table.dataset))
         training, self._held_out = (

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from replay.spec import ObsSpec
+from playfield.replay.spec import ObsSpec
 
 
 @dataclass(frozen=True, slots=True)

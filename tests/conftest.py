@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from playfield import launch
+
 import fixtures  # noqa: F401  # registers the scripted envs
-import launch
 
 # A shell ignores Ctrl-C in what it starts in the background, and `nohup` a hang-up. Playfield would
 # leave them ignored, here and in the processes that tests start.

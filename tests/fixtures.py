@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from actors.interfaces import EpisodeLostError
+from playfield.actors.interfaces import EpisodeLostError
 
 SIDE = 36
 

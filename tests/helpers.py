@@ -9,17 +9,17 @@ import numpy as np
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
-from actors.config import EnvConfig
-from actors.envs import make_envs, probe
-from actors.interfaces import Seat, Sight
-from actors.recording import Recorder, header_of
-from actors.rollout import Actor
-from cluster.inline import InlineHandle
-from replay.client import PackedBatch, TableWriter
-from replay.dataset import Dataset, Header
-from replay.episode import Episode
-from replay.spec import ObsSpec, View
-from replay.stores import LocalStore
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs, probe
+from playfield.actors.interfaces import Seat, Sight
+from playfield.actors.recording import Recorder, header_of
+from playfield.actors.rollout import Actor
+from playfield.cluster.inline import InlineHandle
+from playfield.replay.client import PackedBatch, TableWriter
+from playfield.replay.dataset import Dataset, Header
+from playfield.replay.episode import Episode
+from playfield.replay.spec import ObsSpec, View
+from playfield.replay.stores import LocalStore
 
 ROOT = Path(__file__).resolve().parent.parent
 

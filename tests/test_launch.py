@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from cluster.signals import SIGNALS
+from playfield.cluster.signals import SIGNALS
+from playfield.learners.rainbow.config import RainbowConfig
+
 from helpers import ROOT
-from learners.rainbow.config import RainbowConfig
 
 
 @pytest.mark.parametrize(
@@ -81,5 +82,5 @@ def test_help_has_every_setting_and_loads_nothing_slow():
 
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_outside_training_gives_its_exit_code(cli, monkeypatch, number):
-    monkeypatch.setattr("cluster.commands.train", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr("playfield.cluster.commands.train", lambda *_: signal.raise_signal(number))
     assert cli("--algo=rainbow") == (128 + number, "", "Stopped.\n")

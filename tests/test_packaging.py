@@ -46,7 +46,7 @@ def test_the_installed_command_trains_outside_the_checkout(source, wheel, tmp_pa
     requirement = wheel if origin == "wheel" else f"git+{source.as_uri()}"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, requirement], check=True)
     env = os.environ | {"PYTHONPATH": str(site), "HOME": str(tmp_path)}
-    where = [sys.executable, "-c", "import playfield.launch, replay; print(replay.__file__)"]
+    where = [sys.executable, "-c", "import playfield.replay as r; print(r.__file__)"]
     assert str(site) in subprocess.check_output(where, cwd=tmp_path, env=env, text=True)
     flags = [
         "--algo=rainbow",
@@ -60,16 +60,26 @@ def test_the_installed_command_trains_outside_the_checkout(source, wheel, tmp_pa
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["updates"] > 0
 
 
-def test_the_installed_op_builds_and_runs_under_both_of_its_names(wheel, tmp_path):
+def test_the_installed_op_builds_and_runs_by_itself(wheel, tmp_path):
     subprocess.run([*PIP, "install", *OFFLINE, "--target", tmp_path, wheel], check=True)
     program = """
 import sys, torch
 from playfield.kernels import native, wkv
-assert not {"kernels", "learners", "ray"} & set(sys.modules)
+assert not {"kernels", "playfield.learners", "ray"} & set(sys.modules)
 assert native.kernel_for(torch.device("cpu")) and native.__file__.startswith(sys.argv[1])
-import playfield.launch, kernels
 zero, v = torch.zeros(1), torch.tensor([[[1.0], [3.0]]])
-print([each(zero, zero, 0 * v, v)[0].flatten().tolist() for each in (wkv, kernels.wkv)])
+print(wkv(zero, zero, 0 * v, v)[0].flatten().tolist())
 """
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], cwd=tmp_path)
-    assert json.loads(printed) == [[1, 2], [1, 2]]
+    assert json.loads(printed) == [1, 2]
+
+
+def test_a_clone_of_any_name_runs_its_own_code_and_hides_no_other_module(source, tmp_path):
+    clone = shutil.copytree(source, tmp_path / "my-fork.v2")
+    (clone / "__init__.py").write_text(
+        (clone / "__init__.py").read_text()
+        + "\nimport importlib.util as u; print('FOUND', u.find_spec('replay'), __file__)"
+    )
+    command = [sys.executable, clone / "launch.py", "--help"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert f"FOUND None {clone / '__init__.py'}" in printed

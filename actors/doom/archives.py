@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from replay.errors import InputError
+from playfield.replay.errors import InputError
 
 MAX_FOLDER_ENTRIES = 100_000
 MAX_UNPACKED_BYTES = 500_000_000  # of one entry of a .pk3

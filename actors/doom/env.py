@@ -11,10 +11,10 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from vizdoom import DoomGame
 
-from actors.config import DOOM_SETTINGS, EnvConfig
-from actors.doom import files, scenario
-from actors.doom.engine import Engine
-from actors.interfaces import EpisodeLostError, Rules
+from playfield.actors.config import DOOM_SETTINGS, EnvConfig
+from playfield.actors.doom import files, scenario
+from playfield.actors.doom.engine import Engine
+from playfield.actors.interfaces import EpisodeLostError, Rules
 
 Obs = dict[str, np.ndarray]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import vizdoom
 
-from actors.doom import archives
-from actors.doom.arguments import Argument, parse, without_set
-from replay.errors import InputError
+from playfield.actors.doom import archives
+from playfield.actors.doom.arguments import Argument, parse, without_set
+from playfield.replay.errors import InputError
 
 SHIPPED = Path(vizdoom.__file__).parent
 MAX_SCRIPT_BYTES = 1_000_000

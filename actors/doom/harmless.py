@@ -7,7 +7,7 @@ variable.
 
 import re
 
-from actors.doom.arguments import NUMBER, Argument, without_set
+from playfield.actors.doom.arguments import NUMBER, Argument, without_set
 
 _WORDS = re.compile(r"[\w .,:!?'()\[\]-]+")
 # These are only read, and the engine is given the absolute path that was checked.

@@ -10,11 +10,11 @@ from pathlib import Path
 import vizdoom
 from vizdoom import Button, DoomGame
 
-from actors.config import DOOM_PREFIX, MAX_ACTIONS, EnvConfig, is_cfg
-from actors.doom import archives, arguments, files, harmless, time_limit
-from actors.doom.arguments import Argument
-from actors.doom.engine import output_to
-from replay.errors import InputError, unknown
+from playfield.actors.config import DOOM_PREFIX, MAX_ACTIONS, EnvConfig, is_cfg
+from playfield.actors.doom import archives, arguments, files, harmless, time_limit
+from playfield.actors.doom.arguments import Argument
+from playfield.actors.doom.engine import output_to
+from playfield.replay.errors import InputError, unknown
 
 MAX_CFG_BYTES = 1_000_000
 DELTA_PER_TIC = 5.0  # degrees or map units, where the .cfg sets no maximum for an analog button

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from actors.doom.arguments import NUMBER, Argument, without_set
-from replay.errors import InputError
+from playfield.actors.doom.arguments import NUMBER, Argument, without_set
+from playfield.replay.errors import InputError
 
 _TICS_PER_SECOND = 35
 _MAX_MINUTES = 1_000_000  # more would overflow the engine's count of tics

@@ -6,14 +6,14 @@ import re
 from contextlib import closing
 from pathlib import Path
 
-from actors.config import EnvConfig, is_cfg
-from actors.doom import archives, files, harmless, scenario
-from actors.doom.engine import Engine
-from actors.doom.scenario import Game
-from actors.interfaces import EpisodeLostError
-from replay import trust
-from replay.errors import InputError
-from replay.text import printable
+from playfield.actors.config import EnvConfig, is_cfg
+from playfield.actors.doom import archives, files, harmless, scenario
+from playfield.actors.doom.engine import Engine
+from playfield.actors.doom.scenario import Game
+from playfield.actors.interfaces import EpisodeLostError
+from playfield.replay import trust
+from playfield.replay.errors import InputError
+from playfield.replay.text import printable
 
 START_ATTEMPTS = 3  # one failure may be the machine's
 # A level's scripts cannot reach the console. An alias can, by taking the name of a variable that

@@ -13,7 +13,7 @@ from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQ
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from benchmarks.peers.rllib_pong import make_pong
+from .rllib_pong import make_pong
 
 BATCH_SIZE, REPLAY_RATIO, WARMUP_STEPS, CAPACITY = 32, 8, 1_000, 50_000
 NATURE_CNN: Any = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]

@@ -15,7 +15,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import nn
 
-from benchmarks.peers.rllib_pong import make_pong
+from .rllib_pong import make_pong
 
 ENVS = 16
 

@@ -9,8 +9,8 @@ from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from cluster.report.groups import Group, Variant
-from cluster.report.statistics import estimate
+from playfield.cluster.report.groups import Group, Variant
+from playfield.cluster.report.statistics import estimate
 
 POINTS = 100
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from actors.atari import game_of
-from cluster.report.runs import Run
+from playfield.actors.atari import game_of
+from playfield.cluster.report.runs import Run
 
 _NAMED_SETTINGS = 3  # in a label
 

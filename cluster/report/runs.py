@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from cluster.grid_folder import SETTINGS_FILE, inside
-from cluster.run_folder import RunFolder
-from cluster.time_use import Shares, time_shares
-from learners.config import RunConfig
-from learners.offline import OfflineConfig
-from learners.settings import build_config, completed, left_to_the_env, read_file
-from replay.dataset import HEADER, Dataset
-from replay.errors import InputError
-from replay.stores import LocalStore, Store, copy, is_uri, store_at
-from replay.text import storable, without_secrets
+from playfield.cluster.grid_folder import SETTINGS_FILE, inside
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.time_use import Shares, time_shares
+from playfield.learners.config import RunConfig
+from playfield.learners.offline import OfflineConfig
+from playfield.learners.settings import build_config, completed, left_to_the_env, read_file
+from playfield.replay.dataset import HEADER, Dataset
+from playfield.replay.errors import InputError
+from playfield.replay.stores import LocalStore, Store, copy, is_uri, store_at
+from playfield.replay.text import storable, without_secrets
 
 MAX_RUNS = 5_000
 _TEXTS = ("config.yaml", "metrics.jsonl", "summary.json")

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from learners.a2c.config import PRESETS, A2CConfig
-from learners.algorithm import Learner, QueueNeeds
+from playfield.learners.a2c.config import PRESETS, A2CConfig
+from playfield.learners.algorithm import Learner, QueueNeeds
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec, Policy, Seat
-    from learners.compute import Compute
-    from replay.table import Table
+    from playfield.actors.interfaces import EnvSpec, Policy, Seat
+    from playfield.learners.compute import Compute
+    from playfield.replay.table import Table
 
 
 class A2C:
@@ -27,17 +27,17 @@ class A2C:
         )
 
     def table(self, config: A2CConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from replay.queue import QueueTable
+        from playfield.replay.queue import QueueTable
 
         return QueueTable(config.rollout_steps, config.rollouts_per_update)
 
     def policy(self, config: A2CConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
-        from learners.a2c.policy import A2CPolicy
+        from playfield.learners.a2c.policy import A2CPolicy
 
         return A2CPolicy(config, spec, seat)
 
     def learner(self, config: A2CConfig, spec: "EnvSpec", compute: "Compute", seed: int) -> Learner:
-        from learners.a2c.learner import A2CLearner
+        from playfield.learners.a2c.learner import A2CLearner
 
         return A2CLearner(config, spec, compute, seed)
 

@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from actors.config import Count
-from learners.config import NetworkConfig
+from playfield.actors.config import Count
+from playfield.learners.config import NetworkConfig
 
 MAX_BATCH_STEPS = 65_536
 

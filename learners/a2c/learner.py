@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actors.interfaces import EnvSpec, Weights
-from learners.a2c import loss
-from learners.a2c.config import A2CConfig
-from learners.a2c.network import ActorCritic
-from learners.compute import Compute, seeded
-from learners.optimizer import Optimizer
-from learners.weights import to_arrays, to_tensors
+from playfield.actors.interfaces import EnvSpec, Weights
+from playfield.learners.a2c import loss
+from playfield.learners.a2c.config import A2CConfig
+from playfield.learners.a2c.network import ActorCritic
+from playfield.learners.compute import Compute, seeded
+from playfield.learners.optimizer import Optimizer
+from playfield.learners.weights import to_arrays, to_tensors
 
 _SCALE_UPDATES = 100  # the scale of returns is a mean over about this many
 

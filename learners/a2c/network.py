@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from actors.interfaces import EnvSpec
-from learners.a2c.config import A2CConfig
-from learners.encoder import Encoder, Inputs
+from playfield.actors.interfaces import EnvSpec
+from playfield.learners.a2c.config import A2CConfig
+from playfield.learners.encoder import Encoder, Inputs
 
 
 class ActorCritic(nn.Module):

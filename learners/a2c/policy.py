@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from learners.a2c.config import A2CConfig
-from learners.a2c.network import ActorCritic
-from learners.compute import cast_parameters, seeded, set_up_for_play
-from learners.sampling import draw
-from learners.weights import load_arrays
+from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from playfield.learners.a2c.config import A2CConfig
+from playfield.learners.a2c.network import ActorCritic
+from playfield.learners.compute import cast_parameters, seeded, set_up_for_play
+from playfield.learners.sampling import draw
+from playfield.learners.weights import load_arrays
 
 
 class A2CPolicy:

@@ -5,13 +5,13 @@ Read config, network, learner and policy, in that order. The controller learns a
 
 from typing import TYPE_CHECKING
 
-from learners.algorithm import Learner, Phase, RoundsNeeds
-from learners.curiosity.config import PRESETS, CuriosityConfig, variable_names
+from playfield.learners.algorithm import Learner, Phase, RoundsNeeds
+from playfield.learners.curiosity.config import PRESETS, CuriosityConfig, variable_names
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec, Policy, Seat
-    from learners.compute import Compute
-    from replay.table import Table
+    from playfield.actors.interfaces import EnvSpec, Policy, Seat
+    from playfield.learners.compute import Compute
+    from playfield.replay.table import Table
 
 
 class Curiosity:
@@ -38,8 +38,8 @@ class Curiosity:
         )
 
     def table(self, config: CuriosityConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from replay.streams import StreamTable
-        from replay.table import HELD_OUT_STEPS
+        from playfield.replay.streams import StreamTable
+        from playfield.replay.table import HELD_OUT_STEPS
 
         return StreamTable(
             config.rollout_steps,
@@ -52,13 +52,13 @@ class Curiosity:
         )
 
     def policy(self, config: CuriosityConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
-        from learners.curiosity.policy import CuriosityPolicy
+        from playfield.learners.curiosity.policy import CuriosityPolicy
 
         return CuriosityPolicy(config, spec, seat)
 
     def learner(
         self, config: CuriosityConfig, spec: "EnvSpec", compute: "Compute", seed: int
     ) -> Learner:
-        from learners.curiosity.learner import CuriosityLearner
+        from playfield.learners.curiosity.learner import CuriosityLearner
 
         return CuriosityLearner(config, spec, compute, seed)

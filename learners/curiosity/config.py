@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from actors.config import Count
-from learners.a2c.config import A2CConfig
-from learners.offline import DatasetConfig
-from replay.errors import InputError
+from playfield.actors.config import Count
+from playfield.learners.a2c.config import A2CConfig
+from playfield.learners.offline import DatasetConfig
+from playfield.replay.errors import InputError
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec
+    from playfield.actors.interfaces import EnvSpec
 
 VIEW = "variables"
 MAX_BATCH_STEPS, MAX_VARIABLES = 16_384, 256

@@ -6,7 +6,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from learners.curiosity.network import CHANGES, surprise
+from playfield.learners.curiosity.network import CHANGES, surprise
 
 _STAYS = CHANGES.index("stays")
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actors.interfaces import EnvSpec, Weights
-from learners.a2c.learner import A2CLearner
-from learners.compute import Compute, seeded
-from learners.curiosity import held_out
-from learners.curiosity.config import CuriosityConfig, variable_names
-from learners.curiosity.network import (
+from playfield.actors.interfaces import EnvSpec, Weights
+from playfield.learners.a2c.learner import A2CLearner
+from playfield.learners.compute import Compute, seeded
+from playfield.learners.curiosity import held_out
+from playfield.learners.curiosity.config import CuriosityConfig, variable_names
+from playfield.learners.curiosity.network import (
     CHANGES,
     LAYERS,
     StateModel,
@@ -21,8 +21,8 @@ from learners.curiosity.network import (
     controller_of,
     surprise,
 )
-from learners.optimizer import Optimizer
-from learners.weights import to_arrays, to_tensors, under
+from playfield.learners.optimizer import Optimizer
+from playfield.learners.weights import to_arrays, to_tensors, under
 
 Batch = dict[str, Tensor]
 _RETURN_UPDATES = 20  # the intrinsic return is a mean over about this many

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from actors.interfaces import EnvSpec
-from learners.a2c.config import A2CConfig
-from learners.compute import autocast
-from learners.curiosity.config import VIEW, CuriosityConfig, variable_names
-from learners.encoder import Encoder
-from replay.spec import ObsSpec, View
+from playfield.actors.interfaces import EnvSpec
+from playfield.learners.a2c.config import A2CConfig
+from playfield.learners.compute import autocast
+from playfield.learners.curiosity.config import VIEW, CuriosityConfig, variable_names
+from playfield.learners.encoder import Encoder
+from playfield.replay.spec import ObsSpec, View
 
 CHANGES = "falls", "stays", "rises"
 LAYERS = 2

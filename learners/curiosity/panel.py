@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from learners.curiosity.network import CHANGES
+from playfield.learners.curiosity.network import CHANGES
 
 _ROW, _LEFT, _BAR, _MOST_ROWS = 28, 250, 64, 20
 _WHITE, _GREY, _TRACK, _AMBER = (235, 235, 235), (130, 130, 130), (50, 50, 50), (255, 180, 40)

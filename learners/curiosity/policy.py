@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from learners.a2c.policy import A2CPolicy
-from learners.compute import cast_layers, seeded, set_up_for_play
-from learners.curiosity.config import CuriosityConfig, variable_names
-from learners.curiosity.network import (
+from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from playfield.learners.a2c.policy import A2CPolicy
+from playfield.learners.compute import cast_layers, seeded, set_up_for_play
+from playfield.learners.curiosity.config import CuriosityConfig, variable_names
+from playfield.learners.curiosity.network import (
     CHANGES,
     LAYERS,
     StateModel,
@@ -17,7 +17,7 @@ from learners.curiosity.network import (
     surprise,
     top,
 )
-from learners.weights import load_arrays, under
+from playfield.learners.weights import load_arrays, under
 
 
 class CuriosityPolicy:
@@ -55,7 +55,7 @@ class CuriosityPolicy:
     @torch.inference_mode()
     def narrate(self, screen: np.ndarray, sight: Sight, memory: Memory) -> np.ndarray:
         """Beside the screen: what was foreseen for the step that led to it, and what happened."""
-        from learners.curiosity.panel import beside
+        from playfield.learners.curiosity.panel import beside
 
         now = self._model.variables(torch.from_numpy(sight.obs))
         if sight.first[0]:

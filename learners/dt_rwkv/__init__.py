@@ -6,13 +6,13 @@ Read config, rwkv, network, learner and policy, in that order.
 import math
 from typing import TYPE_CHECKING
 
-from learners.algorithm import DatasetNeeds, Learner, ReplayNeeds
-from learners.dt_rwkv.config import PRESETS, DecisionConfig
+from playfield.learners.algorithm import DatasetNeeds, Learner, ReplayNeeds
+from playfield.learners.dt_rwkv.config import PRESETS, DecisionConfig
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec, Policy, Seat
-    from learners.compute import Compute
-    from replay.table import Table
+    from playfield.actors.interfaces import EnvSpec, Policy, Seat
+    from playfield.learners.compute import Compute
+    from playfield.replay.table import Table
 
 
 class DecisionRwkv:
@@ -29,8 +29,8 @@ class DecisionRwkv:
         return ReplayNeeds(0, steps, config.replay_ratio, config.capacity, 1, speed)
 
     def table(self, config: DecisionConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from replay.episode_replay import Lessons
-        from replay.window_table import WindowTable
+        from playfield.replay.episode_replay import Lessons
+        from playfield.replay.window_table import WindowTable
 
         assert config.dataset is not None and config.target_return is not None
         share = config.batch_size // config.learners
@@ -48,13 +48,13 @@ class DecisionRwkv:
         )
 
     def policy(self, config: DecisionConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
-        from learners.dt_rwkv.policy import DecisionPolicy
+        from playfield.learners.dt_rwkv.policy import DecisionPolicy
 
         return DecisionPolicy(config, spec, seat)
 
     def learner(
         self, config: DecisionConfig, spec: "EnvSpec", compute: "Compute", seed: int
     ) -> Learner:
-        from learners.dt_rwkv.learner import DecisionLearner
+        from playfield.learners.dt_rwkv.learner import DecisionLearner
 
         return DecisionLearner(config, spec, compute, seed)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from actors.config import Count
-from learners.offline import FinetuneConfig
-from replay.dataset import Selection
+from playfield.actors.config import Count
+from playfield.learners.offline import FinetuneConfig
+from playfield.replay.dataset import Selection
 
 if TYPE_CHECKING:
-    from replay.parts import Entry
-    from replay.spec import ObsSpec
+    from playfield.replay.parts import Entry
+    from playfield.replay.spec import ObsSpec
 
 MAX_BATCH_STEPS = 65_536
 LARGEST_RETURN = 21  # after scaling, as on Pong, which the network's initial weights suit

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from actors.interfaces import EnvSpec
-from learners.dt_rwkv.config import DecisionConfig
-from learners.dt_rwkv.rwkv import Block
-from learners.encoder import Encoder, Inputs
+from playfield.actors.interfaces import EnvSpec
+from playfield.learners.dt_rwkv.config import DecisionConfig
+from playfield.learners.dt_rwkv.rwkv import Block
+from playfield.learners.encoder import Encoder, Inputs
 
 _STD = 0.02
 

@@ -8,14 +8,14 @@ half a window apart. The one with the longer past chooses the action.
 import numpy as np
 import torch
 
-from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from kernels.native import kernel_for
-from learners.compute import autocast, cast_layers, seeded, set_up_for_play
-from learners.dt_rwkv.config import DecisionConfig
-from learners.dt_rwkv.network import DecisionNetwork
-from learners.dt_rwkv.rwkv import STATE_ROWS
-from learners.sampling import draw
-from learners.weights import load_arrays
+from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from playfield.kernels.native import kernel_for
+from playfield.learners.compute import autocast, cast_layers, seeded, set_up_for_play
+from playfield.learners.dt_rwkv.config import DecisionConfig
+from playfield.learners.dt_rwkv.network import DecisionNetwork
+from playfield.learners.dt_rwkv.rwkv import STATE_ROWS
+from playfield.learners.sampling import draw
+from playfield.learners.weights import load_arrays
 
 
 class DecisionPolicy:

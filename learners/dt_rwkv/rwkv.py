@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kernels import wkv
+from playfield.kernels import wkv
 
 STATE_ROWS = 4  # two for WKV, then the last token that each half of the block saw
 

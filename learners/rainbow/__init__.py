@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from learners.algorithm import Learner, ReplayNeeds
-from learners.rainbow.config import PRESETS, RainbowConfig
+from playfield.learners.algorithm import Learner, ReplayNeeds
+from playfield.learners.rainbow.config import PRESETS, RainbowConfig
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec, Policy, Seat
-    from learners.compute import Compute
-    from replay.table import Table
+    from playfield.actors.interfaces import EnvSpec, Policy, Seat
+    from playfield.learners.compute import Compute
+    from playfield.replay.table import Table
 
 
 class Rainbow:
@@ -29,8 +29,8 @@ class Rainbow:
         )
 
     def table(self, config: RainbowConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from replay.client import PrioritizedTable
-        from replay.prioritized import ReplaySettings
+        from playfield.replay.client import PrioritizedTable
+        from playfield.replay.prioritized import ReplaySettings
 
         settings = ReplaySettings(
             capacity,
@@ -44,14 +44,14 @@ class Rainbow:
         return PrioritizedTable(settings, share, config.publish_every_updates)
 
     def policy(self, config: RainbowConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
-        from learners.rainbow.policy import RainbowPolicy
+        from playfield.learners.rainbow.policy import RainbowPolicy
 
         return RainbowPolicy(config, spec, seat)
 
     def learner(
         self, config: RainbowConfig, spec: "EnvSpec", compute: "Compute", seed: int
     ) -> Learner:
-        from learners.rainbow.learner import RainbowLearner
+        from playfield.learners.rainbow.learner import RainbowLearner
 
         return RainbowLearner(config, spec, compute, seed)
 

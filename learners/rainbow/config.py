@@ -4,9 +4,9 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from actors.config import Count
-from learners.config import NetworkConfig
-from replay.errors import InputError
+from playfield.actors.config import Count
+from playfield.learners.config import NetworkConfig
+from playfield.replay.errors import InputError
 
 
 class RainbowConfig(NetworkConfig):

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actors.interfaces import EnvSpec, Weights
-from learners.compute import Compute, cast_parameters, seeded
-from learners.optimizer import Optimizer
-from learners.rainbow import loss
-from learners.rainbow.config import RainbowConfig
-from learners.rainbow.network import QNetwork, make_support, q_values
-from learners.rainbow.unit import UnitTracker
-from learners.weights import to_arrays, to_tensors
+from playfield.actors.interfaces import EnvSpec, Weights
+from playfield.learners.compute import Compute, cast_parameters, seeded
+from playfield.learners.optimizer import Optimizer
+from playfield.learners.rainbow import loss
+from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.rainbow.network import QNetwork, make_support, q_values
+from playfield.learners.rainbow.unit import UnitTracker
+from playfield.learners.weights import to_arrays, to_tensors
 
 
 class RainbowLearner:

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from actors.interfaces import EnvSpec
-from learners.encoder import Encoder, Inputs
-from learners.rainbow.config import RainbowConfig
-from learners.rainbow.noisy import NoisyLinear
-from learners.rainbow.unit import LEAST_EXPONENT
+from playfield.actors.interfaces import EnvSpec
+from playfield.learners.encoder import Encoder, Inputs
+from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.rainbow.noisy import NoisyLinear
+from playfield.learners.rainbow.unit import LEAST_EXPONENT
 
 
 def make_support(config: RainbowConfig, spec: EnvSpec) -> Tensor | None:

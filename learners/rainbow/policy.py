@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from learners.compute import cast_parameters, seeded, set_up_for_play
-from learners.rainbow.config import RainbowConfig
-from learners.rainbow.network import QNetwork, make_support, q_values
-from learners.weights import load_arrays
+from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from playfield.learners.compute import cast_parameters, seeded, set_up_for_play
+from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.rainbow.network import QNetwork, make_support, q_values
+from playfield.learners.weights import load_arrays
 
 
 def epsilons(config: RainbowConfig, seat: Seat) -> np.ndarray | float:

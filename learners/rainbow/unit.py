@@ -6,7 +6,7 @@ Rewards are only divided by it. A shift would change what a longer life is worth
 import torch
 from torch import Tensor
 
-from learners.team import Team
+from playfield.learners.team import Team
 
 LEAST_EXPONENT, MOST_EXPONENT = -100, 100
 _MEMORY_UPDATES = 300

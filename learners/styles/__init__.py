@@ -6,14 +6,14 @@ Read config, network, loss, learner and policy, in that order.
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from learners.algorithm import DatasetNeeds, Learner, Screen
-from learners.styles.config import PRESETS, StylesConfig
-from learners.teacher import TEACHER_FRAMES
+from playfield.learners.algorithm import DatasetNeeds, Learner, Screen
+from playfield.learners.styles.config import PRESETS, StylesConfig
+from playfield.learners.teacher import TEACHER_FRAMES
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec, Policy, Seat
-    from learners.compute import Compute
-    from replay.table import Source
+    from playfield.actors.interfaces import EnvSpec, Policy, Seat
+    from playfield.learners.compute import Compute
+    from playfield.replay.table import Source
 
 
 class Styles:
@@ -27,7 +27,7 @@ class Styles:
         return DatasetNeeds(config.batch_steps, config.cpu_speed(spec.obs))
 
     def table(self, config: StylesConfig, spec: "EnvSpec", capacity: int) -> "Source":
-        from replay.groups import GroupTable
+        from playfield.replay.groups import GroupTable
 
         assert config.dataset is not None
         depth = spec.obs.stack + config.action_delay_steps
@@ -42,18 +42,18 @@ class Styles:
         )
 
     def policy(self, config: StylesConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
-        from learners.styles.policy import StylesPolicy
+        from playfield.learners.styles.policy import StylesPolicy
 
         return StylesPolicy(config, spec, seat)
 
     def learner(
         self, config: StylesConfig, spec: "EnvSpec", compute: "Compute", seed: int
     ) -> Learner:
-        from learners.styles.learner import StylesLearner
+        from playfield.learners.styles.learner import StylesLearner
 
         return StylesLearner(config, spec, compute, seed)
 
     def demonstrate(self, config: StylesConfig, dataset: Path, screen: Screen) -> None:
-        from learners.styles.scripts import record
+        from playfield.learners.styles.scripts import record
 
         record(config, dataset, screen)

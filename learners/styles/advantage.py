@@ -6,11 +6,11 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from actors.interfaces import EnvSpec
-from learners.compute import Compute
-from learners.styles.loss import n_step_return
-from learners.teacher import Teacher
-from replay.spec import LUMA, ObsSpec
+from playfield.actors.interfaces import EnvSpec
+from playfield.learners.compute import Compute
+from playfield.learners.styles.loss import n_step_return
+from playfield.learners.teacher import Teacher
+from playfield.replay.spec import LUMA, ObsSpec
 
 
 class Advisor:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from actors.interfaces import EnvSpec
-from learners.styles.config import StylesConfig, mirrored_actions
+from playfield.actors.interfaces import EnvSpec
+from playfield.learners.styles.config import StylesConfig, mirrored_actions
 
 
 class Augmenter:

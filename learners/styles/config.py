@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from actors.config import Count
-from learners.teacher import TeacherConfig
-from replay.errors import InputError
+from playfield.actors.config import Count
+from playfield.learners.teacher import TeacherConfig
+from playfield.replay.errors import InputError
 
 if TYPE_CHECKING:
-    from actors.interfaces import EnvSpec
-    from replay.parts import Entry
+    from playfield.actors.interfaces import EnvSpec
+    from playfield.replay.parts import Entry
 
 MAX_BATCH_STEPS = 16_384
 

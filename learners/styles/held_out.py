@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from learners.styles import loss
+from playfield.learners.styles import loss
 
 
 def figures(batches: Iterable[tuple[dict[str, Tensor], list[Tensor]]]) -> dict[str, float]:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from actors.interfaces import EnvSpec
-from learners.encoder import Encoder
-from learners.styles.config import StylesConfig
-from replay.spec import ObsSpec
+from playfield.actors.interfaces import EnvSpec
+from playfield.learners.encoder import Encoder
+from playfield.learners.styles.config import StylesConfig
+from playfield.replay.spec import ObsSpec
 
 
 class LowRankHeads(nn.Module):

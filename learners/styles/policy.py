@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from learners.compute import cast_parameters, seeded, set_up_for_play
-from learners.sampling import draw
-from learners.styles.config import StylesConfig
-from learners.styles.network import Stages
-from learners.weights import load_arrays
-from replay.errors import InputError
+from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from playfield.learners.compute import cast_parameters, seeded, set_up_for_play
+from playfield.learners.sampling import draw
+from playfield.learners.styles.config import StylesConfig
+from playfield.learners.styles.network import Stages
+from playfield.learners.weights import load_arrays
+from playfield.replay.errors import InputError
 
 
 class StylesPolicy:

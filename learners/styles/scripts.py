@@ -12,19 +12,19 @@ from pathlib import Path
 
 import numpy as np
 
-from actors import seeds
-from actors.atari import game_of
-from actors.envs import make_envs, probe
-from actors.interfaces import Envs
-from actors.recording import header_of
-from learners.algorithm import Screen
-from learners.styles.config import StylesConfig
-from replay.dataset import Dataset
-from replay.episode import Episode, Tape, counted
-from replay.errors import InputError
-from replay.files import whole_folder, write_atomically
-from replay.prefetch import prefetch
-from replay.spec import LUMA, ObsSpec
+from playfield.actors import seeds
+from playfield.actors.atari import game_of
+from playfield.actors.envs import make_envs, probe
+from playfield.actors.interfaces import Envs
+from playfield.actors.recording import header_of
+from playfield.learners.algorithm import Screen
+from playfield.learners.styles.config import StylesConfig
+from playfield.replay.dataset import Dataset
+from playfield.replay.episode import Episode, Tape, counted
+from playfield.replay.errors import InputError
+from playfield.replay.files import whole_folder, write_atomically
+from playfield.replay.prefetch import prefetch
+from playfield.replay.spec import LUMA, ObsSpec
 
 STEPS, SIDE = 80_000, 84
 LEFT_WALL, RIGHT_WALL = 21, 62  # the ship's column

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from replay.errors import InputError
+from playfield.replay.errors import InputError
 
 MAX_BYTES, MAX_FILES = 200 * 10**9, 30_000_000  # unpacked, of one archive
 # A zip with a password, or with a method that Python lacks, raises a RuntimeError.

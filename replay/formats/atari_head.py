@@ -6,11 +6,18 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
-from replay.episode import Episode
-from replay.errors import InputError
-from replay.formats.archives import unpacked
-from replay.formats.human_play import ACTIONS, Converter, Row, Skipped, choose_game, screens_in
-from replay.formats.tables import Cells, Table
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError
+from playfield.replay.formats.archives import unpacked
+from playfield.replay.formats.human_play import (
+    ACTIONS,
+    Converter,
+    Row,
+    Skipped,
+    choose_game,
+    screens_in,
+)
+from playfield.replay.formats.tables import Cells, Table
 
 _TRIAL = re.compile(r"(\d+)_[a-z]+_\d+_", re.I)
 _COLUMNS = "frame_id", "episode_id", "score", "unclipped_reward", "action"

@@ -8,8 +8,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from replay.episode import Episode
-from replay.errors import InputError
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError
 
 MAX_STEPS, MAX_SIDE = 1_000_000, 2048
 _NAMES = "screens", "variables", "actions", "vars"

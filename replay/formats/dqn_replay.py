@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from replay.episode import Episode
-from replay.errors import InputError
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError
 
 SIDE = 84
 MAX_EPISODE_STEPS = 27_000  # Dopamine's cap, at which it stores a terminal too

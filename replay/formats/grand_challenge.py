@@ -5,11 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from replay.episode import Episode
-from replay.errors import InputError
-from replay.formats.human_play import ACTIONS, Converter, Row, Skipped, choose_game, screens_in
-from replay.formats.palettes import from_javatari
-from replay.formats.tables import Table
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError
+from playfield.replay.formats.human_play import (
+    ACTIONS,
+    Converter,
+    Row,
+    Skipped,
+    choose_game,
+    screens_in,
+)
+from playfield.replay.formats.palettes import from_javatari
+from playfield.replay.formats.tables import Table
 
 GAMES = {
     "spaceinvaders": "space_invaders",

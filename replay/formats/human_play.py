@@ -16,9 +16,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from replay.episode import Episode, Tape
-from replay.errors import InputError
-from replay.spec import ObsSpec
+from playfield.replay.episode import Episode, Tape
+from playfield.replay.errors import InputError
+from playfield.replay.spec import ObsSpec
 
 ACTIONS, WIDTH, HEIGHT = 18, 160, 210
 _MAX_PNG_BYTES = 1_000_000

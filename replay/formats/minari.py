@@ -12,10 +12,10 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from pydantic import BaseModel, ConfigDict
 
-from replay.dataset import Header
-from replay.episode import Episode
-from replay.errors import InputError
-from replay.spec import ObsSpec, View
+from playfield.replay.dataset import Header
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError
+from playfield.replay.spec import ObsSpec, View
 
 OWN_KEY = "playfield"  # in the metadata of an export and of its episodes
 

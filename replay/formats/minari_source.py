@@ -13,11 +13,11 @@ from gymnasium import spaces
 from minari.dataset.minari_storage import MinariStorage, is_image_space
 from minari.storage.datasets_root_dir import get_dataset_path
 
-from replay.dataset import Header, parse_header
-from replay.episode import Episode
-from replay.errors import InputError, describe
-from replay.formats.minari import OWN_KEY, Notes, space_of
-from replay.formats.spaces import Actions, leaves, map_leaves, pick
+from playfield.replay.dataset import Header, parse_header
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError, describe
+from playfield.replay.formats.minari import OWN_KEY, Notes, space_of
+from playfield.replay.formats.spaces import Actions, leaves, map_leaves, pick
 
 _PIECE_ROWS = 256
 Pack = Callable[[list[Any]], np.ndarray]  # from observations to frames

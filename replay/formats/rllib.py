@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from replay.episode import Episode, regroup
-from replay.spec import ObsSpec, View
+from playfield.replay.episode import Episode, regroup
+from playfield.replay.spec import ObsSpec, View
 
 _GROUP_BYTES, _GROUPS_PER_FILE = 16 << 20, 16  # Ray Data shares out its work by the file
 

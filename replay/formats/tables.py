@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from replay.errors import InputError
-from replay.formats.numbers import readings
+from playfield.replay.errors import InputError
+from playfield.replay.formats.numbers import readings
 
 MAX_ROWS, MAX_BYTES = 5_000_000, 4 * 10**9
 _DELIMITERS = ",;\t|"

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
-from actors.interfaces import Step
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.actors.interfaces import Step
 
 
 def play(game, steps, seeds=(0,), film=False, action=None, **settings):

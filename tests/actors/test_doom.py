@@ -15,13 +15,14 @@ import psutil
 import pytest
 import vizdoom
 
-from actors.config import EnvConfig
-from actors.doom import engine, scenario
-from actors.doom.env import DoomEnv
-from actors.envs import make_envs
-from actors.interfaces import Step
+from playfield.actors.config import EnvConfig
+from playfield.actors.doom import engine, scenario
+from playfield.actors.doom.env import DoomEnv
+from playfield.actors.envs import make_envs
+from playfield.actors.interfaces import Step
+from playfield.replay.errors import InputError
+
 from helpers import ROOT
-from replay.errors import InputError
 
 BUNDLED = Path(vizdoom.scenarios_path)
 BASIC = (BUNDLED / "basic.cfg").read_text()

@@ -5,10 +5,11 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
-from actors import evaluation, seeds
-from actors.config import EnvConfig
-from actors.evaluation import Evaluator
-from actors.video import as_picture
+from playfield.actors import evaluation, seeds
+from playfield.actors.config import EnvConfig
+from playfield.actors.evaluation import Evaluator
+from playfield.actors.video import as_picture
+
 from fixtures import Counting
 from helpers import Watcher
 

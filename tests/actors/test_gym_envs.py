@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
-from replay.errors import InputError, PlayfieldError
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.replay.errors import InputError, PlayfieldError
 
 
 class Constant(gym.Env):

@@ -3,11 +3,12 @@ from itertools import product
 import numpy as np
 import pytest
 
-from actors import rollout, seeds
-from actors.interfaces import EnvSpec, Step
+from playfield.actors import rollout, seeds
+from playfield.actors.interfaces import EnvSpec, Step
+from playfield.replay.errors import PlayfieldError
+from playfield.replay.prioritized import PrioritizedShard, ReplaySettings
+
 from helpers import all_items, make_actor, one_view
-from replay.errors import PlayfieldError
-from replay.prioritized import PrioritizedShard, ReplaySettings
 
 
 class ThreeLives:

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import yaml
 
+from playfield.cluster.backend import Resources
+from playfield.cluster.origins import examine, resolve
+from playfield.replay.errors import InputError
+
 import awkward
-from cluster.backend import Resources
-from cluster.origins import examine, resolve
-from replay.errors import InputError
 
 QUIET = ("--inline", "--learner-threads=1", "--device=cpu", "--no-video", "--out=run")
 BRIEF = ("--algo=rainbow", *QUIET, "--steps=20", "--envs-per-actor=1", "--eval-episodes=0")
@@ -105,7 +106,7 @@ def test_a_large_network_is_counted_beforehand_and_trained_in_short_calls():
     "flags", [{}, {"preset": "paper"}, {"env": "awkward:Wide-v0", "hidden_units": 32}]
 )
 def test_the_count_of_weights_is_near_the_networks(flags):
-    from learners.rainbow.network import QNetwork
+    from playfield.learners.rainbow.network import QNetwork
 
     experiment = examine(resolve({"algo": "rainbow"} | flags))
     network = QNetwork(experiment.config, experiment.spec)

@@ -4,13 +4,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cluster import doctor
-from cluster.backend import Resources
-from cluster.connection import cluster_address, expected_nodes, wait_for_nodes
-from cluster.terminal import Terminal
+from playfield.cluster import doctor
+from playfield.cluster.backend import Resources
+from playfield.cluster.connection import cluster_address, expected_nodes, wait_for_nodes
+from playfield.cluster.terminal import Terminal
+from playfield.learners.settings import build_config
+from playfield.replay.errors import InputError
+
 from helpers import ROOT
-from learners.settings import build_config
-from replay.errors import InputError
 
 
 @pytest.mark.parametrize(("file", "nodes"), [("cluster.yaml", 3), ("cluster/deploy/aws.yaml", 2)])

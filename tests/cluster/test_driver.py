@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from actors.rollout import Collected
-from cluster.driver import Driver
-from cluster.judge import Judge
-from cluster.monitor import Monitor
-from cluster.pace import CALLS_IN_FLIGHT, Every
-from cluster.rounds import make_pace
-from cluster.run_folder import RunFolder
-from cluster.terminal import Terminal
-from learners.algorithm import QueueNeeds, ReplayNeeds
-from learners.checkpoint import Counters
-from learners.settings import build_config
-from learners.trainer import Trained
-from replay.errors import PlayfieldError, WorkerLostError
-from replay.stopwatch import Spent
+from playfield.actors.rollout import Collected
+from playfield.cluster.driver import Driver
+from playfield.cluster.judge import Judge
+from playfield.cluster.monitor import Monitor
+from playfield.cluster.pace import CALLS_IN_FLIGHT, Every
+from playfield.cluster.rounds import make_pace
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.terminal import Terminal
+from playfield.learners.algorithm import QueueNeeds, ReplayNeeds
+from playfield.learners.checkpoint import Counters
+from playfield.learners.settings import build_config
+from playfield.learners.trainer import Trained
+from playfield.replay.errors import PlayfieldError, WorkerLostError
+from playfield.replay.stopwatch import Spent
 
 REPLAY = ReplayNeeds(5000, 64, 4, 10**6, 12, 1)
 
@@ -106,7 +106,7 @@ class World:
 @pytest.fixture
 def drive(monkeypatch, tmp_path):
     def run(world):
-        monkeypatch.setattr("replay.clock.now", lambda: world.now)
+        monkeypatch.setattr("playfield.replay.clock.now", lambda: world.now)
         config, counters, folder = world.config, world.counters, RunFolder(tmp_path)
         monitor = Monitor(config, counters, folder, Terminal(), lambda *_: None)
         stack.enter_context(monitor.running())

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from cluster.run_folder import RunFolder
+from playfield.cluster.run_folder import RunFolder
+
 from tiny import TINY, TINY_A2C
 
 RUN = RunFolder(Path("run"))

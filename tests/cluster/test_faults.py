@@ -7,11 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster.inline import Done, InlineBackend, InlineHandle
-from cluster.run_folder import RunFolder
-from cluster.workers import TimedOutError, Workers
+from playfield.cluster.inline import Done, InlineBackend, InlineHandle
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.workers import TimedOutError, Workers
+from playfield.replay.errors import WorkerLostError
+
 from helpers import played_dataset
-from replay.errors import WorkerLostError
 from tiny import TINY, TINY_A2C, TINY_DT
 
 RUN = RunFolder(Path("run"))
@@ -28,8 +29,10 @@ class Gone:
 def doom(monkeypatch):
     """`doom(role, method, calls, lives)`: the first workers of a role die at that call."""
     # Each pass of the driver takes 30 ms, so pings and saves fall alike on any machine.
-    monkeypatch.setattr("cluster.driver.clock", SimpleNamespace(now=count(0, 0.03).__next__))
-    monkeypatch.setattr("cluster.driver.PING_SECONDS", 0.02)
+    monkeypatch.setattr(
+        "playfield.cluster.driver.clock", SimpleNamespace(now=count(0, 0.03).__next__)
+    )
+    monkeypatch.setattr("playfield.cluster.driver.PING_SECONDS", 0.02)
 
     def arrange(role, fatal, calls, lives=1):
         class Mortal(InlineHandle):

@@ -9,13 +9,14 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from cluster.backend import Resources
-from cluster.placement import make_plan
-from cluster.room import Berth, ClusterRoom, MachineRoom
-from cluster.run_folder import RunFolder
+from playfield.cluster.backend import Resources
+from playfield.cluster.placement import make_plan
+from playfield.cluster.room import Berth, ClusterRoom, MachineRoom
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.algorithm import ReplayNeeds
+from playfield.learners.settings import build_config
+
 from helpers import ROOT
-from learners.algorithm import ReplayNeeds
-from learners.settings import build_config
 from tiny import TINY
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cluster.run_folder import RunFolder
+from playfield.cluster.run_folder import RunFolder
+from playfield.replay.dataset import Dataset, Selection
+
 from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
-from replay.dataset import Dataset, Selection
 from tiny import TINY, TINY_DT
 
 RUN, TALLY = RunFolder(Path("run")), "--env=fixtures:Tally-v0"

@@ -2,13 +2,13 @@ from itertools import product
 
 import pytest
 
-from actors.interfaces import EnvSpec
-from cluster.backend import Resources
-from cluster.placement import make_plan
-from learners.registry import ALGORITHMS
-from learners.settings import build_config
-from replay.errors import InputError
-from replay.spec import ObsSpec, View
+from playfield.actors.interfaces import EnvSpec
+from playfield.cluster.backend import Resources
+from playfield.cluster.placement import make_plan
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config
+from playfield.replay.errors import InputError
+from playfield.replay.spec import ObsSpec, View
 
 LAPTOP = [Resources(2, 0, 8e9)]
 CLUSTER = [Resources(8, 1, 60e9), *[Resources(32, 0, 60e9)] * 4]

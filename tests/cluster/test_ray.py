@@ -18,9 +18,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cluster.run_folder import RunFolder
+from playfield.cluster.run_folder import RunFolder
+from playfield.replay.dataset import Dataset
+
 from helpers import ROOT, read_dataset
-from replay.dataset import Dataset
 from tiny import TINY, TINY_A2C, TINY_CURIOSITY
 
 ENDLESS = (*TINY, "--steps=1e9", "--log-every-seconds=0.2", "--eval-episodes=2", "--out=run")
@@ -217,8 +218,8 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(host):
 
 def test_joins_a_cluster_and_leaves_it_running(host):
     serve = (
-        f"import sys; sys.path.insert(0, {str(ROOT)!r})\n"
-        "from cluster.embedded import embedded_ray\n"
+        "import sys\n"
+        "from playfield.cluster.embedded import embedded_ray\n"
         "with embedded_ray() as address: print(address, flush=True); sys.stdin.read()"
     )
     cluster = host.start("-c", serve, program=[sys.executable])

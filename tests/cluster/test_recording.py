@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.replay.dataset import Dataset
+from playfield.replay.errors import InputError
+
 from fixtures import Counting
 from helpers import random_dataset, read_dataset
-from replay.dataset import Dataset
-from replay.errors import InputError
 from tiny import TINY, TINY_A2C
 
 QUIET = ("--inline", "--eval-episodes=0", "--out=run")
@@ -119,6 +120,6 @@ def test_a_games_own_score_is_kept_beside_its_return(cli):
 def test_a_start_that_fails_can_be_tried_again(cli, monkeypatch):
     command = (*TINY_A2C, *QUIET, "--steps=100", "--record=data")
     with monkeypatch.context() as broken:
-        broken.setattr("cluster.training.Workers", None)
+        broken.setattr("playfield.cluster.training.Workers", None)
         assert cli(*command)[0] == 1
     assert cli(*command)[0] == 0 and read_dataset("data")

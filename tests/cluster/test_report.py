@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import actors.envs  # noqa: F401
-from actors.atari import game_of
-from cluster.report.humans import SCORES
-from cluster.report.statistics import estimate, interquartile_mean
-from cluster.run_folder import RunFolder
+from playfield.actors.atari import game_of
+from playfield.cluster.report.humans import SCORES
+from playfield.cluster.report.statistics import estimate, interquartile_mean
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.settings import build_config
+
 from helpers import ROOT
-from learners.settings import build_config
 from tiny import TINY_DT
 
 PONG, BREAKOUT = "PongNoFrameskip-v4", "BreakoutNoFrameskip-v4"
@@ -106,7 +107,7 @@ def test_different_protocols_are_named_and_never_pooled(cli):
 
 
 def test_users_text_stays_text_and_large_videos_are_left_out(cli, monkeypatch):
-    monkeypatch.setattr("cluster.report.MAX_VIDEO_BYTES", 3)
+    monkeypatch.setattr("playfield.cluster.report.MAX_VIDEO_BYTES", 3)
     fake_run("<script>a", 1, env='"><script>$x_{$', video=b"film")
     assert cli("report", "<script>a", "--out=PAGE.HTML")[0] == 0
     page = Page("PAGE.HTML")

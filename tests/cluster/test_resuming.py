@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cluster.backend import Resources
-from cluster.driver import Driver
-from cluster.run_folder import RunFolder
+from playfield.cluster.backend import Resources
+from playfield.cluster.driver import Driver
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.dt_rwkv.config import PRESETS
+from playfield.replay.dataset import Dataset
+from playfield.replay.stores import LocalStore
+
 from helpers import read_dataset
-from learners.dt_rwkv.config import PRESETS
-from replay.dataset import Dataset
-from replay.stores import LocalStore
 from tiny import TINY, TINY_A2C, TINY_CURIOSITY, TINY_DT, TINY_STYLES
 
 RUN = RunFolder(Path("run"))
@@ -157,7 +158,9 @@ def test_an_edit_of_the_config_file_is_not_dropped_in_silence(cli, refuses):
 @pytest.mark.parametrize(("flags", "share"), [((), 1), (("--capacity=1800",), 0.5)])
 def test_a_run_from_a_large_machine_resumes_on_a_small_one(cli, monkeypatch, flags, share):
     def on(cpus):
-        monkeypatch.setattr("cluster.inline.this_machine", lambda _: Resources(cpus, 0, 1e10))
+        monkeypatch.setattr(
+            "playfield.cluster.inline.this_machine", lambda _: Resources(cpus, 0, 1e10)
+        )
 
     def items():
         saved = RUN.checkpoint()
@@ -194,7 +197,7 @@ def test_a_stop_while_the_scripts_play_resumes(cli, monkeypatch):
 
     briefly = "--max-episode-steps=20", "--eval-episodes=0"
     with monkeypatch.context() as patch:
-        patch.setattr("learners.styles.scripts.play", stop)
+        patch.setattr("playfield.learners.styles.scripts.play", stop)
         code, stdout, _ = cli(*TINY_STYLES, *QUIET, "--source-steps=50", "--steps=2", *briefly)
     assert code == 130 and stdout.endswith("resume run\n")
     assert cli("resume", "run")[::2] == (0, "") and RUN.summary()["updates"] == 2

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster import run_folder
+from playfield.cluster import run_folder
+
 from tiny import TINY
 
 BRIEF = (*TINY, "--inline", "--eval-episodes=0", "--steps=40")

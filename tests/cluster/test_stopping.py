@@ -15,12 +15,13 @@ from pathlib import Path
 
 import pytest
 
+from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.signals import SIGNALS
+from playfield.learners import checkpoint
+from playfield.replay.dataset import Dataset
+
 from awkward import Event
-from cluster.run_folder import RunFolder
-from cluster.signals import SIGNALS
 from helpers import ROOT, scalars
-from learners import checkpoint
-from replay.dataset import Dataset
 from tiny import TINY, TINY_A2C
 
 RUN = RunFolder(Path("run"))
@@ -30,8 +31,8 @@ FULL = OSError(errno.ENOSPC, "No space left on device")
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr("cluster.rescue.DISK_PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("actors.gym_envs.RETRY_SECONDS", 0)
+    monkeypatch.setattr("playfield.cluster.rescue.DISK_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("playfield.actors.gym_envs.RETRY_SECONDS", 0)
 
 
 @pytest.fixture
@@ -82,7 +83,7 @@ def test_a_signal_that_was_ignored_stays_ignored(cli, at_step, number):
 
 def test_a_recording_that_is_stopped_keeps_the_games_in_play(cli, at_step, monkeypatch):
     assert cli(*TINY, *FLAGS, "--steps=20")[0] == 0
-    monkeypatch.setattr("actors.evaluation.Evaluator.advance.__defaults__", (0,))
+    monkeypatch.setattr("playfield.actors.evaluation.Evaluator.advance.__defaults__", (0,))
     at_step(140, lambda: signal.raise_signal(signal.SIGHUP))
     assert cli("record", "run", "--inline", "--out=data")[::2] == (129, "Stopped.\n")
     facts = json.loads(cli("inspect", "data", "--json")[1])
@@ -126,7 +127,7 @@ def test_an_env_with_a_process_or_a_thread_lets_the_run_end(tmp_path, env):
 
 
 def test_a_stuck_env_cannot_keep_a_signal_from_saving(cli, monkeypatch):
-    monkeypatch.setattr("cluster.ending.EXIT_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("playfield.cluster.ending.EXIT_PATIENCE_SECONDS", 1)
     assert cli(*TINY, *FLAGS, "--env=awkward:Sticks-v0", "--steps=1e6", "--record=data")[0] == 143
     steps = json.loads(cli("inspect", "data", "--json")[1])["steps"]
     assert 500 < RUN.checkpoint().manifest.counters.env_steps < steps == 4 * 150
@@ -192,10 +193,10 @@ def test_a_grid_counts_a_run_that_left_no_result_as_failed(cli, monkeypatch):
 @pytest.mark.parametrize(
     "target",
     [
-        "replay.stores.LocalStore.write",
-        "replay.prioritized.PrioritizedShard.add",
-        "replay.prioritized.PrioritizedShard.sample",
-        "cluster.monitor.Monitor.tick",
+        "playfield.replay.stores.LocalStore.write",
+        "playfield.replay.prioritized.PrioritizedShard.add",
+        "playfield.replay.prioritized.PrioritizedShard.sample",
+        "playfield.cluster.monitor.Monitor.tick",
     ],
 )
 def test_an_error_outside_the_learner_saves_first(cli, at_step, monkeypatch, target):

@@ -10,13 +10,14 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
-from actors.config import EnvConfig
-from actors.envs import make_envs, probe
-from actors.recording import header_of
-from cluster.run_folder import RunFolder
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs, probe
+from playfield.actors.recording import header_of
+from playfield.cluster.run_folder import RunFolder
+from playfield.replay.dataset import Dataset
+from playfield.replay.episode import Tape
+
 from helpers import played_dataset, read_dataset
-from replay.dataset import Dataset
-from replay.episode import Tape
 from tiny import TINY, TINY_A2C, TINY_STYLES
 
 SIGNS = "--env=fixtures:Signs-v0"

@@ -6,15 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster.time_use import bottleneck, describe_time, time_shares
-from replay import stopwatch
+from playfield.cluster.time_use import bottleneck, describe_time, time_shares
+from playfield.replay import stopwatch
+
 from tiny import TINY
 
 
 def test_each_moment_counts_once_for_the_innermost_part(monkeypatch):
     clock = SimpleNamespace(now=0)
     fake = SimpleNamespace(process_time=lambda: 2 * clock.now)
-    monkeypatch.setattr("replay.clock.now", lambda: clock.now)
+    monkeypatch.setattr("playfield.replay.clock.now", lambda: clock.now)
     monkeypatch.setattr(stopwatch, "time", fake)
 
     def work(seconds):
@@ -52,10 +53,10 @@ def test_rows_weigh_by_the_time_that_they_cover():
 @pytest.mark.parametrize(
     ("slowed", "named"),
     [
-        ("actors.gym_envs.GymEnvs.step", "actor emulator"),
-        ("learners.rainbow.policy.RainbowPolicy.act", "actor inference"),
-        ("replay.client.PackedBatch.decode", "learner replay"),
-        ("learners.rainbow.learner.RainbowLearner.update", "learner learning"),
+        ("playfield.actors.gym_envs.GymEnvs.step", "actor emulator"),
+        ("playfield.learners.rainbow.policy.RainbowPolicy.act", "actor inference"),
+        ("playfield.replay.client.PackedBatch.decode", "learner replay"),
+        ("playfield.learners.rainbow.learner.RainbowLearner.update", "learner learning"),
     ],
 )
 def test_a_run_names_the_part_that_was_slowed(cli, monkeypatch, slowed, named):
@@ -71,7 +72,7 @@ def test_a_run_names_the_part_that_was_slowed(cli, monkeypatch, slowed, named):
 
     monkeypatch.setattr(slowed, slow)
     monkeypatch.setattr(stopwatch, "time", SimpleNamespace(process_time=clock))
-    monkeypatch.setattr("replay.clock.now", clock)
+    monkeypatch.setattr("playfield.replay.clock.now", clock)
     flags = ("--steps=500", "--eval-episodes=0", "--save-every-minutes=1e6", "--out=run")
     code, stdout, _ = cli(*TINY, "--inline", *flags)
     summary, (role, part) = json.loads(Path("run/summary.json").read_text()), named.split()

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 import torch
 
-from cluster.driver import Driver
-from cluster.run_folder import RunFolder
+from playfield.cluster.driver import Driver
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.rainbow.learner import RainbowLearner
+from playfield.learners.settings import build_config
+from playfield.replay.errors import PlayfieldError
+
 from helpers import ROOT, scalars
-from learners.rainbow.learner import RainbowLearner
-from learners.settings import build_config
-from replay.errors import PlayfieldError
 from tiny import TINY
 
 RUN = RunFolder(Path("run"))
@@ -198,7 +199,7 @@ def test_a_failed_evaluation_does_not_end_the_run(train, monkeypatch):
     def fail(*_):
         raise PlayfieldError("the env broke")
 
-    monkeypatch.setattr("actors.evaluation.Evaluator.advance", fail)
+    monkeypatch.setattr("playfield.actors.evaluation.Evaluator.advance", fail)
     summary = train("--steps=400")
     assert summary["status"] == "finished" and summary["evaluation"] is None
     assert summary["score"] is None and summary["training_score"] > 0

@@ -9,13 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster.connection import cluster_address
-from cluster.run_folder import RunFolder
+from playfield.cluster.connection import cluster_address
+from playfield.cluster.run_folder import RunFolder
+from playfield.learners.settings import build_config
+from playfield.replay import stores
+from playfield.replay.errors import InputError
+from playfield.replay.text import printable, with_secrets_of, without_secrets
+
 from helpers import played_dataset
-from learners.settings import build_config
-from replay import stores
-from replay.errors import InputError
-from replay.text import printable, with_secrets_of, without_secrets
 from tiny import TINY, TINY_DT, TINY_STYLES
 
 QUIET = ("--inline", "--no-video", "--eval-episodes=0")

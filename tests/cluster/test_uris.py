@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from cluster.inline import InlineHandle
-from cluster.run_folder import RunFolder
+from playfield.cluster.inline import InlineHandle
+from playfield.cluster.run_folder import RunFolder
+from playfield.replay import stores
+from playfield.replay.stores import LocalStore, Offer, UriStore, WorkerStore
+
 from helpers import read_dataset
-from replay import stores
-from replay.stores import LocalStore, Offer, UriStore, WorkerStore
 from tiny import TINY, TINY_DT
 
 QUIET = ("--inline", "--no-video", "--eval-episodes=2", "--keep-checkpoints=1")

@@ -12,10 +12,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from cluster.run_folder import RunFolder
+from playfield.cluster.run_folder import RunFolder
+from playfield.replay.dataset import Dataset, Selection
+
 from helpers import ROOT
 from hosts.hosts import Machine, Network
-from replay.dataset import Dataset, Selection
 
 LAUNCH = "cd ~/playfield && exec python launch.py"
 QUICKLY = "--actors=2 --log-every-seconds=1 --eval-episodes=2 --no-video --learner-threads=1"

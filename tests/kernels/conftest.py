@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from kernels import build, native
+from playfield.kernels import build, native
 
 
 @pytest.fixture(scope="session")

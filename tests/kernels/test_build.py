@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from playfield.kernels import build, native, wkv
+from playfield.kernels.reference import wkv_reference
+
 from helpers import ROOT
-from kernels import build, native, wkv
-from kernels.reference import wkv_reference
 
 
 @pytest.fixture

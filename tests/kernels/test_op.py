@@ -7,8 +7,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-from kernels import native, wkv
-from kernels.reference import wkv_reference
+from playfield.kernels import native, wkv
+from playfield.kernels.reference import wkv_reference
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 on_each_device = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])

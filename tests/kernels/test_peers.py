@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from benchmarks import gpu, wkv_peers
-from kernels import build
-from learners.registry import ALGORITHMS
+from playfield.benchmarks import gpu, wkv_peers
+from playfield.kernels import build
+from playfield.learners.registry import ALGORITHMS
 
 
 @pytest.mark.parametrize("peer", [wkv_peers.pytorch_loop, wkv_peers.Serial.apply])

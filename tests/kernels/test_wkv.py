@@ -9,7 +9,7 @@ import tempfile
 import pytest
 import torch
 
-from kernels import native, wkv
+from playfield.kernels import native, wkv
 
 NAMES = ("y", "new_state", "time_decay", "time_first", "k", "v", "state")
 

@@ -3,12 +3,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from learners import sparse
-from learners.encoder import Encoder, ImageTower
-from learners.pixels import fold
-from learners.settings import build_config
-from learners.team import Team
-from replay.spec import ObsSpec, View
+from playfield.learners import sparse
+from playfield.learners.encoder import Encoder, ImageTower
+from playfield.learners.pixels import fold
+from playfield.learners.settings import build_config
+from playfield.learners.team import Team
+from playfield.replay.spec import ObsSpec, View
 
 
 def network(tower, center):

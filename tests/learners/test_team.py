@@ -8,14 +8,14 @@ import psutil
 import pytest
 import torch
 
-from actors.interfaces import EnvSpec
-from learners.algorithm import Phased
-from learners.compute import set_up
-from learners.registry import ALGORITHMS
-from learners.settings import build_config
-from learners.team import Team
-from replay.errors import WorkerLostError
-from replay.spec import ObsSpec, View
+from playfield.actors.interfaces import EnvSpec
+from playfield.learners.algorithm import Phased
+from playfield.learners.compute import set_up
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config
+from playfield.learners.team import Team
+from playfield.replay.errors import WorkerLostError
+from playfield.replay.spec import ObsSpec, View
 
 OBS = ObsSpec((View("screen", (1, 36, 36)), View("variables", (3,))), 2)
 SPEC = EnvSpec(OBS, 3, False, {})

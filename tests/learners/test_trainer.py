@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from cluster.inline import InlineHandle
+from playfield.cluster.inline import InlineHandle
+from playfield.learners.compute import set_up
+from playfield.learners.trainer import Trainer
+from playfield.replay.client import TableReader
+from playfield.replay.errors import PlayfieldError
+from playfield.replay.prefetch import prefetch
+from playfield.replay.prioritized import PrioritizedShard, ReplaySettings
+
 from helpers import make_actor, one_view
-from learners.compute import set_up
-from learners.trainer import Trainer
-from replay.client import TableReader
-from replay.errors import PlayfieldError
-from replay.prefetch import prefetch
-from replay.prioritized import PrioritizedShard, ReplaySettings
 
 
 class Echo:

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from cluster.inline import InlineHandle
+from playfield.cluster.inline import InlineHandle
+from playfield.replay.client import TableReader
+from playfield.replay.errors import PlayfieldError
+from playfield.replay.prioritized import PrioritizedShard, ReplaySettings
+
 from helpers import all_items, make_actor, one_view
-from replay.client import TableReader
-from replay.errors import PlayfieldError
-from replay.prioritized import PrioritizedShard, ReplaySettings
 
 SPEC = one_view((1,), 1)
 

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from actors.config import EnvConfig
+from playfield.actors.config import EnvConfig
+from playfield.replay import dataset as datasets
+from playfield.replay.dataset import Dataset
+from playfield.replay.episode import Episode, regroup
+from playfield.replay.errors import InputError, PlayfieldError
+
 from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
-from replay import dataset as datasets
-from replay.dataset import Dataset
-from replay.episode import Episode, regroup
-from replay.errors import InputError, PlayfieldError
 
 LARGE = one_view((3, 210, 210), 2)  # 16 rows to a group
 SMALL = one_view((2,), 1)
@@ -64,7 +65,7 @@ def test_a_writer_killed_in_mid_part_loses_only_that_part(tmp_path):
     expected = random_dataset(tmp_path, SMALL, [3, 4])
     program = """
 import os, sys, pathlib, numpy as np
-from replay.dataset import Dataset, Episode
+from playfield.replay.dataset import Dataset, Episode
 def episodes():
     yield Episode(np.zeros(2, int), np.zeros(2), True, lambda: [np.zeros((3, 8), "u1")])
     os.kill(os.getpid(), 9)

@@ -4,12 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from playfield.replay import groups
+from playfield.replay.dataset import Dataset, Selection
+from playfield.replay.episode import Episode
+from playfield.replay.errors import InputError
+from playfield.replay.groups import GroupTable
+
 from helpers import one_view, random_dataset
-from replay import groups
-from replay.dataset import Dataset, Selection
-from replay.episode import Episode
-from replay.errors import InputError
-from replay.groups import GroupTable
 
 OBS, LENGTHS = one_view((2,), 3), [1, 40, 2, 9, 17, 8, 30]
 

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from cluster.inline import InlineHandle
+from playfield.cluster.inline import InlineHandle
+from playfield.replay.queue import QueueShard, QueueTable, Unroll
+
 from fixtures import SIDE, Counting
 from helpers import first_view, make_queue_actor, one_view
-from replay.queue import QueueShard, QueueTable, Unroll
 
 
 @pytest.mark.parametrize("seed", range(12))

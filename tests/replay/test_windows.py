@@ -6,15 +6,16 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from cluster.inline import InlineHandle
+from playfield.cluster.inline import InlineHandle
+from playfield.replay import episode_replay, parts, shuffle
+from playfield.replay.dataset import Dataset, Selection
+from playfield.replay.episode_replay import EpisodeShard, Lessons, Played
+from playfield.replay.errors import InputError
+from playfield.replay.window_table import WindowTable
+from playfield.replay.windows import Windows, returns_to_go
+
 from fixtures import Counting
 from helpers import first_view, make_queue_actor, one_view, random_dataset
-from replay import episode_replay, parts, shuffle
-from replay.dataset import Dataset, Selection
-from replay.episode_replay import EpisodeShard, Lessons, Played
-from replay.errors import InputError
-from replay.window_table import WindowTable
-from replay.windows import Windows, returns_to_go
 
 OBS, LENGTHS = one_view((1, 4, 4), 3), [1, 2, 15, 16, 17, 31, 32, 33, 150, 5, 5, 64]
 

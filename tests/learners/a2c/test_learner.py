@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from actors.interfaces import EnvSpec, Seat
-from cluster.inline import InlineHandle
+from playfield.actors.interfaces import EnvSpec, Seat
+from playfield.cluster.inline import InlineHandle
+from playfield.learners.a2c.learner import A2CLearner
+from playfield.learners.a2c.policy import A2CPolicy
+from playfield.learners.compute import set_up
+from playfield.learners.settings import build_config
+from playfield.replay.queue import QueueShard, QueueTable
+
 from helpers import act, make_queue_actor, one_view
-from learners.a2c.learner import A2CLearner
-from learners.a2c.policy import A2CPolicy
-from learners.compute import set_up
-from learners.settings import build_config
-from replay.queue import QueueShard, QueueTable
 
 SPEC = EnvSpec(one_view((1, 44, 44), 2), 4, True, {})
 

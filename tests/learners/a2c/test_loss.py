@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from learners.a2c import loss
+from playfield.learners.a2c import loss
 
 
 def random_rollout(seed, steps=7, envs=3):

@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 import torch
 
-from actors.envs import probe
-from actors.interfaces import Seat
-from actors.rollout import Actor
+from playfield.actors.envs import probe
+from playfield.actors.interfaces import Seat
+from playfield.actors.rollout import Actor
+from playfield.learners.compute import set_up
+from playfield.learners.curiosity import held_out
+from playfield.learners.curiosity.learner import CuriosityLearner
+from playfield.learners.curiosity.policy import CuriosityPolicy
+from playfield.learners.registry import ALGORITHMS
+from playfield.learners.settings import build_config
+from playfield.replay.queue import cut
+
 from helpers import played_dataset, read_dataset
-from learners.compute import set_up
-from learners.curiosity import held_out
-from learners.curiosity.learner import CuriosityLearner
-from learners.curiosity.policy import CuriosityPolicy
-from learners.registry import ALGORITHMS
-from learners.settings import build_config
-from replay.queue import cut
 
 CPU, ENV = set_up("cpu", "fp32", 1), "fixtures:Lottery-v0"
 

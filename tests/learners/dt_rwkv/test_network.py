@@ -7,15 +7,16 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from actors.interfaces import EnvSpec, Seat, Sight
+from playfield.actors.interfaces import EnvSpec, Seat, Sight
+from playfield.learners.compute import set_up
+from playfield.learners.dt_rwkv import learner as learner_module
+from playfield.learners.dt_rwkv.learner import DecisionLearner
+from playfield.learners.dt_rwkv.network import DecisionNetwork
+from playfield.learners.dt_rwkv.policy import DecisionPolicy, positions
+from playfield.learners.settings import build_config
+from playfield.learners.weights import to_arrays
+
 from helpers import one_view
-from learners.compute import set_up
-from learners.dt_rwkv import learner as learner_module
-from learners.dt_rwkv.learner import DecisionLearner
-from learners.dt_rwkv.network import DecisionNetwork
-from learners.dt_rwkv.policy import DecisionPolicy, positions
-from learners.settings import build_config
-from learners.weights import to_arrays
 
 SPEC = EnvSpec(one_view((2,), 1), 3, False, {})
 SMALL = {"algo": "dt-rwkv", "hidden_units": 8, "width": 6, "blocks": 3, "window_steps": 6}

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from actors.interfaces import EnvSpec, Seat
+from playfield.actors.interfaces import EnvSpec, Seat
+from playfield.learners.compute import set_up
+from playfield.learners.rainbow import loss
+from playfield.learners.rainbow.learner import RainbowLearner
+from playfield.learners.rainbow.network import make_support, q_values
+from playfield.learners.rainbow.policy import RainbowPolicy, epsilons
+from playfield.learners.settings import build_config
+
 from helpers import act, one_view
-from learners.compute import set_up
-from learners.rainbow import loss
-from learners.rainbow.learner import RainbowLearner
-from learners.rainbow.network import make_support, q_values
-from learners.rainbow.policy import RainbowPolicy, epsilons
-from learners.settings import build_config
 
 SPEC = EnvSpec(one_view((1, 44, 44), 2), 4, True, {})
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from learners.rainbow import loss
+from playfield.learners.rainbow import loss
 
 EVEN = torch.linspace(-10, 10, 51)
 UNEVEN = torch.linspace(-3, 3, 21).sinh()

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from learners.rainbow.unit import UnitTracker
-from learners.team import Team
+from playfield.learners.rainbow.unit import UnitTracker
+from playfield.learners.team import Team
 
 
 def settled(*batches, q=0.0):

@@ -8,22 +8,23 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from actors.config import EnvConfig
-from actors.envs import probe
-from actors.interfaces import EnvSpec, Seat
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import probe
+from playfield.actors.interfaces import EnvSpec, Seat
+from playfield.learners.compute import set_up
+from playfield.learners.settings import build_config
+from playfield.learners.styles import held_out, loss
+from playfield.learners.styles.advantage import Advisor, convert
+from playfield.learners.styles.augment import Augmenter
+from playfield.learners.styles.config import mirrored_actions
+from playfield.learners.styles.learner import StylesLearner
+from playfield.learners.styles.network import StyleNetwork
+from playfield.learners.styles.policy import StylesPolicy
+from playfield.learners.teacher import Teacher
+from playfield.replay.dataset import Dataset, Selection
+from playfield.replay.groups import GroupTable
+
 from helpers import act, one_view, played_dataset
-from learners.compute import set_up
-from learners.settings import build_config
-from learners.styles import held_out, loss
-from learners.styles.advantage import Advisor, convert
-from learners.styles.augment import Augmenter
-from learners.styles.config import mirrored_actions
-from learners.styles.learner import StylesLearner
-from learners.styles.network import StyleNetwork
-from learners.styles.policy import StylesPolicy
-from learners.teacher import Teacher
-from replay.dataset import Dataset, Selection
-from replay.groups import GroupTable
 
 CPU = set_up("cpu", "fp32", 1)
 SPEC = EnvSpec(one_view((1, 36, 36), 2), 3, False, {}, ("NOOP", "LEFTFIRE", "RIGHTFIRE"))
@@ -235,7 +236,7 @@ def test_losing_a_life_is_no_gain_under_a_teacher_that_values_one_life(tmp_path,
 
 
 def test_a_teacher_gets_its_own_preprocessing_and_actions():
-    from actors.envs import make_envs
+    from playfield.actors.envs import make_envs
 
     envs = [
         make_envs(EnvConfig(env="SpaceInvadersNoFrameskip-v4", **each), [0])

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from playfield.replay.dataset import Dataset
+from playfield.replay.formats import dqn_replay
+
 from helpers import read_dataset
-from replay.dataset import Dataset
-from replay.formats import dqn_replay
 
 LOGS = Path("Pong/1/replay_logs")
 IMPORT = ("import", "DQN-Replay", "Pong", "--out=data")

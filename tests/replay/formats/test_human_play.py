@@ -12,11 +12,12 @@ import cv2
 import numpy as np
 import pytest
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.replay.dataset import Dataset, Selection
+from playfield.replay.formats import archives, palettes
+
 from helpers import ROOT, read_dataset
-from replay.dataset import Dataset, Selection
-from replay.formats import archives, palettes
 from tiny import TINY_DT, TINY_STYLES
 
 REAL = ROOT.parent / "shared" / "data" / "atari-head"

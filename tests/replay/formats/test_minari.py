@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from minari.data_collector import EpisodeBuffer
-from minari_sources import DATA, IMPORT, edit_metadata, minari_home, play, store  # noqa: F401
+
+from playfield.replay.dataset import Dataset, Header
+from playfield.replay.episode import Episode
+from playfield.replay.spec import ObsSpec, View
 
 from helpers import ROOT, one_view, random_dataset, read_dataset
-from replay.dataset import Dataset, Header
-from replay.episode import Episode
-from replay.spec import ObsSpec, View
+from minari_sources import DATA, IMPORT, edit_metadata, minari_home, play, store  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("minari_home")
 VIEWS = (View("rgb", (3, 40, 40)), View("a/bits", (1, 37, 41), True), View("numbers", (5,)))

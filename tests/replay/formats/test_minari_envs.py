@@ -9,13 +9,14 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from minari.data_collector import EpisodeBuffer
-from minari_sources import IMPORT, minari_home, play, store  # noqa: F401
 
-from actors.config import EnvConfig
-from actors.envs import make_envs
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs import make_envs
+from playfield.replay.dataset import Dataset
+from playfield.replay.errors import InputError
+
 from helpers import read_dataset
-from replay.dataset import Dataset
-from replay.errors import InputError
+from minari_sources import IMPORT, minari_home, play, store  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("minari_home")
 NUMBER, PICTURE, TWO = Box(0, 9, (1,)), Box(0, 255, (40, 40, 3), np.uint8), Discrete(2)
@@ -126,7 +127,7 @@ def test_a_real_mismatch_is_refused(refuses, register, ours, actions, theirs, ob
 
 @pytest.mark.parametrize("form", ["vectors", "images", "bounds", "start"])
 def test_a_dataset_with_no_env_fits_only_envs_that_lay_out_a_step_alike(cli, register, form):
-    from cluster.layout import refuse_other_layout
+    from playfield.cluster.layout import refuse_other_layout
 
     ours, theirs, obs = SPACES[form]
     store_step(theirs, obs)

@@ -2,10 +2,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from playfield.replay.formats import rllib
+from playfield.replay.frames import FrameStack
+from playfield.replay.spec import ObsSpec, View
+
 from helpers import random_dataset
-from replay.formats import rllib
-from replay.frames import FrameStack
-from replay.spec import ObsSpec, View
 
 OBS = ObsSpec((View("rgb", (3, 5, 4)), View("bits", (1, 3, 3), True), View("numbers", (2,))), 3)
 

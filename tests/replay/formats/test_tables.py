@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 import pytest
 
+from playfield.replay.dataset import Dataset
+
 from helpers import read_dataset
-from replay.dataset import Dataset
 
 HEADER = "frame_id,episode_id,score,duration(ms),unclipped_reward,action,gaze_positions"
 IMPORT = "import", "atari-head", "qbert", "--out=data", "--frame-skip=1"

@@ -1,0 +1,1 @@
+"""Playfield trains game-playing agents from pixels, on Ray."""
