@@ -22,13 +22,13 @@ if __name__ == "__main__":
     sys.modules["playfield"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["playfield"])
 
-from playfield.cluster.signals import unwinding_on_signals
-from playfield.learners.config import RunConfig
-from playfield.learners.registry import ALGORITHMS
-from playfield.learners.settings import build_config, left_to_the_env, read_file
-from playfield.replay import trust
-from playfield.replay.errors import InputError, PlayfieldError, describe, unknown
-from playfield.replay.text import printable
+from playfield.cluster.backends.signals import unwinding_on_signals
+from playfield.learners.core.config.build import build_config, left_to_the_env, read_file
+from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.registry import ALGORITHMS
+from playfield.replay.common import trust
+from playfield.replay.common.errors import InputError, PlayfieldError, describe, unknown
+from playfield.replay.common.text import printable
 
 GRID_SETTINGS = ("env", "seed")
 TRUST = "--trust"
@@ -131,14 +131,14 @@ def train(argv: list[str]) -> int:
     settings |= flags | {name: flags[name][0] for name in GRID_SETTINGS if name in flags}
     build_config(settings)  # a mistake is named before the slower imports
     if found.config:
-        from playfield.cluster.saved_runs import check_config_file
+        from playfield.cluster.run.saved import check_config_file
 
         check_config_file(found.config, settings, flags)
     if len(envs) > 1 or len(seeds) > 1:
-        from playfield.cluster.grid import run_grid
+        from playfield.cluster.grid.runner import run_grid
 
         return run_grid(settings, envs, seeds, out)
-    from playfield.cluster import commands
+    from playfield.cluster.tasks import train as commands
 
     return commands.train(settings, out)
 
@@ -155,7 +155,7 @@ def resume(argv: list[str]) -> int:
     )
     parser.add_each_algorithms(lambda kind: kind.resume_settings)
     flags = parser.read(argv)
-    from playfield.cluster import commands
+    from playfield.cluster.tasks import train as commands
 
     run, checkpoint, reschedule = (flags.pop(name) for name in ("run", "checkpoint", "reschedule"))
     return commands.resume(run, checkpoint, flags, reschedule)
@@ -170,7 +170,7 @@ def evaluate(argv: list[str]) -> int:
     parser.add_argument("--watch", action="store_true", help="Show the games in a window.")
     parser.add_each_algorithms(lambda kind: kind.play_settings)
     flags = parser.read(argv)
-    from playfield.cluster import evaluation
+    from playfield.cluster.tasks import evaluate as evaluation
 
     names = ("run", "checkpoint", "episodes", "seed", "json", "video", "watch")
     run, checkpoint, episodes, seed, as_json, video, watch = (flags.pop(name) for name in names)
@@ -185,7 +185,7 @@ def record(argv: list[str]) -> int:
     parser.add_settings(RunConfig, ["inline", "address", "nodes", "actors"])
     parser.add_each_algorithms(lambda kind: kind.play_settings)
     flags = parser.read(argv)
-    from playfield.cluster import recording
+    from playfield.cluster.tasks import record as recording
 
     names = ("run", "checkpoint", "out", "episodes", "seed")
     run, checkpoint, out, episodes, seed = (flags.pop(name) for name in names)
@@ -198,7 +198,7 @@ def inspect(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="Plot the returns in order.")
     flags = parser.read(argv)
-    from playfield.cluster import inspection
+    from playfield.cluster.data import inspection
 
     return inspection.inspect(flags["dataset"], flags["json"], flags["plot"])
 
@@ -218,7 +218,7 @@ def import_data(argv: list[str]) -> int:
     parser.add_settings(RunConfig, [*views, "frame_skip", "max_noops", "max_episode_steps"])
     parser.add_trust()
     flags = {name: value for name, value in parser.read(argv).items() if value is not None}
-    from playfield.cluster import imports
+    from playfield.cluster.data import imports
 
     return imports.import_data(flags.pop("format"), flags.pop("source"), flags.pop("out"), flags)
 
@@ -230,7 +230,7 @@ def export_data(argv: list[str]) -> int:
     parser.add_argument("--out", required=True, metavar="TARGET", help="A new folder.")
     parser.add_argument("--view", metavar="NAME", help="For rllib, one of several views.")
     flags = parser.read(argv)
-    from playfield.cluster import exports
+    from playfield.cluster.data import exports
 
     return exports.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
 
@@ -251,7 +251,7 @@ def doctor(argv: list[str]) -> int:
     parser = Parser("doctor", "Check this machine, or every node of the cluster that it is in.")
     parser.add_settings(RunConfig, ["address"])
     flags = parser.read(argv)
-    from playfield.cluster import doctor
+    from playfield.cluster.tasks import doctor
 
     return doctor.doctor(flags)
 

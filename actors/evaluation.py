@@ -13,7 +13,7 @@ import numpy as np
 
 from playfield.actors import seeds
 from playfield.actors.config import EnvConfig
-from playfield.actors.game import Game, Move
+from playfield.actors.episode import Game, Move
 from playfield.actors.interfaces import (
     Ensemble,
     EnvSpec,
@@ -24,11 +24,11 @@ from playfield.actors.interfaces import (
     Sight,
     Weights,
 )
-from playfield.actors.video import Film, titled
-from playfield.actors.window import Window
-from playfield.replay.errors import fitting
-from playfield.replay.stores import Store
-from playfield.replay.text import score_text
+from playfield.actors.video.film import Film, titled
+from playfield.actors.video.window import Window
+from playfield.replay.common.errors import fitting
+from playfield.replay.common.stores import Store
+from playfield.replay.common.text import score_text
 
 GAMES_AT_ONCE = 32
 _NO_FILM = None, None

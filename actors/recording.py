@@ -12,10 +12,8 @@ import numpy as np
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.interfaces import EnvSpec, Step
-from playfield.replay.dataset import HEADER, Dataset, Header, new_part_name
-from playfield.replay.episode import Episode, Tape
-from playfield.replay.errors import InputError
-from playfield.replay.stores import (
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.stores import (
     PIECE_BYTES,
     LocalStore,
     Store,
@@ -26,6 +24,8 @@ from playfield.replay.stores import (
     scratch_folder,
     store_at,
 )
+from playfield.replay.datasets.dataset import HEADER, Dataset, Header, new_part_name
+from playfield.replay.datasets.episode import Episode, Tape
 
 
 class Recorder:
@@ -75,7 +75,7 @@ class Recorder:
 
     def flush(self) -> None:
         if self._finished:
-            from playfield.replay.parts import write_part  # only recording needs pyarrow
+            from playfield.replay.datasets.parts import write_part  # only recording needs pyarrow
 
             # Smaller than the tapes that it is made from.
             write_part(part := io.BytesIO(), self._finished, self._frame_bytes)

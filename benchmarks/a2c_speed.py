@@ -15,7 +15,7 @@ from statistics import median
 import numpy as np
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
+from playfield.actors.envs.make import make_envs
 from playfield.benchmarks.common import machine, peer, steady_progress, verdict
 from playfield.benchmarks.tables import against, publish, timing_parser
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import psutil
 
-from playfield.cluster.run_folder import RunFolder, stamped
-from playfield.learners.registry import ALGORITHMS
+from playfield.cluster.run.folder import RunFolder, stamped
+from playfield.learners.core.registry import ALGORITHMS
 
 ROOT = Path(__file__).resolve().parent.parent
 # Playfield's learner tunes glibc like this, so the peers get the same.

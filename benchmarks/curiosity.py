@@ -14,10 +14,10 @@ from statistics import fmean
 import numpy as np
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
+from playfield.actors.envs.make import make_envs
 from playfield.benchmarks.common import launch, machine, new_folder, trained, verdict
-from playfield.cluster.run_folder import RunFolder
-from playfield.replay.dataset import Dataset
+from playfield.cluster.run.folder import RunFolder
+from playfield.replay.datasets.dataset import Dataset
 
 EPISODES, MINUTES = 30, 15
 # What is counted is the rises of a variable. Medikits are not in the game's count of items.

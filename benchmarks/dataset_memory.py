@@ -21,9 +21,9 @@ from typing import Any
 import numpy as np
 
 from playfield.benchmarks.common import machine, verdict
-from playfield.cluster.imports import import_data
-from playfield.replay.dataset import HEADER, Dataset, Selection
-from playfield.replay.window_table import WindowTable
+from playfield.cluster.data.imports import import_data
+from playfield.learners.dt_rwkv.table import WindowTable
+from playfield.replay.datasets.dataset import HEADER, Dataset, Selection
 
 BUFFER_ROWS = 1_000_000
 

@@ -12,10 +12,10 @@ from playfield.actors.interfaces import Seat, Sight
 from playfield.benchmarks.common import machine, verdict
 from playfield.benchmarks.gpu import ATARI, FROM_DATASET
 from playfield.benchmarks.wkv_peers import time_in_turns
-from playfield.learners.compute import autocast
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.device import autocast
 from playfield.learners.dt_rwkv.config import DecisionConfig
 from playfield.learners.dt_rwkv.policy import DecisionPolicy
-from playfield.learners.settings import build_config
 
 
 def race(policy: DecisionPolicy, config: DecisionConfig, envs: int) -> bool:

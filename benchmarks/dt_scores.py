@@ -19,7 +19,7 @@ from playfield.benchmarks.common import (
     quick_budget,
     verdict,
 )
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.run.folder import RunFolder
 
 EPISODES, MINUTES, TARGETS = 30, 20, (-20, -10, 0, 10, 20)
 PARTS = ("score", "targets", "hidden", "finetune")

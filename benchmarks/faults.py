@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 from playfield.benchmarks.common import Watched, launch, machine, new_folder, verdict
-from playfield.cluster.run_folder import RunFolder
-from playfield.learners.registry import ALGORITHMS
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.registry import ALGORITHMS
 
 ACTOR_SECONDS, DRIVER_KILLS = 30, 20
 SHARD_AT, LEARNER_AT = 0.3, 0.6  # shares of the run's steps

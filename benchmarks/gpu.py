@@ -17,10 +17,10 @@ from playfield.actors.interfaces import EnvSpec
 from playfield.benchmarks import wkv_peers as peers
 from playfield.benchmarks.common import verdict
 from playfield.kernels import native
-from playfield.learners.compute import set_up
-from playfield.learners.config import RunConfig
-from playfield.learners.registry import ALGORITHMS
-from playfield.learners.settings import build_config
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.device import set_up
+from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.spec import ObsSpec, View
 
 ATARI = EnvSpec(ObsSpec((View("screen", (1, 84, 84)),), 4), 6, True, {})

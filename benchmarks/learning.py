@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
+from playfield.actors.envs.make import make_envs
 from playfield.benchmarks.common import launch, machine, new_folder, quick_budget, verdict
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.run.folder import RunFolder
 
 EPISODES = 30
 

@@ -17,17 +17,17 @@ from typing import Any
 import numpy as np
 import psutil
 
-from playfield.actors.envs import probe
+from playfield.actors.actor import Actor
+from playfield.actors.envs.make import probe
 from playfield.actors.interfaces import Seat
-from playfield.actors.rollout import Actor
 from playfield.benchmarks.common import machine, verdict
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.registry import ALGORITHMS
 from playfield.learners.rainbow import Rainbow
 from playfield.learners.rainbow.config import RainbowConfig
-from playfield.learners.registry import ALGORITHMS
-from playfield.learners.settings import build_config
-from playfield.replay.handle import Future
-from playfield.replay.prioritized import PrioritizedShard
+from playfield.replay.common.handle import Future
+from playfield.replay.prioritized.shard import PrioritizedShard
 
 GAMES = ("Pong", "Breakout", "SpaceInvaders", "Qbert", "Seaquest")
 LAPS = 3

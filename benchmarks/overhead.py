@@ -12,7 +12,7 @@ import psutil
 
 from playfield.benchmarks.common import Watched, machine, new_folder, verdict
 from playfield.benchmarks.tables import against, publish, timing_parser
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.run.folder import RunFolder
 
 MAX_START_SECONDS, MAX_PERCENT = 12, 15
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from playfield.benchmarks.common import apart, launch, verdict
-from playfield.replay.dataset import Dataset, Header
-from playfield.replay.episode import Episode
+from playfield.replay.datasets.dataset import Dataset, Header
+from playfield.replay.datasets.episode import Episode
 from playfield.replay.spec import ObsSpec, View
 
 SIDE, STACK, STEPS = 42, 4, 20

@@ -20,27 +20,27 @@ from typing import Any, cast
 
 import numpy as np
 
-from playfield.actors.envs import probe
+from playfield.actors.actor import Actor, Collected
+from playfield.actors.envs.make import probe
 from playfield.actors.interfaces import Seat, Weights
-from playfield.actors.rollout import Actor, Collected
 from playfield.benchmarks.common import machine
-from playfield.cluster.backend import Backend, Resources
-from playfield.cluster.connection import open_backend
-from playfield.cluster.driver import Driver
-from playfield.cluster.judge import Judge
-from playfield.cluster.monitor import Monitor
-from playfield.cluster.pace import segments_per_order
-from playfield.cluster.rounds import make_pace
-from playfield.cluster.run_folder import RunFolder
-from playfield.cluster.terminal import Terminal
-from playfield.learners.algorithm import ReplayNeeds
-from playfield.learners.checkpoint import Counters
+from playfield.cluster.backends.backend import Backend, Resources
+from playfield.cluster.backends.connection import open_backend
+from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.driver.checkpoint_evaluator import Judge
+from playfield.cluster.driver.loop import Driver
+from playfield.cluster.driver.phases import make_pace
+from playfield.cluster.metrics.monitor import Monitor
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.algorithm import ReplayNeeds
+from playfield.learners.core.checkpoint import Counters
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.limiters import segments_per_order
 from playfield.learners.rainbow import Rainbow
 from playfield.learners.rainbow.config import RainbowConfig
-from playfield.learners.settings import build_config
-from playfield.replay.handle import Handle
+from playfield.replay.common.handle import Handle
+from playfield.replay.common.stopwatch import Spent
 from playfield.replay.segment import Rollout
-from playfield.replay.stopwatch import Spent
 
 SECONDS, PROCESSES = 4, 32
 WEIGHT_BYTES, VERSIONS_PER_SECOND = 7_000_000, 5  # the Nature CNN, and about what a GPU publishes

@@ -18,7 +18,7 @@ import numpy as np
 
 from playfield.benchmarks.common import launch, machine, new_folder, trained, verdict
 from playfield.learners.styles.scripts import PLAYERS, grey, ship_column
-from playfield.replay.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import Dataset, Selection
 
 EPISODES, MINUTES = 30, 10
 NAMES = list(PLAYERS)

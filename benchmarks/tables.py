@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from playfield.benchmarks.common import ROOT, machine
-from playfield.replay.files import write_atomically
+from playfield.replay.common.files import write_atomically
 
 PAGE = ROOT / "docs" / "performance.md"
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from playfield.replay.errors import WorkerLostError
+from playfield.replay.common.errors import WorkerLostError
+from playfield.replay.common.handle import Handle, unless_lost
 from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
-from playfield.replay.handle import Handle, unless_lost
 from playfield.replay.segment import Rollout
 from playfield.replay.spec import ObsSpec
 from playfield.replay.table import PlainReader

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from playfield.replay.handle import Handle
+from playfield.replay.common.handle import Handle
 from playfield.replay.segment import Rollout
 from playfield.replay.spec import ObsSpec
 

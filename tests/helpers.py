@@ -9,17 +9,17 @@ import numpy as np
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
 
+from playfield.actors.actor import Actor
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs, probe
+from playfield.actors.envs.make import make_envs, probe
 from playfield.actors.interfaces import Seat, Sight
 from playfield.actors.recording import Recorder, header_of
-from playfield.actors.rollout import Actor
-from playfield.cluster.inline import InlineHandle
-from playfield.replay.client import PackedBatch, TableWriter
-from playfield.replay.dataset import Dataset, Header
-from playfield.replay.episode import Episode
+from playfield.cluster.backends.inline import InlineHandle
+from playfield.replay.common.stores import LocalStore
+from playfield.replay.datasets.dataset import Dataset, Header
+from playfield.replay.datasets.episode import Episode
+from playfield.replay.prioritized.table import PackedBatch, TableWriter
 from playfield.replay.spec import ObsSpec, View
-from playfield.replay.stores import LocalStore
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from playfield.cluster.signals import SIGNALS
+from playfield.cluster.backends.signals import SIGNALS
 from playfield.learners.rainbow.config import RainbowConfig
 
 from helpers import ROOT
@@ -82,5 +82,7 @@ def test_help_has_every_setting_and_loads_nothing_slow():
 
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_outside_training_gives_its_exit_code(cli, monkeypatch, number):
-    monkeypatch.setattr("playfield.cluster.commands.train", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(
+        "playfield.cluster.tasks.train.train", lambda *_: signal.raise_signal(number)
+    )
     assert cli("--algo=rainbow") == (128 + number, "", "Stopped.\n")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from playfield.actors.atari import game_of
+from playfield.actors.envs.atari.vector import game_of
 from playfield.cluster.report.runs import Run
 
 _NAMED_SETTINGS = 3  # in a label

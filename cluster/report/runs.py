@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from playfield.cluster.grid_folder import SETTINGS_FILE, inside
-from playfield.cluster.run_folder import RunFolder
-from playfield.cluster.time_use import Shares, time_shares
-from playfield.learners.config import RunConfig
-from playfield.learners.offline import OfflineConfig
-from playfield.learners.settings import build_config, completed, left_to_the_env, read_file
-from playfield.replay.dataset import HEADER, Dataset
-from playfield.replay.errors import InputError
-from playfield.replay.stores import LocalStore, Store, copy, is_uri, store_at
-from playfield.replay.text import storable, without_secrets
+from playfield.cluster.grid.folder import SETTINGS_FILE, inside
+from playfield.cluster.metrics.profile import Shares, time_shares
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.config.build import build_config, completed, left_to_the_env, read_file
+from playfield.learners.core.config.dataset import OfflineConfig
+from playfield.learners.core.config.sections import RunConfig
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.stores import LocalStore, Store, copy, is_uri, store_at
+from playfield.replay.common.text import storable, without_secrets
+from playfield.replay.datasets.dataset import HEADER, Dataset
 
 MAX_RUNS = 5_000
 _TEXTS = ("config.yaml", "metrics.jsonl", "summary.json")

@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from playfield.learners.a2c.config import PRESETS, A2CConfig
-from playfield.learners.algorithm import Learner, QueueNeeds
+from playfield.learners.core.algorithm import Learner, QueueNeeds
 
 if TYPE_CHECKING:
     from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.compute import Compute
+    from playfield.learners.core.device import Compute
     from playfield.replay.table import Table
 
 

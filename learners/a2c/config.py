@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from playfield.actors.config import Count
-from playfield.learners.config import NetworkConfig
+from playfield.learners.core.config.sections import NetworkConfig
 
 MAX_BATCH_STEPS = 65_536
 

@@ -10,9 +10,9 @@ from playfield.actors.interfaces import EnvSpec, Weights
 from playfield.learners.a2c import loss
 from playfield.learners.a2c.config import A2CConfig
 from playfield.learners.a2c.network import ActorCritic
-from playfield.learners.compute import Compute, seeded
-from playfield.learners.optimizer import Optimizer
-from playfield.learners.weights import to_arrays, to_tensors
+from playfield.learners.core.device import Compute, seeded
+from playfield.learners.core.optimizer import Optimizer
+from playfield.learners.core.weights import to_arrays, to_tensors
 
 _SCALE_UPDATES = 100  # the scale of returns is a mean over about this many
 

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from playfield.actors.interfaces import EnvSpec
 from playfield.learners.a2c.config import A2CConfig
-from playfield.learners.encoder import Encoder, Inputs
+from playfield.learners.nets.encoder import Encoder, Inputs
 
 
 class ActorCritic(nn.Module):

@@ -6,9 +6,9 @@ import torch
 from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from playfield.learners.a2c.config import A2CConfig
 from playfield.learners.a2c.network import ActorCritic
-from playfield.learners.compute import cast_parameters, seeded, set_up_for_play
-from playfield.learners.sampling import draw
-from playfield.learners.weights import load_arrays
+from playfield.learners.core.device import cast_parameters, seeded, set_up_for_play
+from playfield.learners.core.sampling import draw
+from playfield.learners.core.weights import load_arrays
 
 
 class A2CPolicy:

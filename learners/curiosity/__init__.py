@@ -5,12 +5,12 @@ Read config, network, learner and policy, in that order. The controller learns a
 
 from typing import TYPE_CHECKING
 
-from playfield.learners.algorithm import Learner, Phase, RoundsNeeds
+from playfield.learners.core.algorithm import Learner, Phase, RoundsNeeds
 from playfield.learners.curiosity.config import PRESETS, CuriosityConfig, variable_names
 
 if TYPE_CHECKING:
     from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.compute import Compute
+    from playfield.learners.core.device import Compute
     from playfield.replay.table import Table
 
 
@@ -38,7 +38,7 @@ class Curiosity:
         )
 
     def table(self, config: CuriosityConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from playfield.replay.streams import StreamTable
+        from playfield.replay.datasets.tables.streams import StreamTable
         from playfield.replay.table import HELD_OUT_STEPS
 
         return StreamTable(

@@ -6,8 +6,8 @@ from pydantic import Field, model_validator
 
 from playfield.actors.config import Count
 from playfield.learners.a2c.config import A2CConfig
-from playfield.learners.offline import DatasetConfig
-from playfield.replay.errors import InputError
+from playfield.learners.core.config.dataset import DatasetConfig
+from playfield.replay.common.errors import InputError
 
 if TYPE_CHECKING:
     from playfield.actors.interfaces import EnvSpec

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from playfield.actors.interfaces import EnvSpec, Weights
 from playfield.learners.a2c.learner import A2CLearner
-from playfield.learners.compute import Compute, seeded
+from playfield.learners.core.device import Compute, seeded
+from playfield.learners.core.optimizer import Optimizer
+from playfield.learners.core.weights import to_arrays, to_tensors, under
 from playfield.learners.curiosity import held_out
 from playfield.learners.curiosity.config import CuriosityConfig, variable_names
 from playfield.learners.curiosity.network import (
@@ -21,8 +23,6 @@ from playfield.learners.curiosity.network import (
     controller_of,
     surprise,
 )
-from playfield.learners.optimizer import Optimizer
-from playfield.learners.weights import to_arrays, to_tensors, under
 
 Batch = dict[str, Tensor]
 _RETURN_UPDATES = 20  # the intrinsic return is a mean over about this many

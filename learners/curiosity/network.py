@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from playfield.actors.interfaces import EnvSpec
 from playfield.learners.a2c.config import A2CConfig
-from playfield.learners.compute import autocast
+from playfield.learners.core.device import autocast
 from playfield.learners.curiosity.config import VIEW, CuriosityConfig, variable_names
-from playfield.learners.encoder import Encoder
+from playfield.learners.nets.encoder import Encoder
 from playfield.replay.spec import ObsSpec, View
 
 CHANGES = "falls", "stays", "rises"

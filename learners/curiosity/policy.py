@@ -5,7 +5,8 @@ import torch
 
 from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from playfield.learners.a2c.policy import A2CPolicy
-from playfield.learners.compute import cast_layers, seeded, set_up_for_play
+from playfield.learners.core.device import cast_layers, seeded, set_up_for_play
+from playfield.learners.core.weights import load_arrays, under
 from playfield.learners.curiosity.config import CuriosityConfig, variable_names
 from playfield.learners.curiosity.network import (
     CHANGES,
@@ -17,7 +18,6 @@ from playfield.learners.curiosity.network import (
     surprise,
     top,
 )
-from playfield.learners.weights import load_arrays, under
 
 
 class CuriosityPolicy:

@@ -6,12 +6,12 @@ Read config, rwkv, network, learner and policy, in that order.
 import math
 from typing import TYPE_CHECKING
 
-from playfield.learners.algorithm import DatasetNeeds, Learner, ReplayNeeds
+from playfield.learners.core.algorithm import DatasetNeeds, Learner, ReplayNeeds
 from playfield.learners.dt_rwkv.config import PRESETS, DecisionConfig
 
 if TYPE_CHECKING:
     from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.compute import Compute
+    from playfield.learners.core.device import Compute
     from playfield.replay.table import Table
 
 
@@ -29,8 +29,8 @@ class DecisionRwkv:
         return ReplayNeeds(0, steps, config.replay_ratio, config.capacity, 1, speed)
 
     def table(self, config: DecisionConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from playfield.replay.episode_replay import Lessons
-        from playfield.replay.window_table import WindowTable
+        from playfield.learners.dt_rwkv.relabelling import Lessons
+        from playfield.learners.dt_rwkv.table import WindowTable
 
         assert config.dataset is not None and config.target_return is not None
         share = config.batch_size // config.learners

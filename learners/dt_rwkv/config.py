@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from playfield.actors.config import Count
-from playfield.learners.offline import FinetuneConfig
-from playfield.replay.dataset import Selection
+from playfield.learners.core.config.dataset import FinetuneConfig
+from playfield.replay.datasets.dataset import Selection
 
 if TYPE_CHECKING:
-    from playfield.replay.parts import Entry
+    from playfield.replay.datasets.parts import Entry
     from playfield.replay.spec import ObsSpec
 
 MAX_BATCH_STEPS = 65_536

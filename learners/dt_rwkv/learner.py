@@ -15,11 +15,11 @@ from torch.nn import functional as F
 
 from playfield.actors.interfaces import EnvSpec, Weights
 from playfield.kernels.native import kernel_for
-from playfield.learners.compute import Compute, seeded
+from playfield.learners.core.device import Compute, seeded
+from playfield.learners.core.optimizer import Optimizer
+from playfield.learners.core.weights import to_arrays, to_tensors
 from playfield.learners.dt_rwkv.config import DecisionConfig
 from playfield.learners.dt_rwkv.network import DecisionNetwork
-from playfield.learners.optimizer import Optimizer
-from playfield.learners.weights import to_arrays, to_tensors
 
 _CPU_STEPS = 1024  # a CPU takes a batch in pieces of this many: the reference's would need 13 GB
 _OWN_WEIGHT, _MOST_ADVANTAGE = 2, 3  # which make the mean weight of its own steps nearly 1

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from playfield.actors.interfaces import EnvSpec
 from playfield.learners.dt_rwkv.config import DecisionConfig
-from playfield.learners.dt_rwkv.rwkv import Block
-from playfield.learners.encoder import Encoder, Inputs
+from playfield.learners.nets.encoder import Encoder, Inputs
+from playfield.learners.nets.rwkv import Block
 
 _STD = 0.02
 

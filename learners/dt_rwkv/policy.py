@@ -10,12 +10,12 @@ import torch
 
 from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
 from playfield.kernels.native import kernel_for
-from playfield.learners.compute import autocast, cast_layers, seeded, set_up_for_play
+from playfield.learners.core.device import autocast, cast_layers, seeded, set_up_for_play
+from playfield.learners.core.sampling import draw
+from playfield.learners.core.weights import load_arrays
 from playfield.learners.dt_rwkv.config import DecisionConfig
 from playfield.learners.dt_rwkv.network import DecisionNetwork
-from playfield.learners.dt_rwkv.rwkv import STATE_ROWS
-from playfield.learners.sampling import draw
-from playfield.learners.weights import load_arrays
+from playfield.learners.nets.rwkv import STATE_ROWS
 
 
 class DecisionPolicy:

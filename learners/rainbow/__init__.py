@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from playfield.learners.algorithm import Learner, ReplayNeeds
+from playfield.learners.core.algorithm import Learner, ReplayNeeds
 from playfield.learners.rainbow.config import PRESETS, RainbowConfig
 
 if TYPE_CHECKING:
     from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.compute import Compute
+    from playfield.learners.core.device import Compute
     from playfield.replay.table import Table
 
 
@@ -29,8 +29,8 @@ class Rainbow:
         )
 
     def table(self, config: RainbowConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from playfield.replay.client import PrioritizedTable
-        from playfield.replay.prioritized import ReplaySettings
+        from playfield.replay.prioritized.shard import ReplaySettings
+        from playfield.replay.prioritized.table import PrioritizedTable
 
         settings = ReplaySettings(
             capacity,

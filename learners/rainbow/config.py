@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from playfield.actors.config import Count
-from playfield.learners.config import NetworkConfig
-from playfield.replay.errors import InputError
+from playfield.learners.core.config.sections import NetworkConfig
+from playfield.replay.common.errors import InputError
 
 
 class RainbowConfig(NetworkConfig):

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from playfield.actors.interfaces import EnvSpec, Weights
-from playfield.learners.compute import Compute, cast_parameters, seeded
-from playfield.learners.optimizer import Optimizer
+from playfield.learners.core.device import Compute, cast_parameters, seeded
+from playfield.learners.core.optimizer import Optimizer
+from playfield.learners.core.weights import to_arrays, to_tensors
 from playfield.learners.rainbow import loss
 from playfield.learners.rainbow.config import RainbowConfig
 from playfield.learners.rainbow.network import QNetwork, make_support, q_values
 from playfield.learners.rainbow.unit import UnitTracker
-from playfield.learners.weights import to_arrays, to_tensors
 
 
 class RainbowLearner:

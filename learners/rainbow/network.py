@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from playfield.actors.interfaces import EnvSpec
-from playfield.learners.encoder import Encoder, Inputs
+from playfield.learners.nets.encoder import Encoder, Inputs
+from playfield.learners.nets.noisy import NoisyLinear
 from playfield.learners.rainbow.config import RainbowConfig
-from playfield.learners.rainbow.noisy import NoisyLinear
 from playfield.learners.rainbow.unit import LEAST_EXPONENT
 
 

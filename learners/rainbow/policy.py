@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from playfield.learners.compute import cast_parameters, seeded, set_up_for_play
+from playfield.learners.core.device import cast_parameters, seeded, set_up_for_play
+from playfield.learners.core.weights import load_arrays
 from playfield.learners.rainbow.config import RainbowConfig
 from playfield.learners.rainbow.network import QNetwork, make_support, q_values
-from playfield.learners.weights import load_arrays
 
 
 def epsilons(config: RainbowConfig, seat: Seat) -> np.ndarray | float:

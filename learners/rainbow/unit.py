@@ -6,7 +6,7 @@ Rewards are only divided by it. A shift would change what a longer life is worth
 import torch
 from torch import Tensor
 
-from playfield.learners.team import Team
+from playfield.learners.core.data_parallel import Team
 
 LEAST_EXPONENT, MOST_EXPONENT = -100, 100
 _MEMORY_UPDATES = 300

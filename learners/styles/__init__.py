@@ -6,13 +6,13 @@ Read config, network, loss, learner and policy, in that order.
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from playfield.learners.algorithm import DatasetNeeds, Learner, Screen
+from playfield.learners.core.algorithm import DatasetNeeds, Learner, Screen
 from playfield.learners.styles.config import PRESETS, StylesConfig
-from playfield.learners.teacher import TEACHER_FRAMES
+from playfield.learners.styles.teacher import TEACHER_FRAMES
 
 if TYPE_CHECKING:
     from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.compute import Compute
+    from playfield.learners.core.device import Compute
     from playfield.replay.table import Source
 
 
@@ -27,7 +27,7 @@ class Styles:
         return DatasetNeeds(config.batch_steps, config.cpu_speed(spec.obs))
 
     def table(self, config: StylesConfig, spec: "EnvSpec", capacity: int) -> "Source":
-        from playfield.replay.groups import GroupTable
+        from playfield.replay.datasets.tables.groups import GroupTable
 
         assert config.dataset is not None
         depth = spec.obs.stack + config.action_delay_steps

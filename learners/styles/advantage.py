@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from playfield.actors.interfaces import EnvSpec
-from playfield.learners.compute import Compute
+from playfield.learners.core.device import Compute
 from playfield.learners.styles.loss import n_step_return
-from playfield.learners.teacher import Teacher
+from playfield.learners.styles.teacher import Teacher
 from playfield.replay.spec import LUMA, ObsSpec
 
 

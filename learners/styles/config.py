@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from playfield.actors.config import Count
-from playfield.learners.teacher import TeacherConfig
-from playfield.replay.errors import InputError
+from playfield.learners.styles.teacher import TeacherConfig
+from playfield.replay.common.errors import InputError
 
 if TYPE_CHECKING:
     from playfield.actors.interfaces import EnvSpec
-    from playfield.replay.parts import Entry
+    from playfield.replay.datasets.parts import Entry
 
 MAX_BATCH_STEPS = 16_384
 

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from playfield.actors.interfaces import EnvSpec, Weights
-from playfield.learners.compute import Compute, seeded
-from playfield.learners.optimizer import Optimizer
+from playfield.learners.core.device import Compute, seeded
+from playfield.learners.core.optimizer import Optimizer
+from playfield.learners.core.weights import to_arrays, to_tensors
 from playfield.learners.styles import held_out, loss
 from playfield.learners.styles.advantage import Advisor
 from playfield.learners.styles.augment import Augmenter
 from playfield.learners.styles.config import StylesConfig
 from playfield.learners.styles.network import Stages, StyleNetwork
-from playfield.learners.teacher import Teacher
-from playfield.learners.weights import to_arrays, to_tensors
+from playfield.learners.styles.teacher import Teacher
 
 Batch = dict[str, Tensor]
 _SHARE_UPDATES = 20  # a head's share of the groups is a mean over about this many

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from playfield.actors.interfaces import EnvSpec
-from playfield.learners.encoder import Encoder
+from playfield.learners.nets.encoder import Encoder
 from playfield.learners.styles.config import StylesConfig
 from playfield.replay.spec import ObsSpec
 

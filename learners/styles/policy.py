@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
-from playfield.learners.compute import cast_parameters, seeded, set_up_for_play
-from playfield.learners.sampling import draw
+from playfield.learners.core.device import cast_parameters, seeded, set_up_for_play
+from playfield.learners.core.sampling import draw
+from playfield.learners.core.weights import load_arrays
 from playfield.learners.styles.config import StylesConfig
 from playfield.learners.styles.network import Stages
-from playfield.learners.weights import load_arrays
-from playfield.replay.errors import InputError
+from playfield.replay.common.errors import InputError
 
 
 class StylesPolicy:

@@ -13,17 +13,17 @@ from pathlib import Path
 import numpy as np
 
 from playfield.actors import seeds
-from playfield.actors.atari import game_of
-from playfield.actors.envs import make_envs, probe
+from playfield.actors.envs.atari.vector import game_of
+from playfield.actors.envs.make import make_envs, probe
 from playfield.actors.interfaces import Envs
 from playfield.actors.recording import header_of
-from playfield.learners.algorithm import Screen
+from playfield.learners.core.algorithm import Screen
 from playfield.learners.styles.config import StylesConfig
-from playfield.replay.dataset import Dataset
-from playfield.replay.episode import Episode, Tape, counted
-from playfield.replay.errors import InputError
-from playfield.replay.files import whole_folder, write_atomically
-from playfield.replay.prefetch import prefetch
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.files import whole_folder, write_atomically
+from playfield.replay.common.prefetch import prefetch
+from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.episode import Episode, Tape, counted
 from playfield.replay.spec import LUMA, ObsSpec
 
 STEPS, SIDE = 80_000, 84

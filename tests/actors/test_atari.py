@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
+from playfield.actors.envs.make import make_envs
 from playfield.actors.interfaces import Step
 
 

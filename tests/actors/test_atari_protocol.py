@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from ale_py import AtariEnv
 
-from playfield.actors.atari_protocol import unwrapped_reward
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
+from playfield.actors.envs.atari.protocol import unwrapped_reward
+from playfield.actors.envs.make import make_envs
 
 ENTRY = "ale_py.env:AtariEnv"
 

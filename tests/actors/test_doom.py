@@ -16,11 +16,11 @@ import pytest
 import vizdoom
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.doom import engine, scenario
-from playfield.actors.doom.env import DoomEnv
-from playfield.actors.envs import make_envs
+from playfield.actors.envs.doom import engine, scenario
+from playfield.actors.envs.doom.env import DoomEnv
+from playfield.actors.envs.make import make_envs
 from playfield.actors.interfaces import Step
-from playfield.replay.errors import InputError
+from playfield.replay.common.errors import InputError
 
 from helpers import ROOT
 

@@ -12,10 +12,10 @@ import pytest
 import vizdoom
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.doom.env import DoomEnv
-from playfield.actors.envs import make_envs, probe
-from playfield.replay.errors import InputError
-from playfield.replay.trust import trusting
+from playfield.actors.envs.doom.env import DoomEnv
+from playfield.actors.envs.make import make_envs, probe
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.trust import trusting
 
 BUNDLED = Path(vizdoom.scenarios_path)
 BASIC = (BUNDLED / "basic.wad").read_bytes()
@@ -296,7 +296,7 @@ def test_ordinary_arguments_need_no_trust_and_cannot_change_the_screen(cfg, fold
 
 
 def test_no_bundled_scenario_would_need_trust():
-    from playfield.actors.doom import harmless, scenario
+    from playfield.actors.envs.doom import harmless, scenario
 
     given = [each for path in BUNDLED.glob("*.cfg") for each in scenario.given_arguments(path)]
     assert given and all(map(harmless.is_harmless, given))

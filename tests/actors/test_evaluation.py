@@ -8,7 +8,7 @@ import pytest
 from playfield.actors import evaluation, seeds
 from playfield.actors.config import EnvConfig
 from playfield.actors.evaluation import Evaluator
-from playfield.actors.video import as_picture
+from playfield.actors.video.film import as_picture
 
 from fixtures import Counting
 from helpers import Watcher

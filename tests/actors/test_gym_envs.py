@@ -6,8 +6,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
-from playfield.replay.errors import InputError, PlayfieldError
+from playfield.actors.envs.make import make_envs
+from playfield.replay.common.errors import InputError, PlayfieldError
 
 
 class Constant(gym.Env):

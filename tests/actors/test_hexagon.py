@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from playfield.actors import hexagon
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
-from playfield.actors.hexagon import PLAYER, SLOTS, SLOTS_PER_LANE, THICKNESS, Hexagon
+from playfield.actors.envs import hexagon
+from playfield.actors.envs.hexagon import PLAYER, SLOTS, SLOTS_PER_LANE, THICKNESS, Hexagon
+from playfield.actors.envs.make import make_envs
 
 
 @pytest.mark.filterwarnings("error")

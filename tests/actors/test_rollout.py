@@ -3,10 +3,11 @@ from itertools import product
 import numpy as np
 import pytest
 
-from playfield.actors import rollout, seeds
+from playfield.actors import actor as rollout
+from playfield.actors import seeds
 from playfield.actors.interfaces import EnvSpec, Step
-from playfield.replay.errors import PlayfieldError
-from playfield.replay.prioritized import PrioritizedShard, ReplaySettings
+from playfield.replay.common.errors import PlayfieldError
+from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings
 
 from helpers import all_items, make_actor, one_view
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import yaml
 
-from playfield.cluster.backend import Resources
-from playfield.cluster.origins import examine, resolve
-from playfield.replay.errors import InputError
+from playfield.cluster.backends.backend import Resources
+from playfield.cluster.run.resolve import examine, resolve
+from playfield.replay.common.errors import InputError
 
 import awkward
 

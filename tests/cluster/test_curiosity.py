@@ -10,7 +10,7 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.run.folder import RunFolder
 
 from helpers import played_dataset, read_dataset
 from tiny import TINY, TINY_CURIOSITY

@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from playfield.cluster import doctor
-from playfield.cluster.backend import Resources
-from playfield.cluster.connection import cluster_address, expected_nodes, wait_for_nodes
-from playfield.cluster.terminal import Terminal
-from playfield.learners.settings import build_config
-from playfield.replay.errors import InputError
+from playfield.cluster.backends.backend import Resources
+from playfield.cluster.backends.connection import cluster_address, expected_nodes, wait_for_nodes
+from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.tasks import doctor
+from playfield.learners.core.config.build import build_config
+from playfield.replay.common.errors import InputError
 
 from helpers import ROOT
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from playfield.actors.rollout import Collected
-from playfield.cluster.driver import Driver
-from playfield.cluster.judge import Judge
-from playfield.cluster.monitor import Monitor
-from playfield.cluster.pace import CALLS_IN_FLIGHT, Every
-from playfield.cluster.rounds import make_pace
-from playfield.cluster.run_folder import RunFolder
-from playfield.cluster.terminal import Terminal
-from playfield.learners.algorithm import QueueNeeds, ReplayNeeds
-from playfield.learners.checkpoint import Counters
-from playfield.learners.settings import build_config
-from playfield.learners.trainer import Trained
-from playfield.replay.errors import PlayfieldError, WorkerLostError
-from playfield.replay.stopwatch import Spent
+from playfield.actors.actor import Collected
+from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.driver.checkpoint_evaluator import Judge
+from playfield.cluster.driver.loop import Driver
+from playfield.cluster.driver.phases import make_pace
+from playfield.cluster.metrics.monitor import Monitor
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.algorithm import QueueNeeds, ReplayNeeds
+from playfield.learners.core.checkpoint import Counters
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.limiters import CALLS_IN_FLIGHT, Every
+from playfield.learners.core.worker import Trained
+from playfield.replay.common.errors import PlayfieldError, WorkerLostError
+from playfield.replay.common.stopwatch import Spent
 
 REPLAY = ReplayNeeds(5000, 64, 4, 10**6, 12, 1)
 
@@ -106,7 +106,7 @@ class World:
 @pytest.fixture
 def drive(monkeypatch, tmp_path):
     def run(world):
-        monkeypatch.setattr("playfield.replay.clock.now", lambda: world.now)
+        monkeypatch.setattr("playfield.replay.common.clock.now", lambda: world.now)
         config, counters, folder = world.config, world.counters, RunFolder(tmp_path)
         monitor = Monitor(config, counters, folder, Terminal(), lambda *_: None)
         stack.enter_context(monitor.running())

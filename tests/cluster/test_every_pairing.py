@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.run.folder import RunFolder
 
 from tiny import TINY, TINY_A2C
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from playfield.cluster.inline import Done, InlineBackend, InlineHandle
-from playfield.cluster.run_folder import RunFolder
-from playfield.cluster.workers import TimedOutError, Workers
-from playfield.replay.errors import WorkerLostError
+from playfield.cluster.backends.inline import Done, InlineBackend, InlineHandle
+from playfield.cluster.driver.workers import TimedOutError, Workers
+from playfield.cluster.run.folder import RunFolder
+from playfield.replay.common.errors import WorkerLostError
 
 from helpers import played_dataset
 from tiny import TINY, TINY_A2C, TINY_DT
@@ -30,9 +30,9 @@ def doom(monkeypatch):
     """`doom(role, method, calls, lives)`: the first workers of a role die at that call."""
     # Each pass of the driver takes 30 ms, so pings and saves fall alike on any machine.
     monkeypatch.setattr(
-        "playfield.cluster.driver.clock", SimpleNamespace(now=count(0, 0.03).__next__)
+        "playfield.cluster.driver.loop.clock", SimpleNamespace(now=count(0, 0.03).__next__)
     )
-    monkeypatch.setattr("playfield.cluster.driver.PING_SECONDS", 0.02)
+    monkeypatch.setattr("playfield.cluster.driver.loop.PING_SECONDS", 0.02)
 
     def arrange(role, fatal, calls, lives=1):
         class Mortal(InlineHandle):

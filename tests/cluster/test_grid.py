@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from playfield.cluster.backend import Resources
-from playfield.cluster.placement import make_plan
-from playfield.cluster.room import Berth, ClusterRoom, MachineRoom
-from playfield.cluster.run_folder import RunFolder
-from playfield.learners.algorithm import ReplayNeeds
-from playfield.learners.settings import build_config
+from playfield.cluster.backends.backend import Resources
+from playfield.cluster.driver.placement import make_plan
+from playfield.cluster.grid.scheduler import Berth, ClusterRoom, MachineRoom
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.algorithm import ReplayNeeds
+from playfield.learners.core.config.build import build_config
 
 from helpers import ROOT
 from tiny import TINY

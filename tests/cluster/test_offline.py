@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from playfield.cluster.run_folder import RunFolder
-from playfield.replay.dataset import Dataset, Selection
+from playfield.cluster.run.folder import RunFolder
+from playfield.replay.datasets.dataset import Dataset, Selection
 
 from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
 from tiny import TINY, TINY_DT

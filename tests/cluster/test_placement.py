@@ -3,11 +3,11 @@ from itertools import product
 import pytest
 
 from playfield.actors.interfaces import EnvSpec
-from playfield.cluster.backend import Resources
-from playfield.cluster.placement import make_plan
-from playfield.learners.registry import ALGORITHMS
-from playfield.learners.settings import build_config
-from playfield.replay.errors import InputError
+from playfield.cluster.backends.backend import Resources
+from playfield.cluster.driver.placement import make_plan
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.registry import ALGORITHMS
+from playfield.replay.common.errors import InputError
 from playfield.replay.spec import ObsSpec, View
 
 LAPTOP = [Resources(2, 0, 8e9)]

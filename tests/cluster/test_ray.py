@@ -18,8 +18,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from playfield.cluster.run_folder import RunFolder
-from playfield.replay.dataset import Dataset
+from playfield.cluster.run.folder import RunFolder
+from playfield.replay.datasets.dataset import Dataset
 
 from helpers import ROOT, read_dataset
 from tiny import TINY, TINY_A2C, TINY_CURIOSITY
@@ -219,7 +219,7 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(host):
 def test_joins_a_cluster_and_leaves_it_running(host):
     serve = (
         "import sys\n"
-        "from playfield.cluster.embedded import embedded_ray\n"
+        "from playfield.cluster.backends.embedded import embedded_ray\n"
         "with embedded_ray() as address: print(address, flush=True); sys.stdin.read()"
     )
     cluster = host.start("-c", serve, program=[sys.executable])

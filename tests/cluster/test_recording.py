@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
-from playfield.replay.dataset import Dataset
-from playfield.replay.errors import InputError
+from playfield.actors.envs.make import make_envs
+from playfield.replay.common.errors import InputError
+from playfield.replay.datasets.dataset import Dataset
 
 from fixtures import Counting
 from helpers import random_dataset, read_dataset
@@ -120,6 +120,6 @@ def test_a_games_own_score_is_kept_beside_its_return(cli):
 def test_a_start_that_fails_can_be_tried_again(cli, monkeypatch):
     command = (*TINY_A2C, *QUIET, "--steps=100", "--record=data")
     with monkeypatch.context() as broken:
-        broken.setattr("playfield.cluster.training.Workers", None)
+        broken.setattr("playfield.cluster.driver.training.Workers", None)
         assert cli(*command)[0] == 1
     assert cli(*command)[0] == 0 and read_dataset("data")

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import actors.envs  # noqa: F401
-from playfield.actors.atari import game_of
+from playfield.actors.envs.atari.vector import game_of
 from playfield.cluster.report.humans import SCORES
 from playfield.cluster.report.statistics import estimate, interquartile_mean
-from playfield.cluster.run_folder import RunFolder
-from playfield.learners.settings import build_config
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.config.build import build_config
 
 from helpers import ROOT
 from tiny import TINY_DT

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from playfield.cluster.backend import Resources
-from playfield.cluster.driver import Driver
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.backends.backend import Resources
+from playfield.cluster.driver.loop import Driver
+from playfield.cluster.run.folder import RunFolder
 from playfield.learners.dt_rwkv.config import PRESETS
-from playfield.replay.dataset import Dataset
-from playfield.replay.stores import LocalStore
+from playfield.replay.common.stores import LocalStore
+from playfield.replay.datasets.dataset import Dataset
 
 from helpers import read_dataset
 from tiny import TINY, TINY_A2C, TINY_CURIOSITY, TINY_DT, TINY_STYLES
@@ -159,7 +159,7 @@ def test_an_edit_of_the_config_file_is_not_dropped_in_silence(cli, refuses):
 def test_a_run_from_a_large_machine_resumes_on_a_small_one(cli, monkeypatch, flags, share):
     def on(cpus):
         monkeypatch.setattr(
-            "playfield.cluster.inline.this_machine", lambda _: Resources(cpus, 0, 1e10)
+            "playfield.cluster.backends.inline.this_machine", lambda _: Resources(cpus, 0, 1e10)
         )
 
     def items():

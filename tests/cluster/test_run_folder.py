@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from playfield.cluster import run_folder
+from playfield.cluster.run import folder as run_folder
 
 from tiny import TINY
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.run.folder import RunFolder
 
 from helpers import ROOT, played_dataset
 from tiny import TINY, TINY_DT

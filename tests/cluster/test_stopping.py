@@ -15,10 +15,10 @@ from pathlib import Path
 
 import pytest
 
-from playfield.cluster.run_folder import RunFolder
-from playfield.cluster.signals import SIGNALS
-from playfield.learners import checkpoint
-from playfield.replay.dataset import Dataset
+from playfield.cluster.backends.signals import SIGNALS
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core import checkpoint
+from playfield.replay.datasets.dataset import Dataset
 
 from awkward import Event
 from helpers import ROOT, scalars
@@ -31,8 +31,8 @@ FULL = OSError(errno.ENOSPC, "No space left on device")
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr("playfield.cluster.rescue.DISK_PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("playfield.actors.gym_envs.RETRY_SECONDS", 0)
+    monkeypatch.setattr("playfield.cluster.driver.rescue.DISK_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("playfield.actors.envs.gym_envs.RETRY_SECONDS", 0)
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_an_env_with_a_process_or_a_thread_lets_the_run_end(tmp_path, env):
 
 
 def test_a_stuck_env_cannot_keep_a_signal_from_saving(cli, monkeypatch):
-    monkeypatch.setattr("playfield.cluster.ending.EXIT_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("playfield.cluster.driver.shutdown.EXIT_PATIENCE_SECONDS", 1)
     assert cli(*TINY, *FLAGS, "--env=awkward:Sticks-v0", "--steps=1e6", "--record=data")[0] == 143
     steps = json.loads(cli("inspect", "data", "--json")[1])["steps"]
     assert 500 < RUN.checkpoint().manifest.counters.env_steps < steps == 4 * 150
@@ -193,10 +193,10 @@ def test_a_grid_counts_a_run_that_left_no_result_as_failed(cli, monkeypatch):
 @pytest.mark.parametrize(
     "target",
     [
-        "playfield.replay.stores.LocalStore.write",
-        "playfield.replay.prioritized.PrioritizedShard.add",
-        "playfield.replay.prioritized.PrioritizedShard.sample",
-        "playfield.cluster.monitor.Monitor.tick",
+        "playfield.replay.common.stores.LocalStore.write",
+        "playfield.replay.prioritized.shard.PrioritizedShard.add",
+        "playfield.replay.prioritized.shard.PrioritizedShard.sample",
+        "playfield.cluster.metrics.monitor.Monitor.tick",
     ],
 )
 def test_an_error_outside_the_learner_saves_first(cli, at_step, monkeypatch, target):

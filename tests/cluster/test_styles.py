@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs, probe
+from playfield.actors.envs.make import make_envs, probe
 from playfield.actors.recording import header_of
-from playfield.cluster.run_folder import RunFolder
-from playfield.replay.dataset import Dataset
-from playfield.replay.episode import Tape
+from playfield.cluster.run.folder import RunFolder
+from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.episode import Tape
 
 from helpers import played_dataset, read_dataset
 from tiny import TINY, TINY_A2C, TINY_STYLES

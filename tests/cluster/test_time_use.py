@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from playfield.cluster.time_use import bottleneck, describe_time, time_shares
-from playfield.replay import stopwatch
+from playfield.cluster.metrics.profile import bottleneck, describe_time, time_shares
+from playfield.replay.common import stopwatch
 
 from tiny import TINY
 
@@ -15,7 +15,7 @@ from tiny import TINY
 def test_each_moment_counts_once_for_the_innermost_part(monkeypatch):
     clock = SimpleNamespace(now=0)
     fake = SimpleNamespace(process_time=lambda: 2 * clock.now)
-    monkeypatch.setattr("playfield.replay.clock.now", lambda: clock.now)
+    monkeypatch.setattr("playfield.replay.common.clock.now", lambda: clock.now)
     monkeypatch.setattr(stopwatch, "time", fake)
 
     def work(seconds):
@@ -53,9 +53,9 @@ def test_rows_weigh_by_the_time_that_they_cover():
 @pytest.mark.parametrize(
     ("slowed", "named"),
     [
-        ("playfield.actors.gym_envs.GymEnvs.step", "actor emulator"),
+        ("playfield.actors.envs.gym_envs.GymEnvs.step", "actor emulator"),
         ("playfield.learners.rainbow.policy.RainbowPolicy.act", "actor inference"),
-        ("playfield.replay.client.PackedBatch.decode", "learner replay"),
+        ("playfield.replay.prioritized.table.PackedBatch.decode", "learner replay"),
         ("playfield.learners.rainbow.learner.RainbowLearner.update", "learner learning"),
     ],
 )
@@ -72,7 +72,7 @@ def test_a_run_names_the_part_that_was_slowed(cli, monkeypatch, slowed, named):
 
     monkeypatch.setattr(slowed, slow)
     monkeypatch.setattr(stopwatch, "time", SimpleNamespace(process_time=clock))
-    monkeypatch.setattr("playfield.replay.clock.now", clock)
+    monkeypatch.setattr("playfield.replay.common.clock.now", clock)
     flags = ("--steps=500", "--eval-episodes=0", "--save-every-minutes=1e6", "--out=run")
     code, stdout, _ = cli(*TINY, "--inline", *flags)
     summary, (role, part) = json.loads(Path("run/summary.json").read_text()), named.split()

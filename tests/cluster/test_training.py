@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import torch
 
-from playfield.cluster.driver import Driver
-from playfield.cluster.run_folder import RunFolder
+from playfield.cluster.driver.loop import Driver
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.config.build import build_config
 from playfield.learners.rainbow.learner import RainbowLearner
-from playfield.learners.settings import build_config
-from playfield.replay.errors import PlayfieldError
+from playfield.replay.common.errors import PlayfieldError
 
 from helpers import ROOT, scalars
 from tiny import TINY

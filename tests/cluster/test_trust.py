@@ -9,12 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from playfield.cluster.connection import cluster_address
-from playfield.cluster.run_folder import RunFolder
-from playfield.learners.settings import build_config
-from playfield.replay import stores
-from playfield.replay.errors import InputError
-from playfield.replay.text import printable, with_secrets_of, without_secrets
+from playfield.cluster.backends.connection import cluster_address
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.config.build import build_config
+from playfield.replay.common import stores
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.text import printable, with_secrets_of, without_secrets
 
 from helpers import played_dataset
 from tiny import TINY, TINY_DT, TINY_STYLES

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from playfield.cluster.inline import InlineHandle
-from playfield.cluster.run_folder import RunFolder
-from playfield.replay import stores
-from playfield.replay.stores import LocalStore, Offer, UriStore, WorkerStore
+from playfield.cluster.backends.inline import InlineHandle
+from playfield.cluster.run.folder import RunFolder
+from playfield.replay.common import stores
+from playfield.replay.common.stores import LocalStore, Offer, UriStore, WorkerStore
 
 from helpers import read_dataset
 from tiny import TINY, TINY_DT

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from playfield.cluster.run_folder import RunFolder
-from playfield.replay.dataset import Dataset, Selection
+from playfield.cluster.run.folder import RunFolder
+from playfield.replay.datasets.dataset import Dataset, Selection
 
 from helpers import ROOT
 from hosts.hosts import Machine, Network

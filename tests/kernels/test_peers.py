@@ -6,7 +6,7 @@ import pytest
 
 from playfield.benchmarks import gpu, wkv_peers
 from playfield.kernels import build
-from playfield.learners.registry import ALGORITHMS
+from playfield.learners.core.registry import ALGORITHMS
 
 
 @pytest.mark.parametrize("peer", [wkv_peers.pytorch_loop, wkv_peers.Serial.apply])

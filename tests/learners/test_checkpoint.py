@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from playfield.learners.checkpoint import MANIFEST, Checkpoint, Counters
-from playfield.replay.errors import InputError
+from playfield.learners.core.checkpoint import MANIFEST, Checkpoint, Counters
+from playfield.replay.common.errors import InputError
 
 ARRAYS = {"flags": np.array([True, False]), "count": np.array(2**40), "w": np.eye(3, dtype="f4")}
 

@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from playfield.learners import sparse
-from playfield.learners.encoder import Encoder, ImageTower
-from playfield.learners.pixels import fold
-from playfield.learners.settings import build_config
-from playfield.learners.team import Team
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.data_parallel import Team
+from playfield.learners.nets import _sparse as sparse
+from playfield.learners.nets.encoder import Encoder, ImageTower
+from playfield.learners.nets.pixels import fold
 from playfield.replay.spec import ObsSpec, View
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from playfield.learners.settings import build_config, completed, read_file
-from playfield.replay.errors import InputError
+from playfield.learners.core.config.build import build_config, completed, read_file
+from playfield.replay.common.errors import InputError
 
 CLEAN = "algo: rainbow\nenv: CartPole-v1\nlearning_rate: 0.0003\nsteps: 2000000\nnoisy: false\n"
 

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from playfield.actors.interfaces import EnvSpec
-from playfield.learners.algorithm import Phased
-from playfield.learners.compute import set_up
-from playfield.learners.registry import ALGORITHMS
-from playfield.learners.settings import build_config
-from playfield.learners.team import Team
-from playfield.replay.errors import WorkerLostError
+from playfield.learners.core.algorithm import Phased
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.data_parallel import Team
+from playfield.learners.core.device import set_up
+from playfield.learners.core.registry import ALGORITHMS
+from playfield.replay.common.errors import WorkerLostError
 from playfield.replay.spec import ObsSpec, View
 
 OBS = ObsSpec((View("screen", (1, 36, 36)), View("variables", (3,))), 2)

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from playfield.cluster.inline import InlineHandle
-from playfield.learners.compute import set_up
-from playfield.learners.trainer import Trainer
-from playfield.replay.client import TableReader
-from playfield.replay.errors import PlayfieldError
-from playfield.replay.prefetch import prefetch
-from playfield.replay.prioritized import PrioritizedShard, ReplaySettings
+from playfield.cluster.backends.inline import InlineHandle
+from playfield.learners.core.device import set_up
+from playfield.learners.core.worker import Trainer
+from playfield.replay.common.errors import PlayfieldError
+from playfield.replay.common.prefetch import prefetch
+from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings
+from playfield.replay.prioritized.table import TableReader
 
 from helpers import make_actor, one_view
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from playfield.cluster.inline import InlineHandle
-from playfield.replay.client import TableReader
-from playfield.replay.errors import PlayfieldError
-from playfield.replay.prioritized import PrioritizedShard, ReplaySettings
+from playfield.cluster.backends.inline import InlineHandle
+from playfield.replay.common.errors import PlayfieldError
+from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings
+from playfield.replay.prioritized.table import TableReader
 
 from helpers import all_items, make_actor, one_view
 

@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from playfield.actors.config import EnvConfig
-from playfield.replay import dataset as datasets
-from playfield.replay.dataset import Dataset
-from playfield.replay.episode import Episode, regroup
-from playfield.replay.errors import InputError, PlayfieldError
+from playfield.replay.common.errors import InputError, PlayfieldError
+from playfield.replay.datasets import dataset as datasets
+from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.episode import Episode, regroup
 
 from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
 
@@ -65,7 +65,7 @@ def test_a_writer_killed_in_mid_part_loses_only_that_part(tmp_path):
     expected = random_dataset(tmp_path, SMALL, [3, 4])
     program = """
 import os, sys, pathlib, numpy as np
-from playfield.replay.dataset import Dataset, Episode
+from playfield.replay.datasets.dataset import Dataset, Episode
 def episodes():
     yield Episode(np.zeros(2, int), np.zeros(2), True, lambda: [np.zeros((3, 8), "u1")])
     os.kill(os.getpid(), 9)

@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from playfield.replay import groups
-from playfield.replay.dataset import Dataset, Selection
-from playfield.replay.episode import Episode
-from playfield.replay.errors import InputError
-from playfield.replay.groups import GroupTable
+from playfield.replay.common.errors import InputError
+from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.episode import Episode
+from playfield.replay.datasets.tables import groups
+from playfield.replay.datasets.tables.groups import GroupTable
 
 from helpers import one_view, random_dataset
 

@@ -5,9 +5,9 @@ import weakref
 import numpy as np
 import pytest
 
-from playfield.cluster.inline import InlineHandle
-from playfield.replay import prioritized
-from playfield.replay.prioritized import MIN_PRIORITY, PrioritizedShard, ReplaySettings
+from playfield.cluster.backends.inline import InlineHandle
+from playfield.replay.prioritized import shard as prioritized
+from playfield.replay.prioritized.shard import MIN_PRIORITY, PrioritizedShard, ReplaySettings
 
 from fixtures import SIDE, Counting
 from helpers import all_items, make_actor, one_view
@@ -228,7 +228,7 @@ def test_overwritten_frames_are_freed():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_saved_shards_merge_into_one_of_any_size_and_go_on(monkeypatch, seed):
-    monkeypatch.setattr("playfield.replay.prioritized.PIECE_ROWS", 37)
+    monkeypatch.setattr("playfield.replay.prioritized.shard.PIECE_ROWS", 37)
     rng, spec = np.random.default_rng(seed), one_view((1, SIDE, SIDE), 4)
     saved = [PrioritizedShard(ReplaySettings(100, 4, 3, 0.5, 1), 0) for _ in range(3)]
     Counting.LOG.clear()

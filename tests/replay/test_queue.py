@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from playfield.cluster.inline import InlineHandle
+from playfield.cluster.backends.inline import InlineHandle
 from playfield.replay.queue import QueueShard, QueueTable, Unroll
 
 from fixtures import SIDE, Counting

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from playfield.replay.sum_tree import SumTree
+from playfield.replay.prioritized.sum_tree import SumTree
 
 
 @pytest.mark.parametrize("size", [1, 2, 16, 17, 257, 5000])

@@ -6,13 +6,15 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from playfield.cluster.inline import InlineHandle
-from playfield.replay import episode_replay, parts, shuffle
-from playfield.replay.dataset import Dataset, Selection
-from playfield.replay.episode_replay import EpisodeShard, Lessons, Played
-from playfield.replay.errors import InputError
-from playfield.replay.window_table import WindowTable
-from playfield.replay.windows import Windows, returns_to_go
+from playfield.cluster.backends.inline import InlineHandle
+from playfield.learners.dt_rwkv import relabelling as episode_replay
+from playfield.learners.dt_rwkv.relabelling import EpisodeShard, Lessons, Played
+from playfield.learners.dt_rwkv.table import WindowTable
+from playfield.replay.common.errors import InputError
+from playfield.replay.datasets import parts
+from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.tables import shuffle
+from playfield.replay.datasets.tables.windows import Windows, returns_to_go
 
 from fixtures import Counting
 from helpers import first_view, make_queue_actor, one_view, random_dataset

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from playfield.actors.interfaces import EnvSpec, Seat
-from playfield.cluster.inline import InlineHandle
+from playfield.cluster.backends.inline import InlineHandle
 from playfield.learners.a2c.learner import A2CLearner
 from playfield.learners.a2c.policy import A2CPolicy
-from playfield.learners.compute import set_up
-from playfield.learners.settings import build_config
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.device import set_up
 from playfield.replay.queue import QueueShard, QueueTable
 
 from helpers import act, make_queue_actor, one_view

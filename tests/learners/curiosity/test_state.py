@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 import torch
 
-from playfield.actors.envs import probe
+from playfield.actors.actor import Actor
+from playfield.actors.envs.make import probe
 from playfield.actors.interfaces import Seat
-from playfield.actors.rollout import Actor
-from playfield.learners.compute import set_up
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.device import set_up
+from playfield.learners.core.registry import ALGORITHMS
 from playfield.learners.curiosity import held_out
 from playfield.learners.curiosity.learner import CuriosityLearner
 from playfield.learners.curiosity.policy import CuriosityPolicy
-from playfield.learners.registry import ALGORITHMS
-from playfield.learners.settings import build_config
 from playfield.replay.queue import cut
 
 from helpers import played_dataset, read_dataset

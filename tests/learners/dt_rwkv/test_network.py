@@ -8,13 +8,13 @@ import torch
 from torch.nn import functional as F
 
 from playfield.actors.interfaces import EnvSpec, Seat, Sight
-from playfield.learners.compute import set_up
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.device import set_up
+from playfield.learners.core.weights import to_arrays
 from playfield.learners.dt_rwkv import learner as learner_module
 from playfield.learners.dt_rwkv.learner import DecisionLearner
 from playfield.learners.dt_rwkv.network import DecisionNetwork
 from playfield.learners.dt_rwkv.policy import DecisionPolicy, positions
-from playfield.learners.settings import build_config
-from playfield.learners.weights import to_arrays
 
 from helpers import one_view
 

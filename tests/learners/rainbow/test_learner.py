@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from playfield.actors.interfaces import EnvSpec, Seat
-from playfield.learners.compute import set_up
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.device import set_up
 from playfield.learners.rainbow import loss
 from playfield.learners.rainbow.learner import RainbowLearner
 from playfield.learners.rainbow.network import make_support, q_values
 from playfield.learners.rainbow.policy import RainbowPolicy, epsilons
-from playfield.learners.settings import build_config
 
 from helpers import act, one_view
 

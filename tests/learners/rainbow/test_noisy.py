@@ -1,7 +1,7 @@
 import torch
 from torch.nn import functional as F
 
-from playfield.learners.rainbow.noisy import NoisyLinear
+from playfield.learners.nets.noisy import NoisyLinear
 
 
 def test_noisy_layer_equals_the_papers_noisy_weights():

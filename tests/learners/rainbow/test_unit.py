@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from playfield.learners.core.data_parallel import Team
 from playfield.learners.rainbow.unit import UnitTracker
-from playfield.learners.team import Team
 
 
 def settled(*batches, q=0.0):

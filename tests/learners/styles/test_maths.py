@@ -9,10 +9,10 @@ import torch
 from torch.nn import functional as F
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import probe
+from playfield.actors.envs.make import probe
 from playfield.actors.interfaces import EnvSpec, Seat
-from playfield.learners.compute import set_up
-from playfield.learners.settings import build_config
+from playfield.learners.core.config.build import build_config
+from playfield.learners.core.device import set_up
 from playfield.learners.styles import held_out, loss
 from playfield.learners.styles.advantage import Advisor, convert
 from playfield.learners.styles.augment import Augmenter
@@ -20,9 +20,9 @@ from playfield.learners.styles.config import mirrored_actions
 from playfield.learners.styles.learner import StylesLearner
 from playfield.learners.styles.network import StyleNetwork
 from playfield.learners.styles.policy import StylesPolicy
-from playfield.learners.teacher import Teacher
-from playfield.replay.dataset import Dataset, Selection
-from playfield.replay.groups import GroupTable
+from playfield.learners.styles.teacher import Teacher
+from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.tables.groups import GroupTable
 
 from helpers import act, one_view, played_dataset
 
@@ -236,7 +236,7 @@ def test_losing_a_life_is_no_gain_under_a_teacher_that_values_one_life(tmp_path,
 
 
 def test_a_teacher_gets_its_own_preprocessing_and_actions():
-    from playfield.actors.envs import make_envs
+    from playfield.actors.envs.make import make_envs
 
     envs = [
         make_envs(EnvConfig(env="SpaceInvadersNoFrameskip-v4", **each), [0])

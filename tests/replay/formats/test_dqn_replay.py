@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from playfield.replay.dataset import Dataset
-from playfield.replay.formats import dqn_replay
+from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.formats import dqn_replay
 
 from helpers import read_dataset
 

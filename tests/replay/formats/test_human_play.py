@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
-from playfield.replay.dataset import Dataset, Selection
-from playfield.replay.formats import archives, palettes
+from playfield.actors.envs.make import make_envs
+from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.formats import archives, palettes
 
 from helpers import ROOT, read_dataset
 from tiny import TINY_DT, TINY_STYLES

@@ -12,8 +12,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from minari.data_collector import EpisodeBuffer
 
-from playfield.replay.dataset import Dataset, Header
-from playfield.replay.episode import Episode
+from playfield.replay.datasets.dataset import Dataset, Header
+from playfield.replay.datasets.episode import Episode
 from playfield.replay.spec import ObsSpec, View
 
 from helpers import ROOT, one_view, random_dataset, read_dataset

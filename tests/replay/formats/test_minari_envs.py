@@ -11,9 +11,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from minari.data_collector import EpisodeBuffer
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs import make_envs
-from playfield.replay.dataset import Dataset
-from playfield.replay.errors import InputError
+from playfield.actors.envs.make import make_envs
+from playfield.replay.common.errors import InputError
+from playfield.replay.datasets.dataset import Dataset
 
 from helpers import read_dataset
 from minari_sources import IMPORT, minari_home, play, store  # noqa: F401
@@ -127,7 +127,7 @@ def test_a_real_mismatch_is_refused(refuses, register, ours, actions, theirs, ob
 
 @pytest.mark.parametrize("form", ["vectors", "images", "bounds", "start"])
 def test_a_dataset_with_no_env_fits_only_envs_that_lay_out_a_step_alike(cli, register, form):
-    from playfield.cluster.layout import refuse_other_layout
+    from playfield.cluster.data.layout import refuse_other_layout
 
     ours, theirs, obs = SPACES[form]
     store_step(theirs, obs)

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from playfield.replay.formats import rllib
+from playfield.replay.datasets.formats import rllib
 from playfield.replay.frames import FrameStack
 from playfield.replay.spec import ObsSpec, View
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from playfield.replay.dataset import Dataset
+from playfield.replay.datasets.dataset import Dataset
 
 from helpers import read_dataset
 

@@ -1,0 +1,166 @@
+"""The Atari protocol for games that ALE's vector env cannot make: modes, factories, wrappers.
+
+It goes directly around the emulator, beneath the user's wrappers, so that those see whole steps.
+With the same seed, a game here has the frames that it has in the vector env.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import cached_property
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from ale_py import Action, ALEInterface, LoggerMode
+from ale_py.env import AtariEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs.atari.protocol import AtariProtocol, unwrapped_reward
+from playfield.actors.envs.views import atari_gray
+from playfield.actors.interfaces import Rules
+
+Env = gym.Env[Any, Any]
+Wrapper = gym.Wrapper[Any, Any, Any, Any]
+
+ALEInterface.setLoggerMode(LoggerMode.Error)  # or the first emulator greets on stderr
+
+
+class Maker:
+    """Makes a registered env, and gives it the protocol if it turns out to be an Atari game."""
+
+    def __init__(self, config: EnvConfig, make: Callable[..., Env]) -> None:
+        self._config, self._make = config, make
+
+    def __call__(self, **options: Any) -> Env:
+        env = self._make(**options)
+        game = env.unwrapped
+        if not isinstance(game, AtariEnv) or game.continuous:
+            return env
+        wrappers = list(_wrappers(env))
+        plain = OrderEnforcing, PassiveEnvChecker, TimeLimit
+        names = tuple(type(each).__name__ for each in wrappers if not isinstance(each, plain))
+        habits = self._habits if names else (1, False)
+        protocol = AtariProtocol.of(self._config, _options(game), *habits, names)
+        stepper = Stepper(game, protocol, self._config.grayscale is not False)
+        if wrappers:
+            wrappers[-1].env = stepper
+        return AtariGame(env if wrappers else stepper, protocol.rules(self._config))
+
+    @cached_property
+    def _habits(self) -> tuple[int, bool]:
+        """How often the wrappers repeat an action, and whether they start games at random. Every
+        library has its own classes for these, so a spare env is watched."""
+        with closing(self._make()) as env:
+            game: Any = env.unwrapped
+            game._frameskip, starts = 1, set()
+            for seed in (0, None, None, None):
+                env.reset(seed=seed)
+                starts.add(start := game.ale.getEpisodeFrameNumber())
+            env.step(int(getattr(env.action_space, "start", 0)))
+            return max(1, game.ale.getEpisodeFrameNumber() - start), len(starts) > 1
+
+
+class AtariGame(Wrapper):
+    """The whole env, as the batch of envs sees it."""
+
+    def __init__(self, env: Env, rules: Rules) -> None:
+        super().__init__(env)
+        self.rules = rules
+
+
+class Stepper(Wrapper):
+    """Starts games and repeats actions as ALE's vector env does. Screens keep their full size."""
+
+    def __init__(self, game: AtariEnv, protocol: AtariProtocol, grayscale: bool) -> None:
+        super().__init__(game)
+        self._game, self._protocol, self._grayscale = game, protocol, grayscale
+        # AtariEnv takes these only when it is made, and someone else has made it.
+        game._frameskip = 1
+        if protocol.all_actions:
+            game._action_set = game.ale.getLegalActionSet()
+            game.action_space = gym.spaces.Discrete(len(game._action_set))
+        game.ale.setInt("max_num_frames_per_episode", 0)  # steps are counted in its place
+        self._noops = np.random.RandomState()
+        self._score = 0.0
+        self._last: Any = None  # the last two screens of a step
+        self._before_last: Any = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        game, protocol = self._game, self._protocol
+        if seed is not None:
+            game.seed_game(seed)
+            game.ale.setInt("random_seed", seed)  # as it is, where Gymnasium's env would hash it
+            game.load_game()
+            self._noops.seed(seed)
+        obs, info = game.reset(options=options)
+        # This is the draw that C++ makes from the same Mersenne Twister.
+        frames = int(self._noops.randint(2**32, dtype=np.uint32)) * protocol.max_noops >> 32
+        fires = protocol.fire_on_reset and Action.FIRE in game._action_set
+        for action in [Action.FIRE] * fires + [Action.NOOP] * (frames - fires):
+            if action in game._action_set:
+                obs, _, _, _, info = game.step(game._action_set.index(action))
+            else:
+                game.ale.act(action)
+            if game.ale.game_over():
+                obs, info = game.reset(options=options)
+        self._last, self._before_last, self._score = obs, None, 0.0
+        return _copy(obs), dict(info)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for left in reversed(range(self._protocol.frame_skip)):
+            obs, reward, terminated, truncated, info = self._game.step(action)
+            total += reward
+            if terminated or truncated:  # the vector env does not look at this last screen
+                break
+            if left == 1:
+                self._before_last = obs
+            elif left == 0:
+                self._last = obs
+        if self._protocol.max_pool and self._before_last is not None:
+            self._last = self._pooled(self._last, self._before_last)
+        total = unwrapped_reward(total, self._score)
+        self._score += total
+        return _copy(self._last), total, terminated, truncated, dict(info)
+
+    def _pooled(self, last: Any, before: Any) -> Any:
+        if isinstance(last, dict):  # the screen comes with the sound
+            return last | {"image": self._pooled(last["image"], before["image"])}
+        if last.ndim == 1:  # the RAM
+            return last
+        if last.ndim == 2 or not self._grayscale:
+            return np.maximum(last, before)
+        import cv2
+
+        # Whole pixels are taken, so that turning grey later gives the maximum of the two greys.
+        brighter = atari_gray(before) > atari_gray(last)
+        return cv2.copyTo(before, brighter.view(np.uint8), last.copy())
+
+
+def _copy(obs: Any) -> Any:
+    """A wrapper may draw on what it gets."""
+    return (
+        {name: each.copy() for name, each in obs.items()} if isinstance(obs, dict) else obs.copy()
+    )
+
+
+def _wrappers(env: Env) -> Iterator[Wrapper]:
+    """From the outermost to the innermost."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def _options(game: AtariEnv) -> dict[str, Any]:
+    """The arguments that the game was made with."""
+    return {
+        "frameskip": game._frameskip,
+        "mode": game._game_mode,
+        "difficulty": game._game_difficulty,
+        "full_action_space": len(game._action_set) > len(game.ale.getMinimalActionSet()),
+        "repeat_action_probability": round(game.ale.getFloat("repeat_action_probability"), 6),
+        "max_num_frames_per_episode": game.ale.getInt("max_num_frames_per_episode"),
+    }

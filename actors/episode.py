@@ -1,0 +1,113 @@
+"""One game of an evaluation."""
+
+import hashlib
+import zlib
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs.make import make_envs
+from playfield.actors.interfaces import Memory, Sight, Step
+from playfield.actors.recording import Recorder
+from playfield.replay.common.stores import Store
+from playfield.replay.frames import FrameStack
+
+
+class Move(NamedTuple):
+    """What a policy did, in a game that is to be played again."""
+
+    checksum: int  # of the frame that it saw
+    action: np.ndarray
+    memory: Memory | None  # that it was left with, if its video shows that
+
+
+class Game:
+    """One episode in an env of its own: a finished game then costs nothing, and short games
+    cannot crowd out long ones."""
+
+    def __init__(
+        self,
+        config: EnvConfig,
+        seed: int,
+        seen: bool,
+        record: Store | None,
+        script: deque[Move] | None = None,
+    ) -> None:
+        """The moves of a `script` replace the policy's for as long as the env repeats itself."""
+        self._recorder = Recorder(record) if record else None
+        self.envs = make_envs(config, [seed], film=seen)
+        self._stack = FrameStack(self.envs.spec.obs, 1)
+        self._script = script or deque()
+        self._moves: deque[Move] | None = None
+        self._screen: np.ndarray | None = None
+        self.length = 0
+        self.memory: Memory = {}
+        try:
+            self._play(np.zeros(1, np.int64))
+        except BaseException:
+            self.envs.close()
+            raise
+
+    def keep_moves(self) -> deque[Move]:
+        """Return the script of this game, which fills as it is played."""
+        self._moves = deque()
+        return self._moves
+
+    def move(self, action: np.ndarray, memory: Memory, shows_memory: bool) -> None:
+        if self._script and self._script[0].checksum == self._checksum:
+            _, action, kept = self._script.popleft()
+            memory = kept or memory
+        else:
+            self._script.clear()
+        if self._moves is not None:
+            self._moves.append(Move(self._checksum, action, memory if shows_memory else None))
+        self.memory = memory
+        self._play(action)
+
+    def _play(self, action: np.ndarray) -> None:
+        step = self.envs.step(action)
+        self.sight = Sight(self._stack.push(step.frame, step.first), step.reward, step.first)
+        self.score = float(step.score[0])
+        self.length = 0 if step.first[0] else self.length + 1  # a lost game starts over
+        self.over = bool(step.truncated[0] or step.terminated[0])
+        at_limit = self.length == self.envs.spec.protocol["max_episode_steps"]
+        self.capped = bool(step.truncated[0]) and at_limit
+        self._screen = None
+        self._trace(step)
+        if self._recorder:
+            self._recorder.note(action, step)
+            self._recorder.flush()
+
+    def _trace(self, step: Step) -> None:
+        self._checksum = zlib.crc32(step.frame.data)
+        if step.first[0]:
+            self._digest, self._first_paid = hashlib.sha256(), 0
+            if self._moves:
+                self._moves.clear()
+        reward = float(step.reward[0])
+        if not self.envs.spec.protocol.get("max_noops"):
+            self._digest.update(repr((self._checksum, reward)).encode())
+        elif reward or self.over:
+            # No-op starts shift one game by a few frames, so only its timing can be compared.
+            self._first_paid = self._first_paid or self.length
+            self._digest.update(repr((self.length - self._first_paid, reward)).encode())
+
+    def fingerprint(self) -> bytes:
+        """Return a value that is equal for two games that went alike."""
+        return self._digest.digest()
+
+    def close(self) -> None:
+        """A game that is being recorded is kept as far as it went."""
+        try:
+            if self._recorder:
+                self._recorder.keep_unfinished()
+        finally:
+            self.envs.close()
+
+    def screen(self) -> np.ndarray:
+        """It is kept, since a game that is over stays in the picture beside others."""
+        if self._screen is None:
+            self._screen = self.envs.render()
+        return self._screen

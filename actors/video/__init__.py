@@ -1,0 +1,1 @@
+"""Episodes are filmed, or shown in a window."""

@@ -1,0 +1,1 @@
+"""Workers run here, in this process or on Ray. No other folder imports Ray."""

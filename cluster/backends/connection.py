@@ -1,0 +1,115 @@
+"""Where a command's workers run: in this process, on a Ray of its own, or on a cluster."""
+
+import os
+import shlex
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import yaml
+
+from playfield.cluster.backends.backend import Backend, Resources, spin_briefly, this_machine
+from playfield.cluster.backends.embedded import embedded_ray
+from playfield.cluster.backends.inline import InlineBackend
+from playfield.cluster.cli.terminal import Terminal
+from playfield.learners.core.config.sections import RunConfig
+from playfield.replay.common import clock
+from playfield.replay.common.errors import InputError
+
+
+def cluster_address(config: RunConfig) -> str | None:
+    """The cluster to join, if any. Ray sets RAY_ADDRESS for a submitted job."""
+    address = None if config.inline else config.address or os.environ.get("RAY_ADDRESS") or "here"
+    if address not in ("auto", "here"):
+        return None if address == "local" else address
+    # Ray's own `auto` would join anyone's cluster, and send it the code and the token.
+    if noted := _noted_address():
+        return noted
+    if address == "auto" or (config.nodes or 1) > 1:
+        return _running_address()
+    return None
+
+
+def _noted_address() -> str | None:
+    """`ray start` leaves a note, and `ray stop` removes it. Any user can write in that folder."""
+    temp = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    with suppress(OSError):
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(Path(temp, "ray", "ray_current_cluster"), flags)) as note:
+            facts = os.fstat(note.fileno())
+            if facts.st_uid == os.getuid() and not facts.st_mode & stat.S_IWOTH:
+                return note.read().strip()
+    return None
+
+
+def _running_address() -> str:
+    """Find the cluster of a Ray node that this user runs on this machine."""
+    for process in psutil.process_iter(["name", "uids", "cmdline"]):
+        if process.info["name"] == "raylet" and process.info["uids"].real == os.getuid():
+            for word in process.info["cmdline"] or ():
+                if word.startswith("--gcs-address="):
+                    return str(word.partition("=")[2])
+    raise InputError(
+        "cannot join Ray: you run no node of a cluster on this machine; give --address HOST:PORT, "
+        "or --address local to start one"
+    )
+
+
+def expected_nodes() -> int:
+    """On a head that `ray up` made, itself and the workers that are always to be there."""
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    cluster = yaml.safe_load(file.read_bytes()) if file.exists() else {}
+    return 1 + sum(
+        int(kind.get("min_workers", 0)) for kind in cluster.get("available_node_types", {}).values()
+    )
+
+
+def wait_for_nodes(backend: Backend, count: int, minutes: float, terminal: Terminal) -> None:
+    deadline, said = clock.now() + 60 * minutes, 0
+    while (joined := len(backend.nodes())) < count:
+        if clock.now() > deadline:
+            raise InputError(
+                f"only {joined} of {count} nodes have joined after {minutes:g} minutes; "
+                f"`ray status` may say why, and --nodes {joined} starts without the others"
+            )
+        if joined != said:
+            terminal.print(f"Waiting for nodes: {joined} of {count} have joined")
+            said = joined
+        time.sleep(1)
+
+
+@contextmanager
+def open_backend(
+    config: RunConfig, terminal: Terminal, check_fit: Callable[[Resources], object]
+) -> Iterator[Backend]:
+    """`check_fit` refuses what this machine cannot hold, before the wait for an embedded Ray."""
+    if config.inline:
+        spin_briefly()
+        yield InlineBackend()
+        return
+    with ExitStack() as stack:
+        address = joined = cluster_address(config)
+        if address is None:
+            # Only Ray knows about GPUs.
+            check_fit(this_machine(config.learners * (config.device == "cuda")))
+            terminal.print("Starting Ray on this machine alone")
+            address = stack.enter_context(embedded_ray())
+        from playfield.cluster.backends.ray_backend import connect
+
+        backend = stack.enter_context(connect(address, embedded=not joined))
+        if joined:
+            wait_for_nodes(backend, config.nodes or expected_nodes(), config.wait_minutes, terminal)
+            nodes = backend.nodes()
+            terminal.print(
+                f"Joined Ray at {address}: {len(nodes)} node(s), with "
+                f"{sum(n.cpus for n in nodes):g} CPUs and {sum(n.gpus for n in nodes):g} GPUs free"
+            )
+        if backend.dashboard:
+            command = shlex.join([str(Path(sys.executable).with_name("ray")), "get-auth-token"])
+            terminal.print(f"Dashboard: http://{backend.dashboard}")
+            terminal.print(f"  log in with the token that this prints: {command}")
+        yield backend

@@ -1,0 +1,119 @@
+"""Workers as objects in the driver's own process."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from playfield.cluster.backends.backend import Resources, this_machine
+from playfield.replay.common import clock
+from playfield.replay.common.errors import WorkerLostError
+from playfield.replay.common.handle import Future, Handle
+
+_ALARM = signal.SIGUSR2  # an env may have its own use for SIGALRM
+_CHECK_SECONDS = 0.5
+
+
+class _Abandoned(KeyboardInterrupt):
+    """Unwinds a call that is stuck. An env is unlikely to catch it."""
+
+
+@dataclass(eq=False)
+class Done:
+    """A call that has returned a value, or raised an error."""
+
+    value: Any
+    error: Exception | None = None
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+@dataclass
+class _Call:
+    plays: bool
+    began: float
+
+
+_calls: list[_Call] = []  # that are under way, the innermost last
+
+
+@dataclass(eq=False)
+class InlineHandle:
+    """Calls a worker at once. One that `plays` has envs, which may get stuck."""
+
+    worker: Any
+    plays: bool = False
+    _abandoned: bool = False
+
+    def call(self, method: str, *args: Any) -> Future:
+        _calls.append(_Call(self.plays, clock.now()))
+        try:
+            if not self._abandoned or method == "finish_recording":  # it then steps no env
+                return Done(getattr(self.worker, method)(*args))
+        except Exception as error:
+            return Done(None, error)
+        except _Abandoned:
+            self._abandoned = True
+        finally:
+            _calls.pop()
+        return Done(None, WorkerLostError("an env did not answer in time"))
+
+
+class InlineBackend:
+    """Each call runs at once, in this thread. The order of events then depends on nothing but the
+    driver's counters, which makes a run repeatable."""
+
+    is_cluster = False
+
+    def nodes(self) -> list[Resources]:
+        import torch
+
+        return [this_machine(torch.cuda.device_count())]
+
+    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
+        return InlineHandle(build(), plays=name.startswith(("actor", "evaluator", "recorder")))
+
+    def wait(self, futures: Sequence[Future], timeout: float) -> list[Future]:
+        return list(futures)
+
+    def put(self, value: Any) -> Any:
+        return value
+
+    def kill(self, handle: Handle) -> None:
+        """There is no process to end."""
+
+    def report(self, run: str, metrics: Mapping[str, float]) -> None:
+        """Nothing monitors this process."""
+
+    @contextmanager
+    def watching(self, patience: Callable[[], float]) -> Iterator[None]:
+        """A signal is the only way into a call that the main thread is stuck in."""
+        over, stuck_thread = threading.Event(), threading.get_ident()
+
+        def is_overdue() -> bool:
+            return any(call.plays and clock.now() - call.began > patience() for call in _calls[-1:])
+
+        def watch() -> None:
+            while not over.wait(_CHECK_SECONDS):
+                if is_overdue():
+                    overdue[:] = _calls[-1:]
+                    signal.pthread_kill(stuck_thread, _ALARM)
+
+        def abandon(*_: object) -> None:
+            if _calls and _calls[-1:] == overdue:  # it may have returned since
+                raise _Abandoned
+
+        overdue: list[_Call] = []
+        handler = signal.signal(_ALARM, abandon)
+        (watchdog := threading.Thread(target=watch, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            watchdog.join()
+            signal.signal(_ALARM, handler)

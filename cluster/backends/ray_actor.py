@@ -1,0 +1,79 @@
+"""The Ray actor around a worker, and the log that the dashboard shows for it."""
+
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import ray
+
+from playfield.actors.config import WORKING_FOLDER
+from playfield.cluster.backends.backend import spin_briefly
+from playfield.cluster.backends.signals import leave_signals_to_the_driver
+from playfield.replay.common.text import without_secrets
+
+LOG_SECONDS = 10
+
+
+class Host:
+    """It builds the worker itself, so the driver need not import what the worker does."""
+
+    def __init__(self, name: str, build: Callable[[], object], cwd: str, home: str | None) -> None:
+        self._name = name
+        if home is not None:  # this is the run's own Ray
+            os.environ["HOME"] = home  # only Ray's own processes keep the private one
+            leave_signals_to_the_driver()
+        os.environ[WORKING_FOLDER] = cwd
+        spin_briefly()
+        self._error: Exception | None = None
+        started = time.monotonic()
+        try:
+            self._worker = build()
+            self._log(
+                f"ready on {ray.util.get_node_ip_address()} in {time.monotonic() - started:.1f} s"
+            )
+        except Exception as error:  # raised from here, it would look like a lost process
+            self._log(traceback.format_exc())
+            self._error = error
+        self._calls, self._busy, self._logged = Counter[str](), 0.0, time.monotonic()
+        self._log_seconds = 0  # the first call is logged at once, to show that the work has begun
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def call(self, method: str, *args: Any) -> Any:
+        if self._error is not None:
+            raise self._error
+        if method == "address":
+            return ray.util.get_node_ip_address()
+        started = time.monotonic()
+        try:
+            result = getattr(self._worker, method)(*args)
+        except Exception:
+            self._log(traceback.format_exc())
+            raise
+        if method != "__str__":
+            self._count(method, started)
+        return result
+
+    def _count(self, method: str, started: float) -> None:
+        now = time.monotonic()
+        self._calls[method] += 1
+        self._busy += now - started
+        if (elapsed := now - self._logged) >= self._log_seconds:
+            calls = ", ".join(f"{count} x {name}" for name, count in self._calls.items())
+            # A worker may tell more about itself.
+            news = f"; {self._worker.news()}" if hasattr(self._worker, "news") else ""
+            self._log(f"{calls} in {elapsed:.0f} s, busy {self._busy / elapsed:.0%}{news}")
+            self._calls.clear()
+            self._busy, self._logged, self._log_seconds = 0.0, now, LOG_SECONDS
+
+    def _log(self, text: str) -> None:
+        # The dashboard opens on stderr.
+        with suppress(OSError):  # a full disk must not end the worker
+            line = without_secrets(f"{time.strftime('%H:%M:%S')} {self._name} {text}")
+            print(line, file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""The command line parses flags, calls the Python API and prints the results."""

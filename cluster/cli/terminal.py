@@ -1,0 +1,62 @@
+"""The terminal, as every command prints to it."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TextIO, cast
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TimeRemainingColumn,
+)
+
+from playfield.replay.common.text import printable
+
+
+def program() -> list[str]:
+    """How the user starts Playfield, for the commands that it suggests."""
+    return ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["playfield"]
+
+
+class _Output:
+    """A stream that never fails. A closed terminal, a `tee` that Ctrl-C has ended or a log on a
+    full disk must not keep a run from saving."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+
+class Terminal(Console):
+    """Prints text as it is, never as markup or escapes, and without the secrets of URIs."""
+
+    def __init__(self, stream: TextIO | None = None) -> None:
+        output = cast(TextIO, _Output(stream or sys.stdout))
+        super().__init__(file=output, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def print(self, *lines: Any, **options: Any) -> None:
+        """Each text is a line of its own."""
+        safe = (printable(line) if isinstance(line, str) else line for line in lines)
+        options.setdefault("sep", "\n")
+        super().print(*safe, **options)
+
+    @contextmanager
+    def bar(self, unit: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """A progress bar, as the function that advances it."""
+        columns = BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn()
+        with Progress(*columns, console=self, transient=True, disable=not self.is_terminal) as bar:
+            yield partial(bar.advance, bar.add_task("", total=total))

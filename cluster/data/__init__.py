@@ -1,0 +1,1 @@
+"""Datasets are imported, exported and inspected here, with the envs that they belong to."""

@@ -1,0 +1,107 @@
+"""`import atari-head` and `import grand-challenge`: people's games, a row for each frame."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import gymnasium as gym
+
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs.atari.vector import game_of
+from playfield.actors.envs.make import probe
+from playfield.actors.recording import header_of
+from playfield.cluster.backends.backend import this_machine
+from playfield.cluster.cli.terminal import Terminal
+from playfield.learners.core.config.build import validated
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.prefetch import prefetch
+from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.episode import Episode
+from playfield.replay.datasets.formats import atari_head, grand_challenge
+from playfield.replay.datasets.formats.archives import unpacked
+from playfield.replay.datasets.formats.human_play import Converter, Skipped
+
+Log = atari_head.Trial | grand_challenge.Trajectory
+
+
+def import_atari_head(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
+    asked = _asked_game(settings)
+    with _opened(source, folder, atari_head.wanted, terminal) as found:
+        game, trials, skipped, chains = atari_head.find(source, found, _envs(), asked)
+        _convert("Atari-HEAD", game, trials, skipped, folder, settings, terminal)
+    if not chains:
+        terminal.print(
+            "With no meta_data.csv, a trial may be held out apart from one that it resumes"
+        )
+
+
+def import_grand_challenge(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
+    asked = _asked_game(settings)
+    with _opened(source, folder, grand_challenge.entries_of(source, asked), terminal) as found:
+        game, trajectories, skipped = grand_challenge.find(source, found, asked)
+        _convert("Atari Grand Challenge", game, trajectories, skipped, folder, settings, terminal)
+
+
+@contextmanager
+def _opened(
+    source: Path, scratch: Path, wanted: Callable[[PurePosixPath], bool], terminal: Terminal
+) -> Iterator[Path]:
+    with ExitStack() as stack:
+        with terminal.bar("files of the archive", None) as advance:
+
+            def counted(entry: PurePosixPath) -> bool:
+                advance(1)
+                return wanted(entry)
+
+            found = stack.enter_context(unpacked(source, scratch, counted))
+        yield found
+
+
+def _envs() -> dict[str, str]:
+    """For each game, the id that plays as the people did: with no sticky actions."""
+    ids = (name for name in gym.registry if name.endswith("NoFrameskip-v4"))
+    return {game: name for name in ids if (game := game_of(name))}
+
+
+def _asked_game(settings: Mapping[str, Any]) -> str | None:
+    config = validated(EnvConfig, settings)
+    if "env" not in settings:
+        return None
+    if not (game := game_of(config.env)):
+        raise InputError(f"env = {config.env}: should be an Atari id, such as {_envs()['qbert']}")
+    return game
+
+
+def _convert(
+    source: str,
+    game: str,
+    logs: Sequence[Log],
+    skipped: Skipped,
+    folder: Path,
+    settings: Mapping[str, Any],
+    terminal: Terminal,
+) -> None:
+    config = validated(EnvConfig, {"env": _envs().get(game), "all_actions": True, **settings})
+    spec, _ = probe(config)
+    if "wrappers" in spec.protocol or not all(view.is_bytes for view in spec.obs.views):
+        raise InputError(
+            f"{config.env} has wrappers or shows no screen, so it is not what people saw"
+        )
+    converter = Converter(spec.obs, spec.protocol["frame_skip"])
+
+    def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
+        threads = int(min(this_machine().cpus, 8))  # decoding leaves Python's lock free
+        for own, left in prefetch(logs, lambda log: log.read(converter, folder), threads, threads):
+            skipped.update(left)
+            yield from own
+            advance(1)
+
+    with terminal.bar("logs", len(logs)) as advance:
+        Dataset.create(folder, header_of(config, spec, source)).add_all(episodes(advance))
+    counts = ", ".join(f"{count:,} {what}" for what, count in skipped.items() if count)
+    terminal.print(f"Read {len(logs):,} log(s) of {game}, and skipped {counts or 'nothing'}")

@@ -1,0 +1,109 @@
+"""`import`. What it makes gets its name only once it is whole."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs.make import probe
+from playfield.actors.envs.views import ImageReader
+from playfield.actors.interfaces import Rules
+from playfield.actors.recording import header_of
+from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.data.human_imports import import_atari_head, import_grand_challenge
+from playfield.cluster.data.inspection import describe, summary_line
+from playfield.cluster.data.minari_import import import_minari
+from playfield.learners.core.config.build import validated
+from playfield.replay.common.errors import InputError, unknown
+from playfield.replay.common.stores import check_place, new_folder
+from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.episode import Episode
+from playfield.replay.datasets.formats import dqn_replay
+
+
+def import_data(name: str, source: Path, out: str, settings: Mapping[str, Any]) -> int:
+    """`settings` are an env's. Only sources of whole screenshots take others than `env`."""
+    importers = {
+        "dqn-replay": _import_dqn_replay,
+        "minari": import_minari,
+        "atari-head": import_atari_head,
+        "grand-challenge": import_grand_challenge,
+        "doom-hdf5": _import_doom_hdf5,
+    }
+    if name not in importers:
+        raise unknown("format", name, importers)
+    if name in ("dqn-replay", "minari") and (others := settings.keys() - {"env"}):
+        raise InputError(f"--{min(others).replace('_', '-')} is not a setting of import {name}")
+    check_place(out, "choose another --out")
+    terminal = Terminal()
+    with new_folder(out) as folder:
+        importers[name](source, folder, settings, terminal)
+        if not Dataset(folder).parts():
+            raise InputError(f"{source} has no whole episode")
+        facts = describe(folder)
+    terminal.print(summary_line(out, facts))
+    return 0
+
+
+def _import_dqn_replay(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
+    files, env = dqn_replay.find_files(source), settings.get("env")
+    games = {dqn_replay.game_of(file) for file in files}
+    if len(games - {None}) > 1:
+        raise InputError(f"{source} holds several games; import one game's folder")
+    if env is None:
+        if None in games:
+            raise InputError(f"{source} is not laid out as <Game>/<run>/replay_logs; give --env")
+        env = f"ALE/{games.pop()}-v5"
+        env = {name.lower(): name for name in gym.registry}.get(env.lower(), env)
+    config = EnvConfig.model_validate(
+        {"env": env, "max_noops": 0, "max_episode_steps": dqn_replay.MAX_EPISODE_STEPS}
+    )
+    spec, _ = probe(config)
+    if spec.protocol.get("sticky_actions") != 0.25:
+        raise InputError(
+            f"env = {env}: DQN Replay was played with sticky actions, as ALE/Pong-v5 is"
+        )
+    header = header_of(config, spec, "DQN Replay")
+    header = header.model_copy(update={"clipped_rewards": True, "last_frames": False})
+    # A fault in the small files of the last checkpoint should not wait for all the frames.
+    total = sum(dqn_replay.Buffer(file, spec.num_actions).capacity for file in files)
+    dataset, skipped = Dataset.create(folder, header), 0
+    with terminal.bar("rows", total) as advance:
+        for file in files:
+            buffer = dqn_replay.Buffer(file, spec.num_actions)
+            dataset.add_all(buffer.episodes(advance))
+            skipped += buffer.partial_steps
+    terminal.print(f"Read {len(files)} file(s), and left out {skipped:,} steps of cut episodes")
+
+
+def _import_doom_hdf5(
+    source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
+) -> None:
+    from playfield.replay.datasets.formats import doom_hdf5
+
+    files = doom_hdf5.find_files(source)
+    if not (config := validated(EnvConfig, settings)).is_doom:
+        raise InputError("these files do not name their scenario; give --env doom/NAME or a .cfg")
+    spec, _ = probe(config)
+    sizes = len(spec.protocol["variables"]), len(spec.protocol["buttons"]), spec.num_actions
+
+    def pack(screens: np.ndarray, variables: np.ndarray) -> np.ndarray:
+        space = gym.spaces.Box(0, 255, screens.shape[1:], np.uint8)
+        read = ImageReader("screen", space, config.model_copy(update=spec.settings), Rules())
+        return spec.obs.pack({"screen": np.stack(list(map(read, screens))), "variables": variables})
+
+    def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
+        for file in files:
+            yield from filter(None, [doom_hdf5.read(file, *sizes, pack)])
+            advance(1)
+
+    with terminal.bar("files", len(files)) as advance:
+        dataset = Dataset.create(folder, header_of(config, spec, "ViZDoom episodes in HDF5"))
+        dataset.add_all(episodes(advance))
+    empty = len(files) - sum(map(len, dataset.index().values()))
+    terminal.print(f"Read {len(files):,} file(s), {empty:,} of them empty. They hold no rewards")

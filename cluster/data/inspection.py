@@ -1,0 +1,95 @@
+"""`inspect`: what a dataset holds."""
+
+import io
+import json
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from playfield.cluster.cli.terminal import Terminal
+from playfield.replay.common.files import check_output_file, write_atomically
+from playfield.replay.common.stores import local_path
+from playfield.replay.common.text import without_secrets
+from playfield.replay.datasets.dataset import Dataset
+
+_BINS, _BAR_WIDTH = 12, 40
+
+
+def describe(path: Path) -> dict[str, Any]:
+    dataset = Dataset(path)
+    index = dataset.index()
+    listed = [entry for part in index.values() for entry in part]
+    entries = [entry for entry in listed if not entry.unfinished]
+    return {
+        "episodes": len(entries),
+        "steps": sum(entry.steps for entry in listed),
+        "unfinished": len(listed) - len(entries),
+        "unfinished_steps": sum(entry.steps for entry in listed if entry.unfinished),
+        "truncated": sum(not entry.terminated for entry in entries),
+        "bytes": sum(part.stat().st_size for part in index),
+        "returns": [entry.total_reward for entry in entries],
+        "scores": [entry.score for entry in entries],
+        "lengths": [entry.steps for entry in entries],
+    } | dataset.header.model_dump(mode="json")
+
+
+def summary_line(place: str, facts: dict[str, Any] | None = None) -> str:
+    facts = facts or describe(local_path(place))
+    unfinished = f" and {facts['unfinished']:,} unfinished" if facts["unfinished"] else ""
+    line = f"{place}: {facts['episodes']:,} episodes{unfinished}, {facts['steps']:,} steps"
+    if returns := facts["returns"]:
+        size = facts["bytes"] / facts["steps"]
+        line += f", mean return {fmean(returns):.4g}, {size:,.0f} bytes a step"
+    return line
+
+
+def inspect(place: str, as_json: bool, plot: Path | None) -> int:
+    check_output_file("plot", plot, ".png", "a .png")
+    Dataset(path := local_path(place)).verify()
+    facts = describe(path)
+    if plot:
+        write_atomically(plot, _plot(facts["returns"], Path(without_secrets(place)).resolve().name))
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        Terminal().print(summary_line(place, facts), *_details(facts))
+    return 0
+
+
+def _details(facts: dict[str, Any]) -> list[str]:
+    views = ", ".join(f"{view['name']} {tuple(view['shape'])}" for view in facts["obs"]["views"])
+    protocol = ", ".join(f"{name} {value}" for name, value in facts["protocol"].items())
+    lines = [
+        f"Source: {facts['source']}",
+        f"Protocol: {protocol or 'unknown'}",
+        f"Views: {views}; {facts['num_actions']} actions",
+        f"Rewards are {'clipped' if facts['clipped_rewards'] else 'raw'}; last frames are "
+        f"{'kept' if facts['last_frames'] else 'missing'}; {facts['truncated']:,} truncated",
+    ]
+    if returns := facts["returns"]:
+        if "score" in facts["protocol"]:
+            lines.append(f"The game's own score has a mean of {fmean(facts['scores']):.4g}")
+        low, high = min(returns), max(returns)
+        lines.append(f"Returns: lowest {low:g}, median {median(returns):g}, highest {high:g}")
+        counts, edges = np.histogram(returns, min(_BINS, len(set(returns))))
+        for count, start, end in zip(counts, edges, edges[1:], strict=False):
+            bar = "#" * -(-count * _BAR_WIDTH // counts.max())
+            lines.append(f"{start:>10.4g} to {end:<10.4g}{count:>8,} {bar}")
+    return lines
+
+
+def _plot(returns: list[float], title: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure, png = Figure(figsize=(8, 4), layout="constrained"), io.BytesIO()
+    in_order, counted = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
+    in_order.plot(returns, ".")
+    in_order.set(xlabel="episode, in the order written", ylabel="return")
+    in_order.set_title(title, parse_math=False)
+    in_order.grid(alpha=0.3)
+    counted.hist(returns, 2 * _BINS, orientation="horizontal")
+    counted.set(xlabel="episodes")
+    figure.savefig(png, format="png", dpi=120)
+    return png.getvalue()

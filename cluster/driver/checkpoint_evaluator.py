@@ -1,0 +1,79 @@
+"""Evaluates checkpoints beside the training, and keeps track of the best."""
+
+from collections.abc import Container
+
+from playfield.actors import seeds
+from playfield.actors.evaluation import Evaluation
+from playfield.cluster.driver.workers import Workers
+from playfield.cluster.metrics.monitor import Monitor
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.checkpoint import Checkpoint
+from playfield.learners.core.config.sections import RunConfig
+from playfield.replay.common import clock
+from playfield.replay.common.errors import WorkerLostError, describe
+from playfield.replay.common.files import write_atomically
+from playfield.replay.common.handle import Future
+
+
+class Judge:
+    def __init__(
+        self, config: RunConfig, workers: Workers, run: RunFolder, monitor: Monitor
+    ) -> None:
+        self._config, self._workers, self._run, self._monitor = config, workers, run, monitor
+        self._future: Future | None = None
+        self._asked = 0.0
+        self.checkpoint: Checkpoint | None = None  # the one being evaluated
+        self.result: Evaluation | None = None  # of the last one started
+        self.problem: str | None = None  # why that one has no result
+
+    def start(self, checkpoint: Checkpoint, film: bool) -> None:
+        """Drops any unfinished evaluation. Every checkpoint of a run plays the same games."""
+        if episodes := self._config.eval_episodes:
+            self._retries = 1
+            self.checkpoint, self.result, self.problem = checkpoint, None, None
+            seed = seeds.derive(self._config.seed, "evaluation")
+            self._request = (checkpoint.read("weights"), episodes, seed, film)
+            self._ask("start", *self._request)
+
+    def _ask(self, method: str, *args: object) -> None:
+        self._future = self._workers.evaluator.call(method, *args)
+        self._asked = clock.now()
+
+    def futures(self) -> list[Future]:
+        return [] if self._future is None else [self._future]
+
+    def take_in(self, done: Container[Future]) -> None:
+        if self._future is None or self.checkpoint is None:
+            return
+        try:
+            if self._future not in done:
+                if clock.now() - self._asked > self._config.stall_seconds:
+                    raise WorkerLostError("the evaluator stalled")
+                return
+            self.result = self._future.result()
+        except Exception as error:  # no reason to lose the training too
+            self._workers.replace_evaluator()
+            if self._retries:
+                self._retries -= 1
+                self._ask("start", *self._request)
+                return
+            self.problem = describe(error)
+            self._monitor.say(f"{self.problem}; {self.checkpoint.path} is not evaluated")
+        else:
+            if self.result is None:
+                self._ask("advance")
+                return
+            self._record(self.checkpoint, self.result)
+        self._future = self.checkpoint = None
+
+    def _record(self, checkpoint: Checkpoint, result: Evaluation) -> None:
+        self._monitor.evaluated(checkpoint.manifest.counters, result)
+        if result.video_problem:
+            self._monitor.say(f"No video: {result.video_problem}")
+        try:
+            self._run.offer_as_best(checkpoint, result.mean)
+            self._run.prune(self._config.keep_checkpoints)
+            if result.video:
+                write_atomically(self._run.video_file, result.video)
+        except OSError as error:
+            self._monitor.say(f"Not all of this evaluation could be written: {error}")

@@ -1,0 +1,251 @@
+"""The training loop: hand out work at the right pace, take in results, save at intervals."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from playfield.actors.actor import Collected
+from playfield.actors.interfaces import Weights
+from playfield.cluster.backends.backend import Backend
+from playfield.cluster.driver.actor_pool import Crew
+from playfield.cluster.driver.checkpoint_evaluator import Judge
+from playfield.cluster.driver.pending_calls import Lane, StalledError
+from playfield.cluster.driver.rescue import patiently
+from playfield.cluster.driver.shutdown import EXIT_PATIENCE_SECONDS, finish_recording
+from playfield.cluster.driver.workers import (
+    MAX_LOSSES_IN_A_ROW,
+    ShardLostError,
+    TimedOutError,
+    Workers,
+)
+from playfield.cluster.metrics.monitor import Monitor
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.algorithm import Phase
+from playfield.learners.core.checkpoint import Checkpoint, Counters
+from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.limiters import CALLS_IN_FLIGHT, Every, Pace
+from playfield.replay.common import clock
+from playfield.replay.common.errors import DiskError, LearnerError, PlayfieldError, WorkerLostError
+from playfield.replay.common.handle import Future
+
+if TYPE_CHECKING:
+    from playfield.learners.core.worker import Trained
+
+SAVE_AGAIN_SECONDS = 30  # after a save that the disk refused
+PING_SECONDS = 1  # between calls that only ask whether a shard is there
+SETTLED_SECONDS = 60  # a shard that lasts this long has not been lost "in a row"
+
+
+class Driver:
+    """Replaces lost actors and shards. A lost learner is raised, as a WorkerLostError."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        backend: Backend,
+        workers: Workers,
+        pace: Pace,
+        counters: Counters,
+        run: RunFolder,
+        judge: Judge,
+        monitor: Monitor,
+    ) -> None:
+        self._config, self._backend, self._workers, self._pace = config, backend, workers, pace
+        self._counters, self._run, self._judge, self._monitor = counters, run, judge, monitor
+        patience = config.stall_seconds
+        self._crew = Crew(workers, pace, counters, monitor, patience)
+        self._learners = [Lane[int](f"learner-{i}", patience) for i in range(config.learners)]
+        # A silent shard holds up all who call it, so it must be found out before they are.
+        self._shards = [Lane[None](f"shard-{i}", patience / 2) for i in range(len(workers.shards))]
+        self._time_to_ping = Every(PING_SECONDS * (1 + len(self._shards) // 32), counters.seconds)
+        self._losses = Counter[int]()
+        self._born = dict.fromkeys(range(len(workers.shards)), counters.seconds)
+        self._weights: Any = None  # actors play at random until there are some
+        self._interrupted: Callable[[], bool] = bool
+        self._failing = False
+        self._last_fault = ""
+        self._saved_at = counters.env_steps, counters.updates
+
+    def publish(self, weights: Weights) -> None:
+        self._weights = self._backend.put(weights)
+        self._counters.weights_version += 1
+
+    def train(self, interrupted: Callable[[], bool]) -> Checkpoint:
+        """Run until the budget is spent or `interrupted`, and return the final checkpoint."""
+        counters, self._interrupted = self._counters, interrupted
+        self._origin = clock.now() - counters.seconds
+        time_to_save = Every(60 * self._config.save_every_minutes, counters.seconds)
+        self._save_again_at = math.inf
+        if self._pace.phase:
+            self._begin(self._pace.phase)
+        while not (interrupted() or self._pace.finished(counters)):
+            ending = self._pace.phase
+            if phase := self._pace.next_phase(counters):
+                self._monitor.log()
+                if ending and ending.offline:
+                    self._monitor.assessed(self._workers.assess())
+                self._begin(phase)
+            if time_to_save(counters.seconds) or counters.seconds > self._save_again_at:
+                self._save_in_passing()
+            self._hand_out()
+            self._take_in()
+        if interrupted():
+            self._monitor.say("Saving")
+        final = patiently(self._save)
+        self._finish_recording(interrupted)
+        if not interrupted():
+            self._monitor.assessed(self._workers.assess())
+        return final
+
+    def _finish_recording(self, hurry: Callable[[], bool]) -> None:
+        actors = self._crew.started() if self._workers.records else []
+        if silent := finish_recording(self._backend, actors, self._config.stall_seconds, hurry):
+            self._monitor.say(f"{silent} actor(s) did not answer, so their last games are lost")
+
+    def wind_down(self, save: Callable[[], None]) -> None:
+        """After an error, count the work that is still in flight, `save` if there is anything new,
+        and keep the games in play. Further errors are most likely the first one again."""
+        self._failing, deadline = True, clock.now() + 2 * EXIT_PATIENCE_SECONDS
+        for shard in self._shards:
+            shard.calls.clear()
+        while self._work() and clock.now() < deadline:
+            with suppress(Exception):
+                self._take_in()
+        # Of several learners, one that is still busy waits for another that has failed.
+        is_stuck = len(self._learners) > 1 and self._learners[0].calls
+        if self._saved_at != (self._counters.env_steps, self._counters.updates) and not is_stuck:
+            self._workers.seal_shards()
+            save()
+        with suppress(Exception):
+            self._monitor.log()
+            self._finish_recording(lambda: True)
+
+    def _save_in_passing(self) -> None:
+        try:
+            checkpoint = self._save()
+        except DiskError as error:
+            self._save_again_at = self._counters.seconds + SAVE_AGAIN_SECONDS
+            self._monitor.say(f"{error}; the run goes on, and will try again")
+            return
+        self._save_again_at = math.inf
+        self._monitor.assessed(self._workers.assess())
+        if self._judge.checkpoint is None:
+            self._judge.start(checkpoint, film=False)
+
+    def _begin(self, phase: Phase) -> None:
+        self._monitor.phase = phase.name
+        self.publish(self._workers.begin(phase))
+
+    def _hand_out(self) -> None:
+        counters, workers, pace = self._counters, self._workers, self._pace
+        self._crew.hand_out(self._weights)
+        # Every rank gets the same calls, and the first reports for all.
+        first, alone = self._learners[0], pace.phase and pace.phase.offline
+        plays, progress = (
+            bool(workers.actors) and not alone,
+            self._config.schedule_progress(counters),
+        )
+        while len(first.calls) < CALLS_IN_FLIGHT and not self._interrupted():
+            if not (updates := pace.updates_to_run(counters, sum(first.calls.values()))):
+                break
+            for lane, learner in zip(self._learners, workers.learners, strict=True):
+                publish = lane is first and plays
+                lane.send(learner.call("train", updates, progress, publish), updates)
+
+    def _work(self) -> list[Future]:
+        return [*(future for lane in self._learners for future in lane.calls), *self._crew.orders()]
+
+    def _take_in(self) -> None:
+        if self._time_to_ping(self._counters.seconds) and not self._failing:
+            for shard, handle in zip(self._shards, self._workers.shards, strict=True):
+                if not shard.calls:
+                    shard.send(handle.call("__str__"), None)
+        pings = [future for lane in self._shards for future in lane.calls]
+        futures = self._work() + pings + self._crew.greetings()
+        futures += [] if self._failing else self._judge.futures()
+        done = set(self._backend.wait(futures, timeout=0.5))
+        self._counters.seconds = clock.now() - self._origin
+        for index, shard in enumerate(self._shards):
+            try:
+                shard.take(done)
+            except WorkerLostError as error:
+                self._replace_shard(index, error)
+                return  # that took a while, so what is done has changed
+        for lane in self._learners:
+            try:
+                results = lane.take(done)
+            except StalledError as error:  # its own code is stuck, and would be again
+                raise LearnerError(str(error)) from error
+            for _, trained in results if lane is self._learners[0] else ():
+                self._on_trained(trained)
+        for collected in self._crew.take_in(done, self._failing or self._interrupted()):
+            self._on_collected(collected)
+        if not self._failing:
+            self._judge.take_in(done)
+        self._monitor.tick(self._config.progress(self._counters))
+
+    def _on_trained(self, trained: "Trained") -> None:
+        self._counters.updates += trained.updates
+        if trained.weights is not None:
+            self.publish(trained.weights)
+        metrics = trained.metrics | self._pace.metrics(self._counters, trained.metrics)
+        self._monitor.note("learner", trained.spent, metrics)
+
+    def _on_collected(self, collected: Collected) -> None:
+        counters = self._counters
+        counters.env_steps += collected.steps
+        counters.episodes += len(collected.scores)
+        counters.recent_scores = (counters.recent_scores + collected.scores)[
+            -self._config.recent_games :
+        ]
+        if lost := collected.lost_episodes:
+            counters.lost_episodes += lost
+            if collected.last_fault != self._last_fault:
+                self._last_fault = collected.last_fault
+                self._monitor.say(f"{self._last_fault}; that env restarts, and its game is dropped")
+        lag, actors = counters.weights_version - collected.weights_version, max(len(self._crew), 1)
+        metrics: dict[str, float] = {"weight_lag_versions": lag, "actors": actors}
+        self._monitor.note("actor", collected.spent, metrics, among=actors)
+
+    def _replace_shard(self, index: int, error: WorkerLostError) -> None:
+        counters = self._counters
+        settled = counters.seconds - self._born[index] > SETTLED_SECONDS
+        self._losses[index] = 1 if settled else self._losses[index] + 1
+        if self._losses[index] >= MAX_LOSSES_IN_A_ROW:
+            raise PlayfieldError(f"{error} ({MAX_LOSSES_IN_A_ROW} times in a row)") from error
+        self._monitor.say(f"{error}; starting another")
+        counters.shard_restarts += 1
+        self._born[index] = counters.seconds
+        self._shards[index].calls.clear()
+        try:
+            self._workers.replace_shard(index, saved := self._run.latest())
+        except WorkerLostError as again:
+            return self._replace_shard(index, again)
+        except TimedOutError as late:  # which would otherwise pass for a silent learner
+            raise PlayfieldError(str(late)) from late
+        self._pace.shard_replaced(
+            counters, saved.manifest.counters if saved and saved.has_replay else None
+        )
+
+    def _save(self) -> Checkpoint:
+        # With nothing in flight, the counters, the learner and the replay describe one moment.
+        while self._work():
+            self._take_in()
+        if self._crew.has_stragglers:
+            self._workers.seal_shards()
+        self._workers.flush()
+        self._monitor.log()
+        try:
+            checkpoint = self._run.save(self._config, self._counters, self._workers.save())
+        except ShardLostError as error:
+            self._replace_shard(error.index, error)
+            return self._save()
+        self._saved_at = self._counters.env_steps, self._counters.updates
+        self._run.prune(self._config.keep_checkpoints, spare=self._judge.checkpoint)
+        try:
+            self._run.sync()
+        except (OSError, PlayfieldError) as error:  # the run's own folder is whole
+            self._monitor.say(f"{error}; the copy will be tried again")
+        return checkpoint

@@ -1,0 +1,292 @@
+"""One stretch of training, from starting the workers to the summary."""
+
+import shlex
+import traceback
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from statistics import fmean
+from typing import Any
+
+from playfield.actors.evaluation import Evaluation
+from playfield.actors.interfaces import Weights
+from playfield.actors.recording import header_of, recording
+from playfield.cluster.backends.backend import Backend
+from playfield.cluster.backends.connection import open_backend
+from playfield.cluster.backends.sharing import offer, share
+from playfield.cluster.backends.signals import deferred_signals
+from playfield.cluster.cli.terminal import Terminal, program
+from playfield.cluster.driver.checkpoint_evaluator import Judge
+from playfield.cluster.driver.loop import Driver
+from playfield.cluster.driver.phases import make_pace
+from playfield.cluster.driver.rescue import patiently, save_what_can_be_saved
+from playfield.cluster.driver.shutdown import watch_envs
+from playfield.cluster.driver.workers import MAX_LOSSES_IN_A_ROW, Data, TimedOutError, Workers
+from playfield.cluster.metrics.banner import introduce, remarks_on_schedules
+from playfield.cluster.metrics.curve import plot_curve
+from playfield.cluster.metrics.monitor import Monitor
+from playfield.cluster.metrics.profile import bottleneck, describe_time, time_shares
+from playfield.cluster.run.folder import RunFolder
+from playfield.cluster.run.ownership import claim
+from playfield.cluster.run.resolve import Experiment, default_preset, examine, parent_of, resolve
+from playfield.cluster.run.rewind import rewind
+from playfield.learners.core.algorithm import ReplayNeeds, RoundsNeeds
+from playfield.learners.core.checkpoint import Checkpoint, Counters
+from playfield.learners.core.config.dataset import DatasetConfig
+from playfield.replay.common import clock
+from playfield.replay.common.errors import (
+    InputError,
+    LearnerError,
+    PlayfieldError,
+    WorkerLostError,
+    describe,
+)
+from playfield.replay.common.stores import store_at
+from playfield.replay.common.text import without_secrets
+from playfield.replay.datasets.dataset import HEADER
+
+CONCLUSION = " of training. Saved "  # printed before the workers end
+# Going back to a checkpoint does not undo these.
+_KEPT_GOING_BACK = {"actor_restarts", "shard_restarts", "learner_restarts", "lost_seconds"}
+_KEPT_GOING_BACK |= {"incarnation", "schedule_start", "budget_start"}
+_NOT_IN_SUMMARY = {"recent_scores", "incarnation", "weights_version", "refill_steps", "phase"}
+_NOT_IN_SUMMARY |= {"phase_start", "schedule_start", "budget_start"}
+
+
+def start_new(settings: Mapping[str, Any], run: RunFolder, locked: bool = False) -> int:
+    """Train from the first step, and return the exit code."""
+    experiment, terminal = examine(resolve(settings), settings), Terminal()
+    with open_backend(experiment.config, terminal, lambda own: experiment.plan([own])) as backend:
+        if (preset := default_preset(experiment.config, backend)) != "quick":
+            experiment = examine(resolve(settings, preset), settings)
+        return Training(experiment, backend, run, terminal).run(locked)
+
+
+def how_to_resume(run: RunFolder) -> str:
+    return f"To go on: {shlex.join([*program(), 'resume', without_secrets(run.top.place)])}"
+
+
+class Training:
+    def __init__(
+        self, experiment: Experiment, backend: Backend, run: RunFolder, terminal: Terminal
+    ) -> None:
+        self._teacher = experiment.teacher
+        self._spec, self._needs = experiment.spec, experiment.needs
+        self._plan = experiment.plan(backend.nodes(), backend.is_cluster)
+        shards = self._plan.shards if isinstance(self._needs, ReplayNeeds) else None
+        self._config = experiment.config.model_copy(update={"shards": shards})
+        self._backend, self._run, self._terminal = backend, run, terminal
+        self._facts: dict[str, Any] = {}  # for the summary
+        self._rescued: str | None = None  # where the run was saved after an error
+
+    def run(
+        self,
+        locked: bool = False,
+        checkpoint: Checkpoint | None = None,
+        counters: Counters | None = None,
+    ) -> int:
+        """Return the exit code. `locked` says that the caller has the folder, and its lock.
+        A resumed run comes with its `counters`, and with a checkpoint if it has one."""
+        config, run = self._config, self._run
+        self._counters = counters or Counters()
+        with ExitStack() as stack:
+            self._data = self._share_data()
+            stack.callback(self._close_workers)
+            weights = self._start_workers(checkpoint)
+            self._workers.wait_for_actors()
+            if not locked:  # made this late, a start that fails leaves no folder behind
+                run.check_unused()
+            signals = stack.enter_context(deferred_signals())
+            stack.enter_context(watch_envs(self._backend, config.stall_seconds, signals))
+            if place := self._data.record_place:
+                source = f"{config.algo} training, seed {config.seed}"
+                header = header_of(config, self._spec, source)
+                header.recorded_by = run.full_place
+                stack.enter_context(recording(place, header, resuming=locked))
+            if not locked:
+                stack.enter_context(run.lock())
+            is_new = not run.config_file.exists()
+            self._start = checkpoint = rewind(run, checkpoint)
+            run.write_config(config)
+            claim(run, config, is_new, checkpoint.path.name if checkpoint else None)
+            with suppress(OSError, PlayfieldError):  # it is tried again at each save
+                run.sync()
+            device = self._facts["learner"]
+            self._terminal.print(
+                *introduce(config, self._spec, self._plan, run, self._data, device, checkpoint),
+                *remarks_on_schedules(self._counters),
+            )
+            try:
+                final, evaluation = self._train_through_losses(weights, signals)
+                self._conclude("interrupted" if signals else "finished", final, evaluation)
+            except Exception as error:
+                raise self._failure(error) from error
+            return 128 + signals[0] if signals else 0
+
+    def _share_data(self) -> Data:
+        config, place, dataset = self._config, self._config.record, None
+        if isinstance(self._needs, RoundsNeeds):
+            place = place or str(self._run.path / "dataset")
+        if isinstance(config, DatasetConfig) and config.dataset:
+            dataset = offer(config.dataset, share(self._backend, "dataset", config.dataset))
+        if not place:
+            return Data(None, None, dataset, self._teacher)
+        parts = len(store_at(place).sizes().keys() - {HEADER})
+        return Data(place, share(self._backend, "record", place), dataset, self._teacher, parts)
+
+    def _start_workers(self, checkpoint: Checkpoint | None, again: bool = False) -> Weights | None:
+        """Returns the weights that actors are to start with."""
+        plan, counters = self._plan, self._counters
+        self._workers = Workers(
+            self._backend, self._config, self._spec, plan, counters, self._data, again
+        )
+        learner = self._workers.wait_until_ready()
+        self._facts = {"actors": plan.actors, "shards": plan.shards, "learner": learner}
+        if checkpoint:
+            weights = self._workers.restore(checkpoint)
+            return weights if counters.updates or self._config.parent else None
+        parent = parent_of(self._config)
+        return self._workers.restore_learner(parent) if parent else None
+
+    def _close_workers(self) -> None:
+        if workers := vars(self).pop("_workers", None):
+            workers.close()
+
+    def _train_through_losses(
+        self, weights: Weights | None, signals: list[int]
+    ) -> tuple[Checkpoint, Evaluation | None]:
+        """A lost learner takes the whole run back to its last checkpoint, as `resume` would: the
+        replay, the counters and the schedules then still belong to the weights."""
+        losses, last, lost_at = 0, self._start, None
+        while True:
+            try:
+                if lost_at is not None:
+                    try:
+                        weights = self._start_workers(last, again=True)
+                    finally:
+                        self._counters.lost_seconds += clock.now() - lost_at
+                return self._train(last, weights, signals)
+            except WorkerLostError as error:
+                saved, lost_at = self._run.latest(), clock.now()
+                has_saved_since = (saved and saved.path) != (last and last.path)
+                losses = 1 if has_saved_since else losses + 1
+                if losses >= MAX_LOSSES_IN_A_ROW:
+                    raise PlayfieldError(f"{error} ({losses} times in a row)") from error
+                if signals:
+                    raise
+                self._terminal.print(
+                    f"{error}; going back to {saved.path if saved else 'the start'}"
+                )
+                self._close_workers()
+                self._go_back_to(last := saved)
+
+    def _go_back_to(self, checkpoint: Checkpoint | None) -> None:
+        now, then = self._counters, checkpoint.manifest.counters if checkpoint else Counters()
+        self._counters = then.model_copy(update=now.model_dump(include=_KEPT_GOING_BACK))
+        self._counters.learner_restarts += 1
+        self._counters.lost_seconds += now.seconds - then.seconds
+        rewind(self._run, checkpoint)
+
+    def _train(
+        self, start: Checkpoint | None, weights: Weights | None, signals: list[int]
+    ) -> tuple[Checkpoint, Evaluation | None]:
+        config, plan, counters, run = self._config, self._plan, self._counters, self._run
+        pace = make_pace(config, self._needs, plan.seats, counters, plan.most_updates_per_call)
+        if start and not start.has_replay:
+            pace.shard_replaced(counters, None)
+        if config.steps and config.steps <= pace.warmup:
+            self._terminal.print(
+                f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up"
+            )
+        monitor = Monitor(config, counters, run, self._terminal, self._backend.report)
+        judge = Judge(config, self._workers, run, monitor)
+        driver = Driver(config, self._backend, self._workers, pace, counters, run, judge, monitor)
+        if weights is not None and plan.actors:
+            driver.publish(weights)
+        with monitor.running():
+            try:
+                final = driver.train(interrupted=lambda: bool(signals))
+            except (LearnerError, WorkerLostError, TimedOutError):
+                raise  # the learner is broken, gone or silent
+            except (Exception, KeyboardInterrupt) as error:
+                # One that names no signal is an env's own, and not the user's insisting.
+                if isinstance(error, Exception) or not error.args:
+                    driver.wind_down(self._rescue)
+                raise
+            judge.result = judge.problem = None
+            if not signals:
+                monitor.show("evaluating")
+                judge.start(final, film=config.video)
+                self._label_episodes(signals)
+            while judge.futures() and not signals:
+                judge.take_in(self._backend.wait(judge.futures(), timeout=0.5))
+        self._facts |= monitor.held_out
+        if judge.problem:
+            self._facts["evaluation_error"] = without_secrets(judge.problem)
+        return final, judge.result
+
+    def _rescue(self) -> None:
+        self._rescued = save_what_can_be_saved(
+            self._run, self._config, self._counters, self._workers
+        )
+
+    def _label_episodes(self, signals: list[int]) -> None:
+        rows: list[dict[str, Any]] = []
+        while not signals and (more := self._workers.label_more()):
+            rows += more
+        if rows and not signals and isinstance(self._config, DatasetConfig):
+            patiently(lambda: self._run.write_episodes(rows))
+            self._terminal.print(*self._config.remarks_on_labels(rows))
+
+    def _conclude(self, status: str, final: Checkpoint, evaluation: Evaluation | None) -> None:
+        counters, say = self._counters, self._terminal.print
+        shares = time_shares(self._run.metrics())
+        self._facts |= {"time": shares, "bottleneck": " ".join(bottleneck(shares) or ()) or None}
+        patiently(lambda: self._run.write_summary(self._summary(status, evaluation)))
+        try:
+            plot_curve(self._run, self._config)
+        except (ImportError, OSError) as error:
+            say(f"No learning curve: {error}")
+        self._run.sync()
+        if self._config.parent and not counters.episodes:
+            say("No game ended, so the agent has learned nothing from its own play")
+        if isinstance(self._needs, RoundsNeeds) and counters.phase < len(self._needs.phases) - 1:
+            say(f"The run ended before its first {self._needs.phases[-1].name} phase")
+        if lost := counters.lost_episodes:
+            say(f"{lost:,} game(s) were dropped because their env failed")
+        for line in describe_time(shares):
+            say(line)
+        played = "" if self._config.offline else f"{counters.env_steps:,} steps and "
+        say(
+            f"{status.title()} at {played}{counters.updates:,} updates, "
+            f"after {counters.seconds:,.0f} s{CONCLUSION}{final.path}"
+        )
+        if status == "interrupted":
+            say(how_to_resume(self._run))
+
+    def _summary(self, status: str, evaluation: Evaluation | None) -> dict[str, Any]:
+        scores = self._counters.recent_scores
+        training_score = fmean(scores) if scores else None
+        return {
+            "status": status,
+            **self._counters.model_dump(exclude=_NOT_IN_SUMMARY),
+            "score": evaluation.mean if evaluation else None,
+            "training_score": training_score,
+            "evaluation": evaluation and evaluation.as_json(),
+            "protocol": self._spec.protocol,
+            **self._facts,
+        }
+
+    def _failure(self, error: Exception) -> PlayfieldError:
+        """One line for the user; the traceback goes to the run folder."""
+        cause, run = without_secrets(describe(error)), self._run
+        kept = self._rescued or (
+            "the last checkpoint is kept" if run.checkpoint_names() else "no checkpoint was saved"
+        )
+        with suppress(OSError, PlayfieldError):  # a full disk must not hide the cause
+            run.error_file.write_text(without_secrets("".join(traceback.format_exception(error))))
+            run.write_summary(self._summary("failed", None) | {"error": cause})
+            kept += f"; details in {run.error_file}"
+        with suppress(OSError, PlayfieldError):
+            run.sync()
+        kind = InputError if isinstance(error, InputError) else PlayfieldError
+        return kind(f"{cause} ({kept})")

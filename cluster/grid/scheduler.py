@@ -1,0 +1,73 @@
+"""Whether one more run fits beside those of a grid that are going."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from operator import attrgetter, ge
+from typing import NamedTuple, Protocol
+
+from playfield.cluster.backends.backend import Backend, Resources
+from playfield.cluster.driver.placement import Plan
+from playfield.replay.common.errors import InputError
+
+RUN_BYTES = 3e9  # Ray's processes, and torch in each worker
+
+Planner = Callable[[Sequence[Resources]], Plan]
+
+
+class Berth(NamedTuple):
+    """What a run is confined to. On a cluster it is nothing, since Ray shares the machines out."""
+
+    cores: tuple[int, ...] = ()
+    gpus: tuple[str, ...] = ()
+    memory: float = 0
+
+
+class Room(Protocol):
+    nodes: list[Resources]  # as they were before any run
+
+    def offer(self, planner: Planner, taken: Sequence[Berth], starting: bool) -> Berth | None:
+        """For a run that is to have as much as it would alone. `starting` says that another has
+        not yet made its claims."""
+
+
+class MachineRoom:
+    """Each run has cores and GPUs of its own, and sees no others."""
+
+    def __init__(self, machine: Resources, inline: bool) -> None:
+        self.nodes, self._inline = [machine], inline
+        self._cores = sorted(os.sched_getaffinity(0))[: int(machine.cpus)]
+        named = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._gpus = named.split(",") if named else [str(n) for n in range(int(machine.gpus))]
+        del self._gpus[int(machine.gpus) :]
+
+    def offer(self, planner: Planner, taken: Sequence[Berth], starting: bool) -> Berth | None:
+        plan = planner(self.nodes)
+        playing = 0 if self._inline else plan.actors * plan.actor_claim.cpus
+        cpus = min(math.ceil(len(plan.homes) * plan.learner_threads + playing), len(self._cores))
+        cards = len(plan.homes) * (plan.device == "cuda")
+        memory = plan.shards * plan.shard_claim.memory + plan.network_bytes + RUN_BYTES
+        cores = [n for n in self._cores if not any(n in each.cores for each in taken)]
+        gpus = [n for n in self._gpus if not any(n in each.gpus for each in taken)]
+        spare = self.nodes[0].memory - sum(each.memory for each in taken)
+        if taken and (len(cores) < cpus or len(gpus) < cards or spare < memory):
+            return None
+        return Berth(tuple(cores[:cpus]), tuple(gpus[:cards]), memory)
+
+
+class ClusterRoom:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self.nodes = backend, backend.nodes()
+
+    def offer(self, planner: Planner, taken: Sequence[Berth], starting: bool) -> Berth | None:
+        if starting:
+            return None
+        alone = planner(self.nodes)
+        try:
+            now = planner(self._backend.nodes())
+        except InputError:
+            return None
+        sizes = attrgetter("learner_threads", "actors", "actor_claim.cpus")
+        fits = all(map(ge, sizes(now), sizes(alone)))
+        # With none of ours going, what is missing is not about to come back.
+        return Berth() if now.device == alone.device and (fits or not taken) else None

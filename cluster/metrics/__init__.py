@@ -1,0 +1,1 @@
+"""A run reports its settings, its progress and its use of time through these modules."""

@@ -1,0 +1,89 @@
+"""What a run says about itself before it trains."""
+
+from collections.abc import Iterator
+
+from playfield.actors.interfaces import EnvSpec
+from playfield.cluster.driver.placement import Plan
+from playfield.cluster.driver.workers import Data
+from playfield.cluster.run.folder import RunFolder
+from playfield.cluster.run.resolve import FROM_THE_DATA
+from playfield.learners.core.checkpoint import Checkpoint, Counters
+from playfield.learners.core.config.dataset import DatasetConfig
+from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.registry import ALGORITHMS
+from playfield.replay.common.stores import local_path
+from playfield.replay.datasets.dataset import Dataset
+
+INTRODUCTION = "Run folder: "  # printed once the workers have started
+
+
+def introduce(
+    config: RunConfig,
+    spec: EnvSpec,
+    plan: Plan,
+    run: RunFolder,
+    data: Data,
+    device: str,
+    checkpoint: Checkpoint | None,
+) -> Iterator[str]:
+    budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
+    budget += [f"{config.minutes:g} minutes"] if config.minutes else []
+    yield f"{INTRODUCTION}{run.path}" + (f", copied to {run.place}" if run.mirror else "")
+    yield (
+        f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
+        f"for {' or '.join(budget)}"
+    )
+    yield from _data_lines(config, spec)
+    if data.teacher:
+        yield f"Actions are valued by {data.teacher}"
+        yield from data.teacher.remarks
+    if config.play_settings:
+        yield f"Plays with {config.play_summary()}"
+    players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
+    learners = f"{config.learners} learner(s) on {device}"
+    yield players + learners if plan.actors else learners
+    if plan.seats > plan.actors:
+        yield f"{plan.seats - plan.actors} more actor(s) will start if cores become free"
+    yield (
+        f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
+        "evaluation games; Ctrl-C saves and exits"
+    )
+    if data.record_place:
+        yield f"Recording the games to {data.record_place}"
+    if checkpoint:
+        done = config.position(checkpoint.manifest.counters)
+        yield f"Resuming from {checkpoint.path}, at {done:,} {config.unit}"
+    elif config.parent:
+        yield f"Fine-tuning the latest checkpoint of {config.parent}"
+
+
+def remarks_on_schedules(done: Counters) -> Iterator[str]:
+    if done.schedule_start != done.budget_start:
+        yield (
+            f"The learning rate was {done.schedule_start:.0%} through its schedule when the budget "
+            "changed, and goes on from there; --reschedule fits it to the new budget"
+        )
+
+
+def _data_lines(config: RunConfig, spec: EnvSpec) -> Iterator[str]:
+    if isinstance(config, DatasetConfig) and config.dataset:
+        dataset = Dataset(local_path(config.dataset))
+        training, held_out = dataset.split(config.selection)
+        returns = [each.entry.total_reward for each in training if not each.entry.unfinished]
+        steps = sum(each.entry.steps for each in training)
+        kind = "clipped returns" if dataset.header.clipped_rewards else "returns"
+        span = f"{kind} from {min(returns):g} to {max(returns):g}" if returns else "no known return"
+        yield (
+            f"Dataset: {len(training):,} episodes, {steps:,} steps of {config.dataset}, with "
+            f"{span}; {len(held_out):,} more are held out"
+        )
+        if spec.is_atari and dataset.header.env and "frame_skip" not in dataset.header.protocol:
+            yield (
+                "Playfield 0.1.0 recorded that dataset without the Atari protocol, which the agent "
+                "now plays under; record it again for the two to match"
+            )
+        yield from config.remarks_on(returns)
+        for name, wished in ALGORITHMS[config.algo].presets[config.preset].items():
+            fixed = name in FROM_THE_DATA - {"env"}
+            if fixed and (actual := getattr(config, name)) not in (wished, None):
+                yield f"The dataset has {name} {actual}, in place of the preset's {wished}"

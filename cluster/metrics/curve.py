@@ -1,0 +1,35 @@
+"""The learning curve of a run."""
+
+from typing import Any
+
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.config.sections import RunConfig
+
+
+def plot_curve(run: RunFolder, config: RunConfig) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    rows = list(run.metrics())
+    x, x_label = ("updates", "updates") if config.offline else ("env_steps", "environment steps")
+
+    def draw(axes: Any, along: str, name: str, style: str, label: str) -> None:
+        own = [row for row in rows if name in row]
+        axes.plot([row[along] for row in own], [row[name] for row in own], style, label=label)
+
+    figure = Figure(figsize=(7, 6 if config.offline else 4), layout="constrained")
+    panels = figure.subplots(1 + config.offline, sharex=True, squeeze=False)[:, 0]
+    if config.offline:
+        draw(panels[1], x, "loss", "-", "training")
+        draw(panels[1], x, "held_out_loss", "o", "held out")
+    else:
+        draw(panels[0], x, "score", ".-", "training, recent games")
+    draw(panels[0], f"eval_{x}", "eval_score", "o", "evaluation")
+    panels[0].set_title(f"{config.algo} on {config.env}, seed {config.seed}", parse_math=False)
+    panels[-1].set_xlabel(x_label)
+    for axes, label in zip(panels, ("score", "loss"), strict=False):
+        axes.set_ylabel(label)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.3)
+        axes.legend()
+    figure.savefig(run.path / "curve.png", dpi=120)

@@ -1,0 +1,166 @@
+"""What a run reports as it goes: the terminal view, metrics.jsonl and TensorBoard events."""
+
+import json
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from statistics import fmean
+
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+)
+
+from playfield.actors.evaluation import Evaluation
+from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.metrics.log_files import EventFile, LogFile
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.checkpoint import Counters
+from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.limiters import Every
+from playfield.replay.common.stopwatch import Spent
+from playfield.replay.common.text import score_text
+
+_RESTARTS = ("actor_restarts", "shard_restarts", "learner_restarts")
+_RATE_SECONDS = 30  # speeds are taken over this long
+
+
+class Monitor:
+    def __init__(
+        self,
+        config: RunConfig,
+        counters: Counters,
+        run: RunFolder,
+        terminal: Terminal,
+        report: Callable[[str, Mapping[str, float]], None],
+    ) -> None:
+        self._config, self._counters, self._run, self._terminal = config, counters, run, terminal
+        self._report = partial(report, run.path.resolve().name)
+        self._logged = counters.seconds
+        self._time_to_log = Every(config.log_every_seconds, counters.seconds)
+        self._history = deque([(counters.seconds, counters.env_steps, counters.updates)])
+        self._busy: dict[str, float] = defaultdict(float)
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._progress = 0.0
+        self._loss = math.nan
+        self.phase = ""
+        self.held_out: dict[str, float] = {}  # the latest figures
+        self._bar = Progress(
+            BarColumn(12),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=terminal,
+            auto_refresh=False,
+            transient=True,
+            disable=not terminal.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=1)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._metrics = LogFile(self._run.metrics_file)
+        self._events = EventFile(self._run.path, self._config.position(self._counters) + 1)
+        try:
+            with self._bar:
+                yield
+        finally:
+            for log in (self._metrics, self._events):
+                log.append()  # whatever the disk has refused so far
+
+    def say(self, text: str) -> None:
+        self._terminal.print(text)
+
+    def note(self, role: str, spent: Spent, values: dict[str, float], among: int = 1) -> None:
+        """One call's work, by one `among` the workers of this role that report."""
+        for part, seconds in spent.seconds.items():
+            self._busy[f"{role}_{part}"] += seconds / among
+            self._busy[f"{role}_busy"] += seconds / among
+        self._busy["essential_cores"] += spent.essential_cpu_seconds
+        self._loss = values.get("loss", self._loss)
+        for name, value in values.items():
+            self._values[name].append(value)
+
+    def tick(self, progress: float) -> None:
+        counters, history = self._counters, self._history
+        self._progress = progress
+        if counters.seconds - history[-1][0] >= 0.5:
+            history.append((counters.seconds, counters.env_steps, counters.updates))
+            while len(history) > 2 and counters.seconds - history[0][0] > _RATE_SECONDS:
+                history.popleft()
+            self.show(self._status())
+        if self._time_to_log(counters.seconds):
+            self.log()
+
+    def show(self, status: str) -> None:
+        """Set the text of the live line."""
+        self._bar.update(self._task, completed=self._progress, description=status, refresh=True)
+
+    def log(self) -> None:
+        """Write a line of metrics: the means since the last one."""
+        counters = self._counters
+        if not self._values:
+            return
+        steps_per_second, updates_per_second = self._rates()
+        row = {"steps_per_second": steps_per_second, "updates_per_second": updates_per_second}
+        row |= counters.model_dump(include={"episodes", "lost_episodes", *_RESTARTS})
+        if counters.recent_scores:
+            row |= {
+                "score": fmean(counters.recent_scores),
+                "top_score": max(counters.recent_scores),
+            }
+        row |= {name: fmean(values) for name, values in self._values.items()}
+        elapsed = max(counters.seconds - self._logged, 1e-9)
+        self._write(row | {name: seconds / elapsed for name, seconds in self._busy.items()})
+        self._logged = counters.seconds
+        self._values.clear()
+        self._busy.clear()
+        if not self._terminal.is_terminal:
+            self.say(f"{self._progress:4.0%} {self._status()}")
+
+    def evaluated(self, at: Counters, result: Evaluation) -> None:
+        position = {"eval_env_steps": at.env_steps, "eval_updates": at.updates}
+        each = {f"eval_score_{name.replace(' ', '_')}": m for name, m in result.means.items()}
+        self._write({"eval_score": result.mean} | each | position, at)
+        self.say(f"Evaluation at {self._config.position(at):,} {self._config.unit}: {result}")
+
+    def assessed(self, held_out: dict[str, float]) -> None:
+        if held_out:
+            self.held_out = held_out
+            self._write(held_out)
+            figures = (f"{name.replace('_', ' ')} {value:.3f}" for name, value in held_out.items())
+            self.say(f"After {self._counters.updates:,} updates: {', '.join(figures)}")
+
+    def _write(self, row: dict[str, float], at: Counters | None = None) -> None:
+        """TensorBoard has one step for each value, which is `at` if that is not now."""
+        counters = self._counters
+        position = counters.model_dump(include={"seconds", "env_steps", "updates"})
+        was_failing = self._metrics.problem
+        self._metrics.append(f"{json.dumps(position | row)}\n".encode())
+        if self._metrics.problem and not was_failing:
+            self.say(f"{self._metrics.problem}; the run goes on, and will write these lines later")
+        self._events.add_scalars(self._config.position(at or counters), row)
+        self._report(position | row)
+
+    def _rates(self) -> tuple[float, float]:
+        counters, (seconds, steps, updates) = self._counters, self._history[0]
+        elapsed = max(counters.seconds - seconds, 1e-9)
+        return (counters.env_steps - steps) / elapsed, (counters.updates - updates) / elapsed
+
+    def _status(self) -> str:
+        config, counters = self._config, self._counters
+        done, speed = config.position(counters), self._rates()[config.offline]
+        left = 60 * (config.minutes or math.inf) - counters.seconds
+        if config.steps and speed:
+            left = min(left, (config.steps - done) / speed)
+        score = score_text(fmean(counters.recent_scores)) if counters.recent_scores else "-"
+        quality = f"loss {self._loss:.3f}" if config.offline else f"score {score}"
+        time_left = timedelta(seconds=round(max(left, 0))) if left < 1e9 else "-"
+        return f"{self.phase} | " * bool(self.phase) + (
+            f"{quality} | {done:,} {config.unit} | {speed:,.{int(speed < 100)}f} {config.unit}/s | "
+            f"{time_left} left"
+        )

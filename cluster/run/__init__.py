@@ -1,0 +1,1 @@
+"""A run is a folder, with settings that are resolved before it starts."""

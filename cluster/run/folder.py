@@ -1,0 +1,252 @@
+"""The folder of a run, and which checkpoints it keeps."""
+
+import csv
+import fcntl
+import io
+import json
+import math
+import re
+import secrets
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, Field, ValidationError
+
+from playfield.cluster.run.mirror import Mirror
+from playfield.learners.core.checkpoint import Arrays, Checkpoint, Counters
+from playfield.learners.core.config.sections import RunConfig
+from playfield.replay.common.errors import DiskError, InputError, unknown
+from playfield.replay.common.files import write_atomically
+from playfield.replay.common.stores import check_place, is_uri, scratch_folder
+from playfield.replay.common.text import storable, without_secrets
+
+ABANDONED = "abandoned"  # in the name of a checkpoint that was set aside
+_POSITION = ("seconds", "env_steps", "updates")
+_EVALUATION = ("eval_score", "eval_env_steps")
+
+
+class Best(BaseModel):
+    checkpoint: str = Field(pattern=r"^\d+$")
+    score: float
+
+
+def name_for(text: str) -> str:
+    """As part of a folder's name. Of a long path, the end tells most."""
+    return re.sub(r"[^\w-]+", "-", text)[-100:].strip("-")
+
+
+def stamped(name: str) -> str:
+    """A name that no other folder has. A second can see several, even from one process id."""
+    return f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+
+
+def _in_runs(name: str) -> Path:
+    return Path("runs", stamped(name_for(name)))
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts as a formula does."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"[\s=+@-]", value) else value
+
+
+def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the rows of a file of metrics. A kill can leave its last line unfinished."""
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                row = json.loads(line)
+            except ValueError:
+                if not (line.strip() and line.endswith("\n")):
+                    continue
+                row = None
+            if not _is_row(row):
+                raise InputError(
+                    f"{path} is broken: line {number} should be a JSON object of numbers, "
+                    f"with {', '.join(_POSITION)} among them"
+                )
+            yield row
+
+
+def _is_row(row: Any) -> bool:
+    if not isinstance(row, dict) or not all(isinstance(v, int | float) for v in row.values()):
+        return False
+    needed = _POSITION + (_EVALUATION if row.keys() & set(_EVALUATION) else ())
+    return row.keys() >= set(needed)
+
+
+class RunFolder:
+    def __init__(self, path: Path, uri: str | None = None) -> None:
+        """With a `uri`, `sync` keeps a copy of the folder there."""
+        self.path, self.place = path, uri or str(path)
+        self.mirror = Mirror(path, uri) if uri else None
+        self.config_file = path / "config.yaml"
+        self.metrics_file = path / "metrics.jsonl"
+        self.error_file = path / "error.log"
+        self.episodes_file = path / "episodes.csv"
+        self._summary_file = path / "summary.json"
+        self.video_file = path / "video.mp4"
+        self.final_reports = (
+            self._summary_file,
+            self.error_file,
+            self.episodes_file,
+            self.video_file,
+        )
+        self.top = self  # or the run that this one is a stage of
+        self.checkpoints_folder = path / "checkpoints"
+        self._best_file = self.checkpoints_folder / "best.json"
+
+    @classmethod
+    def new(cls, config: RunConfig, out: str | None) -> "RunFolder":
+        if out and not is_uri(out):
+            return cls(Path(out))
+        return cls(_in_runs(f"{config.algo}-{config.env}-seed{config.seed}"), out)
+
+    @classmethod
+    def to_read(cls, place: str, learner: bool = False) -> "RunFolder":
+        """Of a run at a URI, only the networks are fetched, and the `learner` if it is wanted."""
+        if not is_uri(place):
+            return cls(Path(place))
+        unwanted = ("replay-", "events.", "video.", "dataset", "recorded", "history")
+        Mirror(folder := scratch_folder(), place).fetch(unwanted + ("learner.",) * (not learner))
+        return cls(folder, place)
+
+    @classmethod
+    def to_resume(cls, place: str) -> "RunFolder":
+        if not is_uri(place):
+            return cls(Path(place))
+        name = without_secrets(place).partition("?")[0].rstrip("/").rpartition("/")[2]
+        run = cls(_in_runs(name), place)
+        assert run.mirror is not None
+        run.mirror.fetch()
+        return run
+
+    @property
+    def full_place(self) -> str:
+        """The place of the run, as it may be stored."""
+        return without_secrets(self.place) if self.mirror else str(self.path.resolve())
+
+    def stage(self, name: str) -> "RunFolder":
+        """Return the folder of a run inside this one, which is copied and resumed with it."""
+        inner = RunFolder(self.path / name)
+        inner.top = self
+        return inner
+
+    def sync(self) -> None:
+        if self.top.mirror:
+            self.top.mirror.update()
+
+    def check_unused(self) -> None:
+        for place in dict.fromkeys([self.place, str(self.path)]):
+            check_place(place, "choose another --out, or resume it")
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """One writer at a time. The kernel releases the lock however the holder ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if (path := self.path / ".lock").is_symlink():  # in someone else's run it may lead anywhere
+            path.unlink()
+        with path.open("w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(f"{self.path} is in use by a run that is still going") from error
+            yield
+
+    def write_config(self, config: RunConfig, only: Collection[str] | None = None) -> None:
+        settings = config.model_dump(include=None if only is None else set(only))
+        text = yaml.safe_dump(storable(settings), sort_keys=False, width=math.inf)
+        write_atomically(self.config_file, text.encode())
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_atomically(self._summary_file, json.dumps(summary, indent=1).encode())
+
+    def write_episodes(self, rows: list[dict[str, Any]]) -> None:
+        table = csv.DictWriter(text := io.StringIO(), rows[0])
+        table.writeheader()
+        table.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+        write_atomically(self.episodes_file, text.getvalue().encode())
+
+    def summary(self) -> dict[str, Any]:
+        """Empty while the run is going, or if it was killed."""
+        with suppress(FileNotFoundError, TypeError, ValueError):
+            return dict(json.loads(self._summary_file.read_bytes()))
+        return {}
+
+    def finished(self) -> bool:
+        return self.summary().get("status") == "finished"
+
+    def metrics(self) -> Iterator[dict[str, Any]]:
+        return read_metrics(self.metrics_file) if self.metrics_file.exists() else iter(())
+
+    def set_aside(self, name: str, stamp: str) -> None:
+        """Rename a checkpoint, so that it counts as neither the latest nor the best."""
+        if (best := self._best()) and best.checkpoint == name:
+            self._best_file.unlink()
+        (self.checkpoints_folder / name).rename(self.checkpoints_folder / f"{name}-{stamp}")
+
+    def checkpoint_names(self) -> list[str]:
+        """Oldest first."""
+        paths = self.checkpoints_folder.glob("*")
+        return sorted((path.name for path in paths if path.name.isdecimal()), key=int)
+
+    def latest(self) -> Checkpoint | None:
+        return self.checkpoint() if self.checkpoint_names() else None
+
+    def checkpoint(self, name: str = "latest") -> Checkpoint:
+        """`name` is `latest`, `best`, or a folder in checkpoints/, which may be one set aside."""
+        aside = [path.name for path in self.checkpoints_folder.glob(f"[0-9]*-{ABANDONED}-*")]
+        if name in aside:
+            return Checkpoint(self.checkpoints_folder / name)
+        if not (names := self.checkpoint_names()):
+            reason = "has no checkpoint yet" if self.config_file.exists() else "is not a run folder"
+            raise InputError(f"{self.path} {reason}")
+        folders = {each: each for each in names + aside} | {"latest": names[-1]}
+        if best := self._best():
+            folders["best"] = best.checkpoint
+        elif name == "best":
+            raise InputError(f"{self.path} has no evaluated checkpoint, so none is the best")
+        if name not in folders:
+            raise unknown("checkpoint", name, folders)
+        return Checkpoint(self.checkpoints_folder / folders[name])
+
+    def save(
+        self, config: RunConfig, counters: Counters, files: Iterable[tuple[str, Arrays]]
+    ) -> Checkpoint:
+        path = self.next_checkpoint_path()
+        try:
+            return Checkpoint.write(path, storable(config.model_dump()), counters, files)
+        except OSError as error:
+            raise DiskError(f"cannot save {path}: {error}") from error
+
+    def next_checkpoint_path(self) -> Path:
+        number = max(map(int, self.checkpoint_names()), default=0) + 1
+        return self.checkpoints_folder / f"{number:06}"
+
+    def prune(self, keep: int, spare: Checkpoint | None = None) -> None:
+        """Delete all but the latest `keep`, the best, and `spare`."""
+        best = self._best()
+        for name in self.checkpoint_names()[:-keep]:
+            if name not in (best and best.checkpoint, spare and spare.path.name):
+                # Renamed first, so that a kill leaves no half of a checkpoint under its name.
+                (self.checkpoints_folder / name).rename(self.checkpoints_folder / f".{name}.old")
+        for old in self.checkpoints_folder.glob(".*.old"):
+            shutil.rmtree(old)
+
+    def offer_as_best(self, checkpoint: Checkpoint, score: float) -> None:
+        best = self._best()
+        if best is None or score >= best.score:
+            best = Best(checkpoint=checkpoint.path.name, score=score)
+            write_atomically(self._best_file, best.model_dump_json().encode())
+
+    def _best(self) -> Best | None:
+        if not self._best_file.exists():
+            return None
+        try:
+            return Best.model_validate_json(self._best_file.read_bytes())
+        except ValidationError as error:
+            raise InputError(f"{self._best_file} is broken; delete it to go on") from error

@@ -1,0 +1,99 @@
+"""Whose a run is. Its settings that name code, hosts or paths are obeyed only if this user wrote
+them or has allowed them (see replay/common/trust.py)."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from playfield.actors.config import runs_code
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.config.sections import RunConfig
+from playfield.replay.common import trust
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.files import write_atomically
+from playfield.replay.common.stores import is_uri
+from playfield.replay.common.text import storable
+
+RECORD_FILE = "run.json"
+
+
+class RunRecord(BaseModel):
+    """What a run knows about itself. Copies of a run share it."""
+
+    id: str = Field(pattern="^[0-9a-f]{32}$")
+    folders: list[str] = []  # where it has trained, so that paths into them can follow a move
+    resumed_from: str | None = None  # the checkpoint that its latest stretch began at
+    settings: dict[str, Any] = {}  # of that stretch, as they were written to config.yaml
+
+
+def read_record(run: RunFolder) -> RunRecord:
+    """A run that has no record is known by its place."""
+    path = run.path / RECORD_FILE
+    if not path.exists():
+        return RunRecord(id=hashlib.sha256(os.fsencode(run.full_place)).hexdigest()[:32])
+    try:
+        return RunRecord.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise InputError(
+            f"{path} is broken; delete it, and add --trust if you are asked to"
+        ) from error
+
+
+def claim(run: RunFolder, config: RunConfig, is_new: bool, resumed_from: str | None = None) -> None:
+    """Note that the user trains this run, here, with these settings."""
+    record = RunRecord(id=secrets.token_hex(16)) if is_new else read_record(run)
+    record.folders = list(dict.fromkeys([*record.folders, str(run.path.resolve())]))
+    record.resumed_from = resumed_from
+    record.settings = storable(config.model_dump())
+    trust.allow(record.id, sensitive(config))
+    write_atomically(run.path / RECORD_FILE, record.model_dump_json(indent=1).encode())
+
+
+def sensitive(config: RunConfig) -> dict[str, str]:
+    """Return the settings that name code, a host or a path."""
+    named = {name: value for name, value in config if value and config.keeps_case(name)}
+    if not runs_code(config.env):
+        named.pop("env", None)
+    if config.address == "local":
+        del named["address"]
+    return named
+
+
+def follow_moves(run: RunFolder, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Point a dataset that was inside the run's folder at where that folder is now."""
+    moved = dict(settings)
+    for name in ("dataset", "record"):
+        for folder in read_record(run).folders if settings.get(name) else ():
+            if (path := Path(settings[name])).is_relative_to(folder):
+                here = run.path.resolve() / path.relative_to(folder)
+                moved[name] = str(here) if here.exists() else moved[name]
+    return moved
+
+
+def require_trust(
+    run: RunFolder, config: RunConfig, used: Collection[str], writes: bool = False
+) -> None:
+    """Refuse to act on those of the run's settings that are to be `used`, unless they are the
+    user's own. If the command `writes` in the folder, links that lead out of it count too."""
+    doubtful = {
+        name: value
+        for name, value in sensitive(config).items()
+        if name in used and (name in ("env", "address") or not is_inside(run, value))
+    }
+    if writes:
+        doubtful |= {f"the link {path}": os.path.realpath(run.path / path) for path in _links(run)}
+    trust.require(read_record(run).id, doubtful, run.place)
+
+
+def is_inside(run: RunFolder, place: str | Path) -> bool:
+    return not is_uri(place) and Path(os.path.realpath(place)).is_relative_to(run.path.resolve())
+
+
+def _links(run: RunFolder) -> Iterable[Path]:
+    links = (path for path in run.path.rglob("*") if path.is_symlink())
+    return [path.relative_to(run.path) for path in links if not is_inside(run, path)]

@@ -1,0 +1,90 @@
+"""`record`: a trained agent plays a number of games on actors, into a new dataset."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from playfield.actors import seeds
+from playfield.actors.envs.make import probe
+from playfield.actors.evaluation import Evaluator
+from playfield.actors.recording import header_of, recording
+from playfield.cluster.backends.backend import Resources
+from playfield.cluster.backends.connection import open_backend
+from playfield.cluster.backends.sharing import share
+from playfield.cluster.backends.signals import deferred_signals
+from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.data.inspection import summary_line
+from playfield.cluster.driver.placement import share_of_a_core
+from playfield.cluster.driver.shutdown import close_all, watch_envs
+from playfield.cluster.driver.workers import START_SECONDS
+from playfield.cluster.run.saved import open_run, remarks_on_upgrade
+from playfield.cluster.tasks.evaluate import check_games
+from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.registry import ALGORITHMS
+from playfield.replay.common import clock
+from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
+from playfield.replay.common.stores import check_place, store_at
+
+
+def record(
+    run: str, name: str, out: str, episodes: int, seed: int, changes: Mapping[str, Any]
+) -> int:
+    check_games(episodes, seed)
+    check_place(out, "choose another --out")
+    # The run's own cluster and counts may be long gone.
+    afresh: dict[str, Any] = {"inline": False, "address": None, "actors": None, "device": "cpu"}
+    afresh |= {"nodes": None, "learners": 1}
+    checkpoint, config = open_run(run, name, afresh | dict(changes))
+    weights, (spec, _) = checkpoint.read("weights"), probe(config)
+    source = f"{config.algo} after {config.position(checkpoint.manifest.counters):,} {config.unit}"
+    terminal, policy = Terminal(), partial(ALGORITHMS[config.algo].policy, config)
+    for remark in remarks_on_upgrade(checkpoint, config, spec):
+        terminal.print(remark)
+
+    with ExitStack() as stack:
+        stack.enter_context(checkpoint.loading())
+        backend = stack.enter_context(
+            open_backend(config, terminal, lambda machine: _share(config, machine.cpus, episodes))
+        )
+        stack.enter_context(recording(out, header_of(config, spec, source)))
+        build = partial(Evaluator, config, policy, 1, share(backend, "record", out))
+        count, claim = _share(config, sum(node.cpus for node in backend.nodes()), episodes)
+        actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
+        signals = stack.enter_context(deferred_signals())
+        stack.enter_context(watch_envs(backend, config.stall_seconds, signals))
+        stack.callback(close_all, backend, actors)  # which records the games in play
+        terminal.print(f"Recording {config.games(episodes)} on {count} actor(s)")
+        # Games are assigned beforehand, so that short ones cannot crowd out long ones.
+        stored, calls = backend.put(weights), {}
+        for i, actor in enumerate(actors):
+            own = len(range(i, episodes, count)), seeds.derive(seed, "recording", i)
+            calls[actor.call("start", stored, *own, False)] = actor
+        advance = stack.enter_context(terminal.bar("games", episodes * config.players))
+        deadline, shown = clock.now() + START_SECONDS, 0
+        while calls and not signals:
+            try:
+                for future in backend.wait(list(calls), timeout=0.5):
+                    actor, deadline = calls.pop(future), clock.now() + config.stall_seconds
+                    if not signals and future.result() is None:
+                        calls[actor.call("advance")] = actor
+                if clock.now() > deadline:
+                    raise WorkerLostError("an actor stalled")
+            except WorkerLostError as error:
+                raise PlayfieldError(f"{error}; any finished games are in {out}") from error
+            if terminal.is_terminal:
+                finished = len(store_at(out).sizes()) - 1  # each game is a part
+                advance(finished - shown)
+                shown = finished
+        if signals:
+            raise KeyboardInterrupt(signals[0])
+    terminal.print(summary_line(out))
+    return 0
+
+
+def _share(config: RunConfig, cpus: float, episodes: int) -> tuple[int, Resources]:
+    """How many actors to start, and what each claims."""
+    count = min(config.actors or (1 if config.inline else max(1, int(cpus))), episodes)
+    if each := share_of_a_core(count, cpus):
+        return count, Resources(cpus=each)
+    raise InputError(f"actors = {count} needs more CPUs than the {cpus:g} that are free")

@@ -1,0 +1,105 @@
+"""A run that is given no dataset to learn from, and so first makes one."""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.driver.training import how_to_resume, start_new
+from playfield.cluster.run.folder import RunFolder
+from playfield.cluster.run.ownership import RECORD_FILE, claim
+from playfield.cluster.run.resolve import examine, resolve, source_of, with_dataset
+from playfield.cluster.tasks import resume as resuming
+from playfield.learners.core.algorithm import Demonstrator
+from playfield.learners.core.config.dataset import OfflineConfig
+from playfield.learners.core.config.sections import PLACEMENT, RunConfig
+from playfield.learners.core.registry import ALGORITHMS
+from playfield.replay.common.errors import InputError
+from playfield.replay.datasets.dataset import HEADER, Dataset
+
+
+def lacks_dataset(config: RunConfig) -> bool:
+    return isinstance(config, OfflineConfig) and not config.dataset
+
+
+def train_in_stages(
+    settings: Mapping[str, Any], run: RunFolder, changes: Mapping[str, Any] | None = None
+) -> int:
+    """Make the dataset, or finish making it, and then learn from it. Return the exit code.
+
+    `changes` are the flags of a `resume`, which holds the run's lock.
+    """
+    config, is_new = resolve(settings), changes is None
+    assert isinstance(config, OfflineConfig)
+    dataset, existed = run.path.resolve() / "dataset", run.path.exists()
+    if config.dataset:  # `resume --dataset`
+        return start_new(settings, run, locked=True)
+    experiment = examine(config, settings)  # a mistake is named before the wait
+    with run.lock() if is_new else nullcontext():
+        run.write_config(config, only={"algo", "env", *settings})
+        claim(run, config, is_new)
+        run.sync()
+        try:
+            if code := _make_dataset(config, settings, run, dataset, changes or {}):
+                return code
+        except KeyboardInterrupt:
+            Terminal().print(how_to_resume(run))
+            raise
+        except Exception:
+            if is_new and not (dataset / HEADER).exists():
+                _remove_unused(run, existed)
+            raise
+        try:
+            return start_new(with_dataset(experiment.config, settings, dataset), run, locked=True)
+        except InputError as error:
+            again = f"--dataset {shlex.quote(str(dataset))} and another --out"
+            raise InputError(f"{error}; the games are kept, for {again}") from error
+
+
+def _make_dataset(
+    config: OfflineConfig,
+    settings: Mapping[str, Any],
+    run: RunFolder,
+    dataset: Path,
+    changes: Mapping[str, Any],
+) -> int:
+    algorithm, terminal = ALGORITHMS[config.algo], Terminal()
+    if isinstance(algorithm, Demonstrator):
+        if not (dataset / HEADER).exists():
+            algorithm.demonstrate(config, dataset, terminal)
+        return 0
+    source, folder = source_of(config, settings, dataset), run.stage("source")
+    if not folder.finished():
+        terminal.print(
+            f"No --dataset was given, so {source['algo']} first plays {config.env}, and "
+            f"{config.algo} then learns from its games, in {dataset}"
+        )
+        with folder.lock():
+            if folder.config_file.exists():
+                placement = {name: changes[name] for name in PLACEMENT if name in changes}
+                code = resuming.resume(folder, "latest", placement | {"record": str(dataset)})
+            else:
+                code = start_new(source, folder, locked=True)
+        if code:
+            return code
+    if all(entry.unfinished for part in Dataset(dataset).index().values() for entry in part):
+        raise InputError(
+            f"{source['algo']} finished no game; give more --source-steps or --minutes, and "
+            "another --out"
+        )
+    return 0
+
+
+def _remove_unused(run: RunFolder, keep_folder: bool) -> None:
+    """Nothing has been played, so the same --out can be tried again."""
+    for path in sorted(run.path.rglob("*"), reverse=True):
+        if path.name in (".lock", run.config_file.name, RECORD_FILE):
+            path.unlink()
+        elif path.is_dir() and not any(path.iterdir()):
+            path.rmdir()
+    if run.mirror:
+        run.sync()
+    if not (keep_folder or any(run.path.iterdir())):
+        run.path.rmdir()

@@ -1,0 +1,1 @@
+"""Every algorithm builds on these parts."""

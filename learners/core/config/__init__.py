@@ -1,0 +1,1 @@
+"""A run's settings are declared in sections, and built from presets, files and flags."""

@@ -1,0 +1,189 @@
+"""A sharded replay of whole episodes. Each is labelled with the returns that it really achieved."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from playfield.replay.common.handle import Future, Handle, unless_lost
+from playfield.replay.datasets.episode import Tape
+from playfield.replay.datasets.tables.windows import Window, discounted, frames_of, returns_to_go
+from playfield.replay.frames import BLOCK_FRAMES, decompress
+from playfield.replay.segment import Rollout
+from playfield.replay.spec import ObsSpec
+
+_PIECE_STEPS = 16_384
+
+
+@dataclass(frozen=True)
+class Played:
+    """Steps of one episode. The blocks begin with the one that holds the first frame they see."""
+
+    start: int
+    blocks: list[bytes]
+    action: np.ndarray
+    returns: np.ndarray
+    advantage: np.ndarray | None = None
+
+    def cut(self, start: int, stop: int, stack: int) -> "Played":
+        """From a whole episode."""
+        blocks = self.blocks[max(start - stack + 1, 0) // BLOCK_FRAMES : -(-stop // BLOCK_FRAMES)]
+        return Played(start, blocks, self.action[start:stop], self.returns[start:stop])
+
+    def window(self, spec: ObsSpec) -> Window:
+        frames = frames_of(self.start, self.start + len(self.action), spec.stack)
+        block, offset = np.divmod(frames, BLOCK_FRAMES)
+        frames = decompress(spec, self.blocks, block - block[0], offset)
+        return Window(self.start, frames, self.action, self.returns, self.advantage)
+
+
+class EpisodeWriter:
+    """Holds each env's episode until it ends, since only then are its returns known."""
+
+    def __init__(self, shards: Sequence[Handle], num_streams: int) -> None:
+        self.shards, self._num_streams = shards, num_streams
+        self._tapes: dict[int, Tape] = {}
+
+    def add(self, rollout: Rollout) -> None:
+        first, reward = rollout.outcomes["first"], rollout.outcomes["reward"]
+        finished: dict[int, list[Played]] = {}
+        for env, stream in enumerate(rollout.streams.tolist()):
+            home = stream * len(self.shards) // self._num_streams
+            frames = rollout.frames[env, -rollout.length - 1 :]
+            for row, action in enumerate(rollout.choices["action"][:, env].tolist()):
+                if first[row, env]:  # over any episode that was lost
+                    self._tapes[env] = Tape(frames[row])
+                if first[row + 1, env]:
+                    continue
+                self._tapes[env].add(action, float(reward[row + 1, env]), frames[row + 1])
+                if rollout.ended[row + 1, env]:
+                    tape = self._tapes.pop(env)
+                    returns = returns_to_go(np.array(tape.rewards))
+                    played = Played(0, tape.blocks(), np.array(tape.actions), returns)
+                    finished.setdefault(home, []).append(played)
+        for call in [self.shards[home].call("add", own) for home, own in finished.items()]:
+            unless_lost(call)
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """What is made of the agent's own games."""
+
+    target_return: float = 0  # that they were played for
+    gamma: float = 1
+    relabelled_share: float = 1
+
+
+class EpisodeShard:
+    """Keeps the newest episodes. A window that is drawn either has the returns that were achieved,
+    or those that were asked for, and advantages. An advantage is a discounted return, in deviations
+    from the mean of all that the shard holds."""
+
+    def __init__(
+        self, capacity: int, stack: int, window_steps: int, lessons: Lessons, seed: int
+    ) -> None:
+        self._capacity, self._stack, self._length = capacity, stack, window_steps
+        self._lessons, self._rng = lessons, np.random.default_rng(seed)
+        self._episodes = deque[Played]()
+        self._gains = deque[np.ndarray]()  # the discounted returns of each
+        self._steps, self._is_sealed = 0, False
+
+    def seal(self) -> None:
+        self._is_sealed = True
+
+    def add(self, episodes: list[Played]) -> None:
+        for each in () if self._is_sealed else episodes:
+            # The arrays of a message are views, which would pin Ray's object store.
+            own = Played(0, each.blocks, each.action.astype("i4"), each.returns.astype("f4"))
+            self._episodes.append(own)
+            self._gains.append(discounted(each.returns, self._lessons.gamma))
+            self._steps += len(own.action)
+        while self._steps > self._capacity and len(self._episodes) > 1:
+            self._episodes.popleft()
+            self._steps -= len(self._gains.popleft())
+
+    def sample(self, count: int) -> tuple[list[Played], int]:
+        """Windows that hold every step equally often, if there are any; and the steps stored."""
+        if not self._episodes:
+            return [], 0
+        episodes, gains = list(self._episodes), list(self._gains)
+        mean, deviation = (joined := np.concatenate(gains)).mean(), joined.std() + 1e-6
+        # As in a dataset, a window may hang over either end of its episode, and is cut there.
+        ends = np.cumsum([len(each.action) + self._length - 1 for each in episodes])
+        windows = []
+        for draw in self._rng.integers(ends[-1], size=count).tolist():
+            episode = episodes[index := int(ends.searchsorted(draw, "right"))]
+            start = len(episode.action) - int(ends[index] - draw)
+            start, stop = max(start, 0), min(start + self._length, len(episode.action))
+            window = episode.cut(start, stop, self._stack)
+            if self._rng.random() >= self._lessons.relabelled_share:
+                asked = window.returns - episode.returns[0] + self._lessons.target_return
+                advantage = (gains[index][start:stop] - mean) / deviation
+                window = replace(window, returns=asked, advantage=advantage)
+            windows.append(window)
+        return windows, self._steps
+
+    def news(self) -> str:
+        return f"{len(self._episodes):,} episodes, {self._steps:,} steps"
+
+    def _pieces(self) -> list[list[Played]]:
+        pieces: dict[int, list[Played]] = {}
+        steps = 0
+        for episode in self._episodes:
+            pieces.setdefault(steps // _PIECE_STEPS, []).append(episode)
+            steps += len(episode.action)
+        return list(pieces.values())
+
+    def num_pieces(self) -> int:
+        return len(self._pieces())
+
+    def save_piece(self, piece: int) -> dict[str, np.ndarray]:
+        episodes = self._pieces()[piece]
+        blocks = [block for episode in episodes for block in episode.blocks]
+        return {
+            "steps": np.array([len(episode.action) for episode in episodes]),
+            "blocks": np.array([len(episode.blocks) for episode in episodes]),
+            "action": np.concatenate([episode.action for episode in episodes]),
+            "returns": np.concatenate([episode.returns for episode in episodes]),
+            "block_bytes": np.array([len(block) for block in blocks]),
+            "frames": np.frombuffer(b"".join(blocks), np.uint8),
+        }
+
+    def load_piece(self, arrays: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
+        """Episodes are whole, so where they were saved does not matter."""
+
+        def spans(name: str) -> list[slice]:
+            return [slice(*ends) for ends in pairwise([0, *arrays[name].cumsum().tolist()])]
+
+        blocks = [arrays["frames"][span].tobytes() for span in spans("block_bytes")]
+        for steps, own in zip(spans("steps"), spans("blocks"), strict=True):
+            self.add([Played(0, blocks[own], arrays["action"][steps], arrays["returns"][steps])])
+
+    def finish_loading(self) -> None:
+        """Each piece is whole in itself."""
+
+
+class EpisodeSampler:
+    """Draws from all shards by their sizes. The next call is in flight while one is used."""
+
+    def __init__(self, shards: int, seed: int, windows_per_call: int) -> None:
+        self._count = windows_per_call
+        self._rng = np.random.default_rng(seed)
+        self.steps = np.zeros(shards, np.int64)
+        self._calls: list[Future] = []
+
+    def draw(self, shards: Sequence[Handle]) -> Iterator[Played]:
+        """The windows of one call, which has none until an episode has ended."""
+        calls = self._calls or self._ask(shards)
+        replies: list[tuple[list[Played], int]] = [unless_lost(call) or ([], 0) for call in calls]
+        self.steps[:] = [steps for _, steps in replies]
+        self._calls = self._ask(shards)
+        windows = [window for own, _ in replies for window in own]
+        return (windows[index] for index in self._rng.permutation(len(windows)))
+
+    def _ask(self, shards: Sequence[Handle]) -> list[Future]:
+        shares = (self.steps + 1e-9) / (self.steps + 1e-9).sum()
+        counts = self._rng.multinomial(self._count, shares).tolist()
+        return [shard.call("sample", n) for shard, n in zip(shards, counts, strict=True)]

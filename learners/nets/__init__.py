@@ -1,0 +1,1 @@
+"""The algorithms share these layers."""

@@ -1,0 +1,1 @@
+"""Every layer uses these helpers, so they live in the lowest one."""

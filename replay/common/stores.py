@@ -1,0 +1,250 @@
+"""A folder that may be elsewhere: on this disk, at a pyarrow URI, or behind a worker.
+
+Everything else reads local files, so a folder that is elsewhere is copied, in bounded pieces.
+"""
+
+import atexit
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any, Protocol
+
+from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
+from playfield.replay.common.files import check_unused, rename, whole_file, whole_folder
+from playfield.replay.common.handle import Handle
+from playfield.replay.common.text import has_unescaped_password
+
+PIECE_BYTES = 8 << 20
+
+
+class Store(Protocol):
+    def sizes(self) -> dict[str, int]:
+        """The files at any depth, by their relative names. Hidden ones are unfinished."""
+
+    def read(self, name: str) -> Iterator[bytes]: ...
+
+    def write(self, name: str, pieces: Iterable[bytes]) -> None:
+        """The file appears only when it is whole."""
+
+
+@dataclass(frozen=True)
+class LocalStore:
+    """As a worker it also serves a `WorkerStore`, for which it reads and writes single pieces."""
+
+    root: Path
+
+    def sizes(self) -> dict[str, int]:
+        names = (path.relative_to(self.root).as_posix() for path in self.root.rglob("[!.]*"))
+        files = (name for name in names if _visible(name) and (self.root / name).is_file())
+        return {name: (self.root / name).stat().st_size for name in files}
+
+    def read(self, name: str) -> Iterator[bytes]:
+        return _pieces(lambda start: self.read_piece(name, start))
+
+    def write(self, name: str, pieces: Iterable[bytes]) -> None:
+        with _naming(self.root / name):
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            with whole_file(self.root / name) as file:
+                file.writelines(pieces)
+
+    def read_piece(self, name: str, start: int) -> bytes:
+        with (self.root / name).open("rb") as file:
+            file.seek(start)
+            return file.read(PIECE_BYTES)
+
+    def write_piece(self, name: str, piece: bytes) -> None:
+        """An empty piece ends the file."""
+        path = self.root / name
+        partial = path.with_name(f".{path.name}.partial")
+        with _naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with _naming(path), partial.open("ab") as file:
+            file.write(piece)
+            if not piece:
+                os.fsync(file.fileno())
+                rename(partial, path)
+
+
+@dataclass(frozen=True)
+class WorkerStore:
+    worker: Handle
+
+    def _call(self, *call: Any) -> Any:
+        try:
+            return self.worker.call(*call).result()
+        except WorkerLostError as error:  # replacing the caller would not help
+            raise PlayfieldError(str(error)) from error
+
+    def sizes(self) -> dict[str, int]:
+        return dict(self._call("sizes"))
+
+    def read(self, name: str) -> Iterator[bytes]:
+        return _pieces(lambda start: self._call("read_piece", name, start))
+
+    def write(self, name: str, pieces: Iterable[bytes]) -> None:
+        for piece in filter(None, pieces):
+            self._call("write_piece", name, piece)
+        self._call("write_piece", name, b"")
+
+
+@dataclass(frozen=True)
+class UriStore:
+    uri: str
+
+    def _at(self, name: str = "") -> tuple[Any, str]:
+        system, root = _file_system(self.uri)
+        return system, f"{root}/{name}".rstrip("/")
+
+    def sizes(self) -> dict[str, int]:
+        from pyarrow.fs import FileSelector
+
+        system, root = self._at()
+        with _naming(self.uri):
+            found = system.get_file_info(FileSelector(root, allow_not_found=True, recursive=True))
+        files = {each.path[len(root) + 1 :]: each.size for each in found if each.is_file}
+        return {name: size for name, size in files.items() if _visible(name)}
+
+    def read(self, name: str) -> Iterator[bytes]:
+        system, path = self._at(name)
+        with _naming(f"{self.uri}/{name}"), system.open_input_stream(path, None) as file:
+            yield from _pieces(lambda _: file.read(PIECE_BYTES))
+
+    def write(self, name: str, pieces: Iterable[bytes]) -> None:
+        # Even an object store would publish half of a file, if its writer raised.
+        system, path = self._at(name)
+        folder, _, own = path.rpartition("/")
+        with _naming(f"{self.uri}/{name}"):
+            if system.type_name not in ("s3", "gcs", "abfs"):  # which have no folders
+                system.create_dir(folder)
+            with system.open_output_stream(partial := f"{folder}/.{own}.partial", None) as file:
+                for piece in pieces:
+                    file.write(piece)
+            system.move(partial, path)
+
+    def delete(self, name: str) -> None:
+        system, path = self._at(name)
+        with _naming(f"{self.uri}/{name}"):
+            system.delete_file(path)
+
+
+def is_uri(place: str | Path) -> bool:
+    return bool(re.match(r"[A-Za-z][\w+.-]*:/", str(place)))  # with a slash too few, it is no path
+
+
+def store_at(place: str) -> Store:
+    return UriStore(place) if is_uri(place) else LocalStore(Path(place).absolute())
+
+
+def check_place(place: str, advice: str) -> None:
+    """Refuse a path or a URI for a new folder, unless it is free."""
+    if not is_uri(place):
+        check_unused(Path(place), advice)
+    elif UriStore(place).sizes():
+        raise InputError(f"{place} is already in use; {advice}")
+
+
+def copy(source: Store, target: Store, names: Iterable[str]) -> None:
+    for name in names:
+        target.write(name, source.read(name))
+
+
+def scratch_folder() -> Path:
+    """Gone when this process ends."""
+    folder = tempfile.mkdtemp(prefix="playfield-copy-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+@cache
+def _download(uri: str) -> Path:
+    store = UriStore(uri)
+    if not (names := store.sizes()):
+        raise InputError(f"there is nothing at {uri}")
+    copy(store, LocalStore(folder := scratch_folder()), names)
+    return folder
+
+
+def local_path(place: str) -> Path:
+    """The folder itself, or a copy of what is at a URI."""
+    return _download(place) if is_uri(place) else Path(place)
+
+
+@contextmanager
+def new_folder(place: str) -> Iterator[Path]:
+    """A folder to fill, which then appears at `place`. At a URI the top files come last."""
+    if not is_uri(place):
+        with whole_folder(Path(place)) as folder:
+            yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="playfield-copy-") as name:
+        yield Path(name)
+        made = LocalStore(Path(name))
+        copy(made, UriStore(place), sorted(made.sizes(), key=lambda file: "/" not in file))
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A folder on the driver's machine, for a worker that may not have the same disk."""
+
+    path: Path
+    sizes: dict[str, int]
+    store: Store
+    grows: bool = False  # a run's own, which it offers again and again
+
+    def local_path(self) -> Path:
+        """The folder itself if it is here, or else this machine's copy, which later runs reuse.
+        No two parts of datasets have the same name, so the names tell copies apart."""
+        if self.sizes.items() <= LocalStore(self.path).sizes().items():
+            return self.path
+        files = sorted(self.sizes.items())[: 2 if self.grows else None]  # the header and a part
+        key = hashlib.sha256(repr((files, "grows") if self.grows else files).encode()).hexdigest()
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        (folder := Path(home, "playfield", "datasets", key[:20])).mkdir(parents=True, exist_ok=True)
+        with (folder / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # against other learners on this machine
+            here = LocalStore(folder)
+            copy(self.store, here, self.sizes.keys() - here.sizes().keys())
+        return folder
+
+
+def _visible(name: str) -> bool:
+    """False also for `..`, by which a name in an object store could lead out of a copy."""
+    parts = PurePosixPath(name).parts
+    return bool(parts) and not any(part.startswith((".", "/")) for part in parts)
+
+
+def _pieces(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    start = 0
+    while piece := read(start):
+        yield piece
+        start += len(piece)
+
+
+@cache
+def _file_system(uri: str) -> tuple[Any, str]:
+    from pyarrow import ArrowException
+    from pyarrow.fs import FileSystem
+
+    if has_unescaped_password(uri):
+        raise InputError(f"cannot open {uri}: write / ? # @ in its password as %2F %3F %23 %40")
+    try:
+        system, root = FileSystem.from_uri(uri)
+    except (ArrowException, OSError) as error:
+        raise InputError(f"cannot open {uri}: {error}") from None  # which may hold a password
+    return system, root.rstrip("/")
+
+
+@contextmanager
+def _naming(place: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PlayfieldError(f"cannot use {place}: {error}") from error

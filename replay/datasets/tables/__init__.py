@@ -1,0 +1,1 @@
+"""These tables make a learner's batches from a dataset."""

@@ -1,0 +1,174 @@
+"""Groups of steps from a dataset. Each group is spread over the whole of one episode.
+
+Neighbouring steps would say what a player is doing just now, and not who is playing. Any step must
+therefore be cheap to reach, so episodes wait in memory, compressed, as many at a time as fit.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from playfield.replay.common.handle import Handle
+from playfield.replay.common.prefetch import prefetch
+from playfield.replay.datasets.dataset import Dataset, Listed, Selection
+from playfield.replay.datasets.episode import regroup
+from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
+from playfield.replay.spec import ObsSpec
+from playfield.replay.table import HELD_OUT_STEPS, PlainReader
+
+_POOL_BYTES = 256 << 20  # in use, with as much again being read
+_HELD_OUT_EPISODES = 100
+_LABEL_GROUPS = 8  # of each episode
+_THREADS = 4
+
+
+class Trajectory(NamedTuple):
+    number: int
+    blocks: list[bytes]  # of all T + 1 frames
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
+    life_lost: np.ndarray | None = None  # at each step, if the dataset marks that
+
+
+class Group(NamedTuple):
+    trajectory: Trajectory
+    steps: np.ndarray
+
+
+@dataclass(frozen=True)
+class Groups:
+    groups: list[Group]
+    size: int
+    depth: int
+    horizon: int
+
+    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+        """All are (G, S, ...), but `episode` and `knows_lives` (G,). A short group is padded, and
+        `real` marks the rest. `obs` holds the `depth` frames up to each step, and `later` those
+        `reach` steps on, which is `horizon` unless the episode ends first. `rewards` and
+        `life_lost` (G, S, horizon) lie between the two. `goes_on` is false where the later step is
+        game over, and `late` true in the second half of an episode."""
+        rows, blocks = [], list[bytes]()
+        for (number, own, actions, rewards, terminated, life_lost), drawn in self.groups:
+            steps, length = np.resize(drawn, self.size), len(actions)
+            later = np.minimum(steps + self.horizon, length)
+            ahead = steps[:, None] + np.arange(self.horizon)
+            lost = np.zeros(1, bool) if life_lost is None else life_lost
+            frames = (np.stack([steps, later])[..., None] + np.arange(1 - self.depth, 1)).clip(0)
+            needed, block = np.unique(frames // BLOCK_FRAMES, return_inverse=True)
+            rows.append(
+                {
+                    "block": block.reshape(frames.shape) + len(blocks),
+                    "offset": frames % BLOCK_FRAMES,
+                    "action": actions[steps],
+                    "rewards": rewards.take(ahead, mode="clip") * (ahead < length),
+                    "life_lost": lost.take(ahead, mode="clip") & (ahead < length),
+                    "knows_lives": np.array(life_lost is not None),
+                    "reach": later - steps,
+                    "goes_on": (later < length) | (not terminated),
+                    "late": 2 * steps >= length,
+                    "real": np.arange(self.size) < len(drawn),
+                    "episode": np.array(number),
+                }
+            )
+            blocks += [own[index] for index in needed.tolist()]
+        batch = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        block, offset = (batch.pop(name).swapaxes(0, 1) for name in ("block", "offset"))
+        batch["obs"], batch["later"] = decompress(spec, blocks, block, offset)
+        return batch
+
+
+@dataclass(frozen=True)
+class GroupTable:
+    dataset: str
+    selection: Selection
+    group_steps: int
+    groups: int  # in a batch
+    depth: int
+    horizon: int
+    learners: int = 1  # who each take `groups`
+
+    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "GroupReader":
+        return GroupReader(self, seed, rank)
+
+
+class GroupReader(PlainReader):
+    def __init__(self, table: GroupTable, seed: int, rank: int) -> None:
+        self._table, self._dataset = table, Dataset(Path(table.dataset))
+        self._training, self._held_out = self._dataset.split(table.selection)
+        own = self._training[rank :: table.learners] or self._training
+        self._endless = self._epochs(own, np.random.default_rng([seed, rank]))
+
+    def take(self, count: int) -> Iterator[Groups]:
+        for _ in range(count):
+            yield self._batch(islice(self._endless, self._table.groups))
+
+    def held_out(self) -> Iterator[Groups]:
+        """The same batches at each call, with equally many groups of each episode that has them."""
+        episodes = self._held_out[:: len(self._held_out) // _HELD_OUT_EPISODES + 1]
+        most = max(1, HELD_OUT_STEPS // self._table.group_steps // max(len(episodes), 1))
+        groups = chain.from_iterable(self._some(each, most) for each in self._load_all(episodes))
+        while batch := list(islice(groups, self._table.groups)):
+            yield self._batch(batch)
+
+    def each_episode(self) -> Iterator[tuple[dict[str, Any], Groups]]:
+        episodes = sorted(self._training + self._held_out)
+        held_out = {each.number for each in self._held_out}
+        for (number, _, entry), loaded in zip(episodes, self._load_all(episodes), strict=True):
+            facts: dict[str, Any] = {"episode": number, "name": entry.name, "steps": entry.steps}
+            score = None if entry.unfinished else entry.score
+            facts |= {"score": score, "held_out": number in held_out}
+            yield facts, self._batch(self._some(loaded, _LABEL_GROUPS))
+
+    def _batch(self, groups: Iterable[Group]) -> Groups:
+        return Groups(list(groups), self._table.group_steps, self._table.depth, self._table.horizon)
+
+    def _cut(self, trajectory: Trajectory, rng: np.random.Generator) -> list[Group]:
+        """Every step once, in groups of nearly equal size."""
+        steps = rng.permutation(len(trajectory.actions))
+        parts = np.array_split(steps, -(-len(steps) // self._table.group_steps))
+        return [Group(trajectory, part) for part in parts]
+
+    def _some(self, trajectory: Trajectory, most: int) -> list[Group]:
+        return self._cut(trajectory, np.random.default_rng(trajectory.number))[:most]
+
+    def _epochs(self, episodes: list[Listed], rng: np.random.Generator) -> Iterator[Group]:
+        pool: list[Trajectory] = []
+        while True:
+            shuffled = [episodes[index] for index in rng.permutation(len(episodes))]
+            pools = [pool] if len(pool) == len(episodes) else _ahead(self._pools(shuffled))
+            for pool in pools:
+                groups = [group for each in pool for group in self._cut(each, rng)]
+                yield from (groups[index] for index in rng.permutation(len(groups)))
+
+    def _pools(self, episodes: list[Listed]) -> Iterator[list[Trajectory]]:
+        pool, size = [], 0
+        for number, trajectory in enumerate(self._load_all(episodes), 1):
+            pool.append(trajectory)
+            size += sum(map(len, trajectory.blocks)) + 30 * len(trajectory.actions)
+            if size >= _POOL_BYTES or number == len(episodes):
+                yield pool
+                pool, size = [], 0
+
+    def _load_all(self, episodes: list[Listed]) -> Iterator[Trajectory]:
+        return prefetch(episodes, self._load, _THREADS, _THREADS)
+
+    def _load(self, listed: Listed) -> Trajectory:
+        episode = self._dataset.episode(listed)
+        pieces = regroup(episode.all_frames(), 32 * BLOCK_FRAMES)
+        blocks = [block for piece in pieces for block in compress(piece)]
+        actions, rewards = episode.actions.astype(np.int64), episode.rewards.astype(np.float32)
+        lives = episode.lives_lost
+        life_lost = None if lives is None else np.isin(np.arange(len(actions)), lives)
+        return Trajectory(listed.number, blocks, actions, rewards, episode.terminated, life_lost)
+
+
+def _ahead(pools: Iterator[list[Trajectory]]) -> Iterator[list[Trajectory]]:
+    """Each is read while the one before is used."""
+    read = prefetch(iter(int, 1), lambda _: next(pools, []), ahead=1, threads=1)
+    return iter(read.__next__, [])

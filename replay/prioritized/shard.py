@@ -1,0 +1,193 @@
+"""One shard of prioritized replay (Schaul et al. 2016; sharded as in Horgan et al. 2018)."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from playfield.replay.common.errors import MisfitError
+from playfield.replay.prioritized.ring import Ring
+from playfield.replay.prioritized.sum_tree import SumTree
+from playfield.replay.segment import Segment
+
+MIN_PRIORITY = 1e-3
+ROW_BYTES = 48  # columns, links and tree; frames come on top
+PIECE_ROWS = 16_384  # bounds the messages and files of a save
+_SERIAL_BITS = 44  # a key is the shard's incarnation above the row's serial
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    capacity: int  # rows in this shard
+    stack: int
+    n_step: int
+    gamma: float
+    alpha: float  # 0 samples uniformly
+    actor_priorities: bool = False  # first priorities from the extras `q_taken` and `q_best`
+
+
+@dataclass(frozen=True)
+class Status:
+    mass: float  # sum of priorities, after alpha
+    items: int
+    dropped_priorities: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """M transitions with their frames still compressed.
+
+    `block` and `offset` are (M, 2, stack) and locate the frames of obs_t and obs_tpn. The other
+    columns are (M,): `key`, `action`, `returns`, `discount` and `probability`.
+    """
+
+    columns: dict[str, np.ndarray]
+    blocks: list[bytes]
+
+
+class PrioritizedShard:
+    """A step becomes an item once its n-step future is here, and stays one while its stack is.
+
+    No method blocks, and none keeps a reference to an array it is given: such arrays are views
+    that would pin Ray's object store.
+    """
+
+    def __init__(self, settings: ReplaySettings, seed: int, incarnation: int = 0) -> None:
+        self._settings = settings
+        self._key_base = incarnation << _SERIAL_BITS
+        self._rng = np.random.default_rng(seed)
+        extras = ("q_taken", "q_best") if settings.actor_priorities else ()
+        self._ring = Ring(settings.capacity, settings.stack, extras)
+        self._tree = SumTree(settings.capacity)  # zero wherever there is no item
+        self._waiting = np.empty(0, np.int64)  # serials whose future is yet to arrive
+        self._items = self._dropped = 0
+        self._max_priority = 1.0
+        self._is_sealed = False
+        self._loading = 0  # rows of the saved shard whose pieces are arriving
+
+    def status(self) -> Status:
+        return Status(self._tree.total, self._items, self._dropped)
+
+    def news(self) -> str:
+        return f"{self._items:,} items, mass {self._tree.total:.4g}"
+
+    def seal(self) -> None:
+        self._is_sealed = True
+
+    def add(self, segment: Segment) -> None:
+        if self._is_sealed:
+            return
+        serials, spoiled = self._ring.append(segment)
+        self._items -= int(np.count_nonzero(self._tree.get(spoiled)))
+        self._tree.set(spoiled, 0.0)
+        self._admit(np.concatenate([self._waiting, serials]))
+
+    def _admit(self, serials: np.ndarray) -> None:
+        ring, settings = self._ring, self._settings
+        serials = serials[ring.holds(serials)]
+        slots = serials % ring.capacity
+        usable = ~ring.last[slots] & (ring.stacks(slots)[:, 0] != ring.void)
+        returns, discount, ends = ring.look_ahead(slots, settings.n_step, settings.gamma)
+        self._waiting = serials[usable & (ends == ring.void)]
+        ready = usable & (ends != ring.void)
+        priorities = np.full(len(slots), self._max_priority)
+        if settings.actor_priorities:
+            target = returns + discount * ring.columns["q_best"][ends]
+            priorities = np.abs(target - ring.columns["q_taken"][slots])
+        self._set(slots[ready], priorities[ready])
+        self._items += int(ready.sum())
+
+    def _set(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        floored = np.maximum(priorities, MIN_PRIORITY, dtype=np.float64)
+        self._tree.set(slots, floored**self._settings.alpha)
+
+    def sample(self, count: int) -> tuple[Sample | None, Status]:
+        """Stratified draws, in storage order. Each `probability` is within this shard."""
+        if count == 0 or self._items == 0:
+            return None, self.status()
+        ring, settings = self._ring, self._settings
+        slots = self._tree.find((np.arange(count) + self._rng.random(count)) / count)
+        returns, discount, ends = ring.look_ahead(slots, settings.n_step, settings.gamma)
+        frames = ring.stacks(np.column_stack([slots, ends]))
+        blocks, block = ring.distinct_blocks(frames)
+        columns = {
+            "key": self._key_base + ring.serials(slots),
+            "action": ring.columns["action"][slots].astype(np.int64),
+            "returns": returns,
+            "discount": discount,
+            "probability": self._tree.get(slots) / self._tree.total,
+            "block": block,
+            "offset": ring.offset[frames],
+        }
+        return Sample(columns, blocks), self.status()
+
+    def update(self, keys: np.ndarray, priorities: np.ndarray, highest: float = 0.0) -> None:
+        """Set priorities (before alpha). `highest` is the largest that any shard has been given.
+
+        Keys of items that are gone, or that an earlier incarnation issued, are dropped.
+        """
+        if not np.isfinite(priorities).all():
+            raise ValueError("priorities must be finite")
+        serials = keys - self._key_base
+        slots = serials % self._ring.capacity
+        live = self._ring.holds(serials) & (self._tree.get(slots) > 0)
+        self._set(slots[live], priorities[live])
+        self._dropped += int((~live).sum())
+        self._max_priority = max(self._max_priority, float(priorities.max(initial=highest)))
+
+    def num_pieces(self) -> int:
+        return -(-len(self._ring) // PIECE_ROWS)
+
+    def save_piece(self, number: int) -> dict[str, np.ndarray]:
+        """One part of the contents. Nothing may be added between the pieces of one save."""
+        ring = self._ring
+        slots = np.arange(number * PIECE_ROWS, min((number + 1) * PIECE_ROWS, len(ring)))
+        blocks, block = ring.distinct_blocks(slots)
+        return {name: column[slots] for name, column in ring.columns.items()} | {
+            "slot": slots,
+            "weight": self._tree.get(slots),
+            "block": block,
+            "block_bytes": np.frombuffer(b"".join(blocks), np.uint8),
+            "block_ends": np.cumsum([len(each) for each in blocks]),
+            "written": np.array(ring.written),
+            "max_priority": np.array(self._max_priority),
+        }
+
+    def load_piece(self, piece: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
+        """Load a piece of a saved shard. Call `finish_loading` after that shard's last.
+
+        This shard takes over `sharing` saved ones. Each gets an equal part of it, after those
+        before, and fills it with its newest rows.
+        """
+        ring, written = self._ring, int(piece["written"])
+        if piece["slot"].max() >= min(written, saved_capacity):
+            raise MisfitError("its replay is larger than its capacity")
+        self._loading = count = min(written, saved_capacity, ring.capacity // sharing)
+
+        def new_slots(old: np.ndarray) -> np.ndarray:
+            age = (written - 1 - old.astype(np.int64)) % saved_capacity
+            is_kept = (old < saved_capacity) & (age < count)
+            return np.where(is_kept, ring.written + count - 1 - age, ring.void)
+
+        slots = new_slots(piece["slot"])
+        kept = slots != ring.void
+        slots = slots[kept]
+        for name, column in ring.columns.items():
+            values = piece[name][kept]
+            column[slots] = new_slots(values) if name in ("before", "after") else values
+        bounds = pairwise([0, *piece["block_ends"].tolist()])
+        blocks = [piece["block_bytes"][start:end].tobytes() for start, end in bounds]
+        ring.blocks[slots] = np.array(blocks, object)[piece["block"][kept]]
+        self._tree.set(slots, piece["weight"][kept])
+        self._max_priority = max(self._max_priority, float(piece["max_priority"]))
+
+    def finish_loading(self) -> None:
+        """The saved episodes will not be continued, so their newest steps become items now."""
+        ring, count, self._loading = self._ring, self._loading, 0
+        slots = np.arange(ring.written, ring.written + count)
+        if np.equal(ring.blocks[slots], np.array(None)).any():
+            raise MisfitError("a part of its replay is missing")
+        ring.adopt(count)
+        self._tree.set(slots[ring.stacks(slots)[:, 0] == ring.void], 0.0)
+        self._items += int(np.count_nonzero(self._tree.get(slots)))
+        self._admit(slots[self._tree.get(slots) == 0])

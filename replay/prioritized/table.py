@@ -1,0 +1,162 @@
+"""What actors and learners hold of a sharded replay: routing, shard masses and prefetch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from playfield.replay.common.errors import PlayfieldError, WorkerLostError
+from playfield.replay.common.handle import Future, Handle, unless_lost
+from playfield.replay.frames import decompress
+from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings, Sample, Status
+from playfield.replay.segment import Rollout
+from playfield.replay.spec import ObsSpec
+
+_LOST = Status(0.0, 0, 0)
+
+
+@dataclass(frozen=True)
+class PrioritizedTable:
+    settings: ReplaySettings
+    batch_size: int
+    batches_per_call: int
+
+    def shard(self, seed: int, incarnation: int) -> PrioritizedShard:
+        return PrioritizedShard(self.settings, seed, incarnation)
+
+    def writer(self, shards: Sequence[Handle], num_streams: int) -> "TableWriter":
+        return TableWriter(shards, num_streams)
+
+    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "TableReader":
+        return TableReader(shards, seed + rank, self.batch_size, self.batches_per_call)
+
+
+class TableWriter:
+    """Sends each stream to one shard for good, since its rows link to each other there."""
+
+    def __init__(self, shards: Sequence[Handle], num_streams: int) -> None:
+        self.shards = shards
+        self._num_streams = num_streams
+
+    def add(self, rollout: Rollout) -> None:
+        segment = rollout.segment()
+        # Neighbouring streams share a shard, which keeps an actor's messages few.
+        homes = segment.streams * len(self.shards) // self._num_streams
+        calls = [
+            self.shards[home].call("add", segment.select(np.flatnonzero(homes == home)))
+            for home in np.unique(homes)
+        ]
+        for call in calls:
+            unless_lost(call)
+
+
+@dataclass(frozen=True)
+class PackedBatch:
+    """A batch before its frames are decoded. The columns are a Sample's, with `shard`."""
+
+    columns: dict[str, np.ndarray]
+    blocks: list[bytes]
+
+    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+        """obs_t and obs_tpn (B, stack, bytes); action, returns, discount and probability (B,)."""
+        columns = self.columns
+        block, offset = columns["block"].swapaxes(0, 1), columns["offset"].swapaxes(0, 1)
+        obs_t, obs_tpn = decompress(spec, self.blocks, block, offset)
+        return {name: columns[name] for name in ("action", "returns", "discount")} | {
+            "obs_t": obs_t,
+            "obs_tpn": obs_tpn,
+            "probability": columns["probability"].astype(np.float32),
+        }
+
+
+class TableReader:
+    """Samples over all shards as if they were one table.
+
+    Draws are split by the masses that the shards last reported. An item's probability is that of
+    the draw as it was really made, so importance weights stay exact when a mass is out of date.
+    """
+
+    def __init__(
+        self, shards: Sequence[Handle], seed: int, batch_size: int, batches_per_call: int
+    ) -> None:
+        self.shards = shards
+        self._rng = np.random.default_rng(seed)
+        self._updating: list[Future] = []
+        self.statuses: list[Status] = []
+        self._batches = self._draw(batch_size, batches_per_call)
+
+    def take(self, count: int) -> list[PackedBatch]:
+        return list(islice(self._batches, count))
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "replay_items": sum(status.items for status in self.statuses),
+            "dropped_priorities": sum(status.dropped_priorities for status in self.statuses),
+        }
+
+    def _draw(self, batch_size: int, batches_per_call: int) -> Iterator[PackedBatch]:
+        """Endless batches. The next call to the shards is in flight while these are used."""
+        count = batch_size * batches_per_call
+        self.statuses = [unless_lost(shard.call("status")) or _LOST for shard in self.shards]
+        request, reply = self._request(count), None
+        while True:
+            for _ in range(2):  # the first may have gone to shards that are since lost
+                fresh, request = self._receive(*request, batch_size), self._request(count)
+                if fresh:
+                    break
+            # With no shard left, the few updates that were already granted repeat the last reply.
+            if not (reply := fresh or reply):
+                lost = any(status is _LOST for status in self.statuses)
+                raise (WorkerLostError if lost else PlayfieldError)(
+                    "the replay holds nothing to learn from"
+                )
+            columns, blocks = reply
+            drawn = len(columns["key"])
+            # A shard that emptied since it last reported leaves the call short.
+            order = self._rng.permutation(drawn)[: drawn - drawn % batch_size]
+            for rows in order.reshape(-1, batch_size):
+                yield PackedBatch({name: column[rows] for name, column in columns.items()}, blocks)
+
+    def _request(self, count: int) -> tuple[np.ndarray, list[Future]]:
+        masses = np.array([status.mass for status in self.statuses])
+        masses += not masses.any()
+        shares = masses / masses.sum()
+        counts = self._rng.multinomial(count, shares).tolist()
+        # A shard with no draws is asked too, for its mass.
+        calls = [shard.call("sample", n) for shard, n in zip(self.shards, counts, strict=True)]
+        return shares, calls
+
+    def _receive(
+        self, shares: np.ndarray, calls: list[Future], least: int
+    ) -> tuple[dict[str, np.ndarray], list[bytes]] | None:
+        parts: list[dict[str, np.ndarray]] = []
+        blocks: list[bytes] = []
+        for shard, call in enumerate(calls):
+            sample: Sample | None
+            sample, self.statuses[shard] = unless_lost(call) or (None, _LOST)
+            if sample is not None:
+                part = dict(sample.columns, shard=np.full(len(sample.columns["key"]), shard))
+                part["probability"] = part["probability"] * shares[shard]
+                part["block"] = part["block"] + len(blocks)
+                parts.append(part)
+                blocks += sample.blocks
+        if sum(len(part["key"]) for part in parts) < least:
+            return None
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, blocks
+
+    def update(self, batches: Sequence[PackedBatch], priorities: np.ndarray) -> None:
+        """Send one priority for each row of `batches`, without waiting for the shards."""
+        self.flush()
+        keys = np.concatenate([batch.columns["key"] for batch in batches])
+        homes = np.concatenate([batch.columns["shard"] for batch in batches])
+        highest = float(priorities.max())
+        self._updating = [
+            shard.call("update", keys[homes == home], priorities[homes == home], highest)
+            for home, shard in enumerate(self.shards)
+        ]
+
+    def flush(self) -> None:
+        """Wait until the shards have every priority sent so far."""
+        while self._updating:
+            unless_lost(self._updating.pop())
