@@ -9,8 +9,9 @@ import numpy as np
 
 from playfield.actors import seeds
 from playfield.actors.config import EnvConfig
+from playfield.actors.envs.interfaces import EnvSpec, Step
 from playfield.actors.envs.make import make_envs
-from playfield.actors.interfaces import EnvSpec, Policy, Seat, Sight, Step, Weights
+from playfield.actors.interfaces import ActorContext, Policy, TimeStep, Weights
 from playfield.actors.recording import Recorder
 from playfield.replay.common import clock
 from playfield.replay.common.handle import Handle
@@ -35,18 +36,18 @@ class Actor:
     def __init__(
         self,
         config: EnvConfig,
-        make_policy: Callable[[EnvSpec, Seat], Policy],
+        make_policy: Callable[[EnvSpec, ActorContext], Policy],
         table: Writer,
-        seat: Seat,
+        context: ActorContext,
         incarnation: int,
         record: Store | None = None,
     ) -> None:
-        assert seat.streams is not None
+        assert context.streams is not None
         self._config, self._table, self._incarnation = config, table, incarnation
-        self._streams = np.array(seat.streams)
-        env_seeds = [seeds.derive(seat.seed, "env", stream) for stream in seat.streams]
-        self._envs = make_envs(config, env_seeds, max(seat.threads, config.emulator_threads))
-        self._policy = make_policy(self._envs.spec, seat)
+        self._streams = np.array(context.streams)
+        env_seeds = [seeds.derive(context.seed, "env", stream) for stream in context.streams]
+        self._envs = make_envs(config, env_seeds, max(context.threads, config.emulator_threads))
+        self._policy = make_policy(self._envs.spec, context)
         self._memory = self._policy.memory(len(env_seeds))
         self._stack = FrameStack(self._envs.spec.obs, len(env_seeds))
         self._recorder = Recorder(record) if record else None
@@ -75,7 +76,7 @@ class Actor:
         self._play(np.zeros(len(self._streams), np.int64))
 
     def collect(
-        self, rows: int, version: int, weights: Weights | None, ticket: int = 0, segments: int = 1
+        self, rows: int, version: int, weights: Weights | None, sequence: int = 0, segments: int = 1
     ) -> Collected:
         """Add `rows` from each env, in equal `segments`. These weights choose every action."""
         if weights is not None and version != self._version:
@@ -83,7 +84,7 @@ class Actor:
                 self._policy.load(weights)
             self._version = version
         with self._watch("replay"):
-            added = [self._add(rows // segments, ticket) for _ in range(segments)]
+            added = [self._add(rows // segments, sequence) for _ in range(segments)]
         steps, scores, lost = zip(*added, strict=True)
         self._scores += (joined := list(chain.from_iterable(scores)))
         faults = sum(lost), self._envs.last_fault
@@ -103,12 +104,12 @@ class Actor:
         return True
 
     def _choose(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        sight = Sight(self._obs, self._step.reward, self._step.first)
+        timestep = TimeStep(self._obs, self._step.reward, self._step.first)
         with self._watch("inference"):
-            actions, extras, self._memory = self._policy.act(sight, self._memory)
+            actions, extras, self._memory = self._policy.act(timestep, self._memory)
         return actions, extras
 
-    def _add(self, length: int, ticket: int) -> tuple[int, list[float], int]:
+    def _add(self, length: int, sequence: int) -> tuple[int, list[float], int]:
         """One segment. Returns its steps, its scores and its lost episodes."""
         history, steps, choices = self._obs[:, :-1], [self._step], []
         for _ in range(length):
@@ -138,7 +139,7 @@ class Actor:
                     self._incarnation,
                     self._rows,
                     self._version,
-                    ticket,
+                    sequence,
                 )
             )
         self._rows += length
@@ -149,7 +150,7 @@ class Actor:
     def use_shards(self, shards: Sequence[Handle]) -> None:
         self._table.shards = self._watch.timing(shards)
 
-    def news(self) -> str:
+    def status_line(self) -> str:
         scores = ", ".join(f"{score:g}" for score in self._scores) or "none yet"
         return f"weights version {self._version}, last scores {scores}"
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from playfield.actors.config import EnvConfig
+from playfield.actors.envs.interfaces import Step
 from playfield.actors.envs.make import make_envs
-from playfield.actors.interfaces import Memory, Sight, Step
+from playfield.actors.interfaces import PolicyState, TimeStep
 from playfield.actors.recording import Recorder
 from playfield.replay.common.stores import Store
 from playfield.replay.frames import FrameStack
@@ -20,10 +21,10 @@ class Move(NamedTuple):
 
     checksum: int  # of the frame that it saw
     action: np.ndarray
-    memory: Memory | None  # that it was left with, if its video shows that
+    memory: PolicyState | None  # that it was left with, if its video shows that
 
 
-class Game:
+class EvaluationEpisode:
     """One episode in an env of its own: a finished game then costs nothing, and short games
     cannot crowd out long ones."""
 
@@ -43,7 +44,7 @@ class Game:
         self._moves: deque[Move] | None = None
         self._screen: np.ndarray | None = None
         self.length = 0
-        self.memory: Memory = {}
+        self.memory: PolicyState = {}
         try:
             self._play(np.zeros(1, np.int64))
         except BaseException:
@@ -55,7 +56,7 @@ class Game:
         self._moves = deque()
         return self._moves
 
-    def move(self, action: np.ndarray, memory: Memory, shows_memory: bool) -> None:
+    def move(self, action: np.ndarray, memory: PolicyState, shows_memory: bool) -> None:
         if self._script and self._script[0].checksum == self._checksum:
             _, action, kept = self._script.popleft()
             memory = kept or memory
@@ -68,7 +69,7 @@ class Game:
 
     def _play(self, action: np.ndarray) -> None:
         step = self.envs.step(action)
-        self.sight = Sight(self._stack.push(step.frame, step.first), step.reward, step.first)
+        self.timestep = TimeStep(self._stack.push(step.frame, step.first), step.reward, step.first)
         self.score = float(step.score[0])
         self.length = 0 if step.first[0] else self.length + 1  # a lost game starts over
         self.over = bool(step.truncated[0] or step.terminated[0])

@@ -13,15 +13,15 @@ import numpy as np
 
 from playfield.actors import seeds
 from playfield.actors.config import EnvConfig
-from playfield.actors.episode import Game, Move
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.episode import EvaluationEpisode, Move
 from playfield.actors.interfaces import (
+    ActorContext,
     Ensemble,
-    EnvSpec,
-    Memory,
     Narrator,
     Policy,
-    Seat,
-    Sight,
+    PolicyState,
+    TimeStep,
     Weights,
 )
 from playfield.actors.video.film import Film, titled
@@ -75,25 +75,27 @@ class Evaluation:
         return text
 
 
-def _memory_of(policy: Policy, player: int) -> Memory:
-    return policy.memory_of(player) if isinstance(policy, Ensemble) else policy.memory(1)
+def _initial_state(policy: Policy, player: int) -> PolicyState:
+    return policy.initial_state_of(player) if isinstance(policy, Ensemble) else policy.memory(1)
 
 
-def _side_by_side(games: list[Game], policy: Policy, names: Sequence[str]) -> np.ndarray:
+def _side_by_side(
+    games: list[EvaluationEpisode], policy: Policy, names: Sequence[str]
+) -> np.ndarray:
     pictures = []
     for game, name in zip(games, names, strict=True):
         screen = titled(game.screen(), f"{name}: {game.score:g}") if name else game.screen()
         narrates = isinstance(policy, Narrator) and policy.narrate
-        pictures.append(narrates(screen, game.sight, game.memory) if narrates else screen)
+        pictures.append(narrates(screen, game.timestep, game.memory) if narrates else screen)
     return np.hstack(pictures)
 
 
-def _play_once(policy: Policy, games: list[Game]) -> None:
-    sight = Sight(*map(np.concatenate, zip(*(game.sight for game in games), strict=True)))
+def _play_once(policy: Policy, games: list[EvaluationEpisode]) -> None:
+    timestep = TimeStep(*map(np.concatenate, zip(*(game.timestep for game in games), strict=True)))
     memory = {
         name: np.concatenate([game.memory[name] for game in games]) for name in games[0].memory
     }
-    actions, _, memory = policy.act(sight, memory)
+    actions, _, memory = policy.act(timestep, memory)
     for row, game in enumerate(games):
         own = {name: column[row : row + 1] for name, column in memory.items()}
         game.move(actions[row : row + 1], own, isinstance(policy, Narrator))
@@ -105,7 +107,7 @@ class Evaluator:
     def __init__(
         self,
         config: EnvConfig,
-        make_policy: Callable[[EnvSpec, Seat], Policy],
+        make_policy: Callable[[EnvSpec, ActorContext], Policy],
         threads: int,
         record: Store | None = None,
     ) -> None:
@@ -138,12 +140,12 @@ class Evaluator:
         self, weights: Weights, episodes: int, seed: int, film: bool, window: Window | None
     ) -> Generator[Evaluation | None, None, None]:
         results: dict[int, tuple[float, int, bool, bytes]] = {}
-        live: dict[int, Game] = {}
-        shown: list[Game] = []
+        live: dict[int, EvaluationEpisode] = {}
+        shown: list[EvaluationEpisode] = []
         scripts: list[deque[Move]] = []  # of each player's first game
 
-        def begin(episode: int, seen: bool) -> Game:
-            game = Game(self._config, _seed_of(seed, episode), seen, self._record)
+        def begin(episode: int, seen: bool) -> EvaluationEpisode:
+            game = EvaluationEpisode(self._config, _seed_of(seed, episode), seen, self._record)
             if film and episode == 0:
                 scripts.append(game.keep_moves())
             live[len(results) + len(live)] = game
@@ -155,8 +157,8 @@ class Evaluator:
 
         try:
             spec = begin(0, bool(window)).envs.spec
-            seat = Seat(seeds.derive(seed, "evaluation policy"), self._threads)
-            policy = self._make_policy(spec, seat)
+            context = ActorContext(seeds.derive(seed, "evaluation policy"), self._threads)
+            policy = self._make_policy(spec, context)
             with fitting():
                 policy.load(weights)
             names, begun = policy.names if isinstance(policy, Ensemble) else [""], 0
@@ -167,7 +169,7 @@ class Evaluator:
                     games = list(live.values()) if not begun else []
                     games += [begin(begun, watched) for _ in names[len(games) :]]
                     for player, game in enumerate(games):
-                        game.memory = _memory_of(policy, player)
+                        game.memory = _initial_state(policy, player)
                     begun += 1
                     shown[:] = games
                     show()
@@ -197,13 +199,17 @@ class Evaluator:
 
         Rendering may change what an env does, so no game that is scored is rendered.
         """
-        film, games = Film(), list[Game]()
+        film, games = Film(), list[EvaluationEpisode]()
         draw = partial(_side_by_side, games, policy, names)
         try:
             with film.noting_problems():
                 for player, script in enumerate(scripts):
-                    games.append(game := Game(self._config, _seed_of(seed, 0), True, None, script))
-                    game.memory = _memory_of(policy, player)
+                    games.append(
+                        game := EvaluationEpisode(
+                            self._config, _seed_of(seed, 0), True, None, script
+                        )
+                    )
+                    game.memory = _initial_state(policy, player)
                 film.shoot(draw)
                 while not film.problem and (going := [each for each in games if not each.over]):
                     _play_once(policy, going)

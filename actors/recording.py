@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.interfaces import EnvSpec, Step
+from playfield.actors.envs.interfaces import EnvSpec, Step
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import (
     PIECE_BYTES,

@@ -36,9 +36,9 @@ def time_peer(module: str, arrangement: str, seconds: int, venv: str = "peers") 
 
 def playfield(game: Sequence[str], seconds: int) -> float:
     network = "--tower=nature", "--hidden-units=512", "--no-layer-norm", "--no-center-inputs"
-    pace = f"--rollout-steps={ROLLOUT_STEPS}", "--max-lag-updates=11"
+    limiter = f"--rollout-steps={ROLLOUT_STEPS}", "--max-lag-updates=11"
     steps, updates, elapsed = steady_progress(
-        "--algo=a2c", "--preset=plain", *network, *pace, *game, seconds=seconds
+        "--algo=a2c", "--preset=plain", *network, *limiter, *game, seconds=seconds
     )
     # Steps count only as far as they were trained on.
     speed = min(steps, updates * ENVS * ROLLOUT_STEPS) / elapsed

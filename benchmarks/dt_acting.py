@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import torch
 
-from playfield.actors.interfaces import Seat, Sight
+from playfield.actors.interfaces import ActorContext, TimeStep
 from playfield.benchmarks.common import machine, verdict
 from playfield.benchmarks.gpu import ATARI, FROM_DATASET
 from playfield.benchmarks.wkv_peers import time_in_turns
@@ -21,7 +21,7 @@ from playfield.learners.dt_rwkv.policy import DecisionPolicy
 def race(policy: DecisionPolicy, config: DecisionConfig, envs: int) -> bool:
     network, dtype = policy.network, policy.network.head.weight.dtype
     obs = np.random.default_rng(0).integers(256, size=(envs, 4, 84 * 84), dtype=np.uint8)
-    sight, memory = Sight(obs, np.zeros(envs), np.zeros(envs, bool)), policy.memory(envs)
+    now, memory = TimeStep(obs, np.zeros(envs), np.zeros(envs, bool)), policy.memory(envs)
     earlier = torch.randn(envs, config.window_steps - 1, config.width)
     numbers = torch.zeros(envs, config.window_steps, dtype=torch.int64)
 
@@ -32,7 +32,7 @@ def race(policy: DecisionPolicy, config: DecisionConfig, envs: int) -> bool:
             seen = torch.cat([earlier, network.see(inputs)[:, None]], 1)
             return network(numbers.float(), seen, numbers, numbers)[:, -1]
 
-    ms = time_in_turns({"step": lambda: policy.act(sight, memory), "window": whole_window}, 1)
+    ms = time_in_turns({"step": lambda: policy.act(now, memory), "window": whole_window}, 1)
     times = f"{envs} env(s): {ms['step']:,.1f} ms against {ms['window']:,.1f}; speed-up"
     return verdict(times, ms["window"] / ms["step"], 10)
 
@@ -41,7 +41,7 @@ def main() -> int:
     config = build_config({"algo": "dt-rwkv", "preset": "reference"} | FROM_DATASET["dt-rwkv"])
     assert isinstance(config, DecisionConfig)
     print(machine(), "on one thread, as an actor has")
-    policy = DecisionPolicy(config, ATARI, Seat(0, 1))
+    policy = DecisionPolicy(config, ATARI, ActorContext(0, 1))
     met = [race(policy, config, envs) for envs in (1, config.envs_per_actor)]
     return not all(met)
 

@@ -13,7 +13,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.benchmarks import wkv_peers as peers
 from playfield.benchmarks.common import verdict
 from playfield.kernels import native
@@ -113,7 +113,7 @@ def _a2c_batch(settings: dict[str, int]) -> dict[str, Tensor]:
         "log_prob": torch.full(size, 1 / 6).log(),
         "reward": torch.rand(size),
         "terminated": torch.rand(size) < 0.05,
-        "real": torch.rand(size) < 0.95,
+        "mask": torch.rand(size) < 0.95,
     }
 
 
@@ -125,7 +125,7 @@ def _window_batch(settings: dict[str, int]) -> dict[str, Tensor]:
         "action": torch.randint(6, size),
         "returns": 10 * torch.randn(size),
         "timestep": torch.randint(3000, size),
-        "real": torch.rand(size) < 0.95,
+        "mask": torch.rand(size) < 0.95,
     }
 
 
@@ -140,8 +140,8 @@ def _group_batch(settings: dict[str, int]) -> dict[str, Tensor]:
         "action": torch.randint(6, size),
         "rewards": torch.rand(*size, ahead) / ahead,
         "reach": torch.full(size, ahead),
-        "goes_on": torch.rand(size) < 0.95,
-        "real": torch.ones(size, dtype=torch.bool),
+        "not_terminated": torch.rand(size) < 0.95,
+        "mask": torch.ones(size, dtype=torch.bool),
     }
 
 
@@ -150,7 +150,7 @@ def _stream_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     obs = torch.randint(256, (size[0] + 1, size[1], 1, DOOM.obs.frame_bytes), dtype=torch.uint8)
     obs[..., -28:] = torch.randint(3, (*obs.shape[:3], 7)).float().view(torch.uint8)
     first = torch.rand(size[0] + 1, size[1]) < 0.05
-    return {"obs": obs, "action": torch.randint(4, size), "first": first[:-1], "real": ~first[1:]}
+    return {"obs": obs, "action": torch.randint(4, size), "first": first[:-1], "mask": ~first[1:]}
 
 
 # How to make a batch, and the settings that take randomness out of an update.

@@ -19,7 +19,7 @@ import psutil
 
 from playfield.actors.actor import Actor
 from playfield.actors.envs.make import probe
-from playfield.actors.interfaces import Seat
+from playfield.actors.interfaces import ActorContext
 from playfield.benchmarks.common import machine, verdict
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.config.build import build_config
@@ -63,8 +63,8 @@ def measure(game: str, capacity: int, run: Path | None) -> list[float]:
         shard = ShardProcess(pool)
         empty = shard.call("rss").result()
         shard.call("make", table).result()
-        seat, writer = Seat(0, 1, range(envs), envs), table.writer([shard], envs)
-        actor = Actor(config, partial(algorithm.policy, config), writer, seat, 0)
+        context, writer = ActorContext(0, 1, range(envs), envs), table.writer([shard], envs)
+        actor = Actor(config, partial(algorithm.policy, config), writer, context, 0)
         reader = table.reader([shard], 0)
         laps = []
         for _ in range(LAPS):

@@ -22,12 +22,12 @@ import numpy as np
 
 from playfield.actors.actor import Actor, Collected
 from playfield.actors.envs.make import probe
-from playfield.actors.interfaces import Seat, Weights
+from playfield.actors.interfaces import ActorContext, Weights
 from playfield.benchmarks.common import machine
 from playfield.cluster.backends.backend import Backend, Resources
 from playfield.cluster.backends.connection import open_backend
 from playfield.cluster.cli.terminal import Terminal
-from playfield.cluster.driver.checkpoint_evaluator import Judge
+from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import make_pace
 from playfield.cluster.metrics.monitor import Monitor
@@ -35,7 +35,7 @@ from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.algorithm import ReplayNeeds
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.limiters import segments_per_order
+from playfield.learners.core.limiters import segments_per_request
 from playfield.learners.rainbow import Rainbow
 from playfield.learners.rainbow.config import RainbowConfig
 from playfield.replay.common.handle import Handle
@@ -59,11 +59,11 @@ def one_shard(backend: Backend) -> None:
     """Called through Ray by one client at a time, so the figures include the transfers."""
     config, rainbow = cast(RainbowConfig, build_config(SETTINGS)), Rainbow()
     rollouts: list[Rollout] = []
-    seat, writer = (
-        Seat(0, 1, range(16), 16),
+    context, writer = (
+        ActorContext(0, 1, range(16), 16),
         cast(Any, SimpleNamespace(add=rollouts.append, shards=[])),
     )
-    actor = Actor(config, partial(rainbow.policy, config), writer, seat, 0)
+    actor = Actor(config, partial(rainbow.policy, config), writer, context, 0)
     for _ in range(4):
         actor.collect(config.segment_steps, 0, None)
     segment, table = rollouts[-1].segment(), rainbow.table(config, probe(config)[0], 1_000_000)
@@ -102,7 +102,7 @@ def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[fl
     """The steps of an order, and the driver's CPU milliseconds for one and for a version."""
     config, counters = build_config(SETTINGS | {"minutes": SECONDS / 60}), Counters()
     # A warm-up that never ends lets the actors run free.
-    pace = make_pace(config, ReplayNeeds(10**15, 1, 1, 10**15, 1, 1), len(actors), counters)
+    limiter = make_pace(config, ReplayNeeds(10**15, 1, 1, 10**15, 1, 1), len(actors), counters)
     workers = cast(Any, SimpleNamespace(actors=actors, shards=[], learners=[None], records=False))
     workers.save, workers.flush, workers.assess = list, list, dict
     weights, terminal = {"w": np.ones(weight_bytes, np.uint8)}, Terminal()
@@ -110,8 +110,8 @@ def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[fl
     with tempfile.TemporaryDirectory() as name:
         run = RunFolder(Path(name))
         monitor = Monitor(config, counters, run, terminal, backend.report)
-        judge = Judge(config, workers, run, monitor)
-        driver = Driver(config, backend, workers, pace, counters, run, judge, monitor)
+        evaluator = CheckpointEvaluator(config, workers, run, monitor)
+        driver = Driver(config, backend, workers, limiter, counters, run, evaluator, monitor)
         publishing = 0.0
 
         def publish_when_due() -> bool:
@@ -126,7 +126,7 @@ def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[fl
             started = time.process_time()
             driver.train(publish_when_due)
             spent = time.process_time() - started - publishing
-    size = 512 * segments_per_order(len(actors))
+    size = 512 * segments_per_request(len(actors))
     orders = counters.env_steps / size
     return size, 1e3 * spent / orders, 1e3 * publishing / counters.weights_version
 
@@ -140,8 +140,10 @@ def main() -> int:
             player.call("__str__").result()
         print("Actors | steps an order | driver's ms for it | with weights | ms a version")
         for count in (1, 2, 4, 8, 16, 32, 100, 1000):
-            seats = [players[i % PROCESSES] for i in range(count)]
-            (size, bare, _), (_, each, put) = (drive(backend, seats, n) for n in (1, WEIGHT_BYTES))
+            max_actors = [players[i % PROCESSES] for i in range(count)]
+            (size, bare, _), (_, each, put) = (
+                drive(backend, max_actors, n) for n in (1, WEIGHT_BYTES)
+            )
             print(f"{count:,} | {size:,} | {bare:.2f} | {each:.2f} | {put:.1f}", flush=True)
     return 0
 

@@ -23,7 +23,7 @@ class Unroll:
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """`obs` (T + 1, N, stack, frame_bytes), and the rest (T, N), about the step from obs[t]
-        to obs[t + 1]: `action` and the policy's extras, `reward`, `terminated`, and `real`, which
+        to obs[t + 1]: `action` and the policy's extras, `reward`, `terminated`, and `mask`, which
         is false where obs[t] closes an episode and obs[t + 1] opens the next."""
         columns = {name: column.copy() for name, column in self.columns.items()}
         obs = decompress(spec, self.blocks, columns.pop("block"), columns.pop("offset"))
@@ -45,7 +45,7 @@ def cut(rollout: Rollout, length: int) -> list[Unroll]:
     steps = rollout.choices | {
         name: rollout.outcomes[name][1:] for name in ("reward", "terminated")
     }
-    steps["real"] = ~rollout.outcomes["first"][1:]
+    steps["mask"] = ~rollout.outcomes["first"][1:]
     frames = {"block": block.astype(np.int32), "offset": offset.astype(np.uint8)}
     return [
         Unroll(
@@ -75,9 +75,9 @@ class QueueShard:
         self._waiting: dict[int, Unroll] = {}
         self._next = 0
 
-    def add(self, ticket: int, unrolls: list[Unroll]) -> None:
+    def add(self, sequence: int, unrolls: list[Unroll]) -> None:
         # The arrays of a message are views, which would pin Ray's object store.
-        for number, unroll in enumerate(copy.deepcopy(unrolls), ticket):
+        for number, unroll in enumerate(copy.deepcopy(unrolls), sequence):
             if number >= self._next:
                 self._waiting[number] = unroll
 
@@ -88,7 +88,7 @@ class QueueShard:
         self._waiting = {n: unroll for n, unroll in self._waiting.items() if n >= self._next}
         return taken
 
-    def news(self) -> str:
+    def status_line(self) -> str:
         return f"{len(self._waiting)} rollouts waiting"
 
     def seal(self) -> None:
@@ -123,7 +123,7 @@ class QueueWriter:
 
     def add(self, rollout: Rollout) -> None:
         calls = [
-            shard.call("add", rollout.ticket, cut(part, self.rollout_steps))
+            shard.call("add", rollout.sequence, cut(part, self.rollout_steps))
             for shard, part in zip(self.shards, rollout.split(len(self.shards)), strict=True)
         ]
         for call in calls:
@@ -133,13 +133,13 @@ class QueueWriter:
 class QueueReader(PlainReader):
     def __init__(self, shards: Sequence[Handle], rank: int, rollouts_per_update: int) -> None:
         self.shards, self._rank, self._size = shards, rank, rollouts_per_update
-        self._ticket = 0
+        self._sequence = 0
         self._last: Unroll | None = None
 
     def take(self, count: int) -> list[Unroll]:
         size, total = self._size, count * self._size
-        taken = unless_lost(self.shards[self._rank].call("take", self._ticket, total))
-        self._ticket += total
+        taken = unless_lost(self.shards[self._rank].call("take", self._sequence, total))
+        self._sequence += total
         unrolls = [self._or_blank(unroll) for unroll in taken or [None] * total]
         return [join(unrolls[start : start + size]) for start in range(0, total, size)]
 
@@ -149,5 +149,5 @@ class QueueReader(PlainReader):
         if last is None:
             raise WorkerLostError("the queue was lost before the first update")
         return unroll or Unroll(
-            last.columns | {"real": np.zeros_like(last.columns["real"])}, last.blocks
+            last.columns | {"mask": np.zeros_like(last.columns["mask"])}, last.blocks
         )

@@ -58,7 +58,7 @@ class Rollout:
     incarnation: int
     start: int
     weights_version: int
-    ticket: int  # its place in the order in which the driver asked for rollouts
+    sequence: int  # its place in the order in which the driver asked for rollouts
 
     @property
     def length(self) -> int:

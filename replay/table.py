@@ -46,7 +46,7 @@ class Reader(Protocol):
 @runtime_checkable
 class HoldsOut(Protocol):
     def held_out(self) -> Iterable[Packed]:
-        """Batches that are never trained on, each with a `real` that marks its steps."""
+        """Batches that are never trained on, each with a `mask` that marks its steps."""
 
 
 @runtime_checkable

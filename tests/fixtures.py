@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from playfield.actors.interfaces import EpisodeLostError
+from playfield.actors.envs.interfaces import EpisodeLostError
 
 SIDE = 36
 

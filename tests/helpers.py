@@ -12,13 +12,13 @@ from tensorboardX.record_writer import masked_crc32c
 from playfield.actors.actor import Actor
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs, probe
-from playfield.actors.interfaces import Seat, Sight
+from playfield.actors.interfaces import ActorContext, TimeStep
 from playfield.actors.recording import Recorder, header_of
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.replay.common.stores import LocalStore
 from playfield.replay.datasets.dataset import Dataset, Header
 from playfield.replay.datasets.episode import Episode
-from playfield.replay.prioritized.table import PackedBatch, TableWriter
+from playfield.replay.prioritized.table import PackedBatch, PrioritizedWriter
 from playfield.replay.spec import ObsSpec, View
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,8 +26,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def act(policy, obs):
     """The actions and extras at the start of an episode."""
-    sight = Sight(obs, np.zeros(len(obs)), np.ones(len(obs), bool))
-    return policy.act(sight, policy.memory(len(obs)))[:2]
+    timestep = TimeStep(obs, np.zeros(len(obs)), np.ones(len(obs), bool))
+    return policy.act(timestep, policy.memory(len(obs)))[:2]
 
 
 def one_view(shape, stack):
@@ -41,8 +41,8 @@ def first_view(spec, frames):
 class Watcher:
     """A random policy that remembers what it saw. Its value extras follow from the observation."""
 
-    def __init__(self, spec, seat):
-        self.num_actions, self.rng = spec.num_actions, np.random.default_rng(seat.seed)
+    def __init__(self, spec, context):
+        self.num_actions, self.rng = spec.num_actions, np.random.default_rng(context.seed)
         self.spec, self.seen, self.loaded = spec.obs, [], []
 
     def load(self, weights):
@@ -51,8 +51,8 @@ class Watcher:
     def memory(self, count):
         return {}
 
-    def act(self, sight, memory):
-        obs = first_view(self.spec, sight.obs)
+    def act(self, timestep, memory):
+        obs = first_view(self.spec, timestep.obs)
         self.seen.append(obs.copy())
         newest = obs[:, -1].reshape(len(obs), -1)[:, 0].astype(np.float32)
         extras = {"q_taken": newest, "q_best": 10 * newest}
@@ -60,17 +60,19 @@ class Watcher:
 
 
 def make_actor(env, shards, streams=range(1), num_streams=None, incarnation=0, **settings):
-    seat = Seat(100 * incarnation + streams.start, 1, streams, num_streams or len(streams))
-    writer = TableWriter([InlineHandle(shard) for shard in shards], seat.num_streams)
-    return Actor(EnvConfig(env=env, **settings), Watcher, writer, seat, incarnation)
+    context = ActorContext(
+        100 * incarnation + streams.start, 1, streams, num_streams or len(streams)
+    )
+    writer = PrioritizedWriter([InlineHandle(shard) for shard in shards], context.num_streams)
+    return Actor(EnvConfig(env=env, **settings), Watcher, writer, context, incarnation)
 
 
 def make_queue_actor(env, table, shard, streams=range(1), **settings):
-    seat, writer = (
-        Seat(streams.start, 1, streams, streams.stop),
+    context, writer = (
+        ActorContext(streams.start, 1, streams, streams.stop),
         table.writer([shard], streams.stop),
     )
-    return Actor(EnvConfig(env=env, **settings), Watcher, writer, seat, 0)
+    return Actor(EnvConfig(env=env, **settings), Watcher, writer, context, 0)
 
 
 def all_items(shard, spec):

@@ -14,9 +14,9 @@ from gymnasium import spaces
 
 from playfield.actors.config import MAX_ACTIONS, EnvConfig
 from playfield.actors.envs.in_force import describe_env
+from playfield.actors.envs.interfaces import EpisodeLostError, Rules, Step
 from playfield.actors.envs.views import Observer
 from playfield.actors.envs.working_folder import envs_own_folder
-from playfield.actors.interfaces import EpisodeLostError, Rules, Step
 from playfield.actors.seeds import derive
 from playfield.actors.video.film import as_picture
 from playfield.replay.common.errors import InputError, PlayfieldError, describe

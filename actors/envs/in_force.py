@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from playfield.actors.config import ATARI_SETTINGS, DOOM_SETTINGS, EnvConfig
-from playfield.actors.interfaces import EnvSpec, Rules
+from playfield.actors.envs.interfaces import EnvSpec, Rules
 from playfield.replay.common.errors import InputError
 from playfield.replay.spec import ObsSpec
 

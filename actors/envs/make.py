@@ -14,8 +14,8 @@ from playfield.actors.config import WORKING_FOLDER, EnvConfig
 from playfield.actors.envs.atari import vector as atari
 from playfield.actors.envs.atari.wrapper import Maker
 from playfield.actors.envs.gym_envs import GymEnvs
+from playfield.actors.envs.interfaces import Envs, EnvSpec
 from playfield.actors.envs.working_folder import envs_own_folder
-from playfield.actors.interfaces import Envs, EnvSpec
 from playfield.replay.common.errors import InputError, unknown
 from playfield.replay.frames import BLOCK_FRAMES, compress
 

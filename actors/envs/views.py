@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from playfield.actors.config import MAX_IMAGE_SIDE, MIN_IMAGE_SIDE, EnvConfig
-from playfield.actors.interfaces import Rules
+from playfield.actors.envs.interfaces import Rules
 from playfield.replay.common.errors import InputError
 from playfield.replay.spec import ObsSpec, View
 

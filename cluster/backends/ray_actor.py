@@ -19,7 +19,7 @@ from playfield.replay.common.text import without_secrets
 LOG_SECONDS = 10
 
 
-class Host:
+class RayActor:
     """It builds the worker itself, so the driver need not import what the worker does."""
 
     def __init__(self, name: str, build: Callable[[], object], cwd: str, home: str | None) -> None:
@@ -67,8 +67,10 @@ class Host:
         if (elapsed := now - self._logged) >= self._log_seconds:
             calls = ", ".join(f"{count} x {name}" for name, count in self._calls.items())
             # A worker may tell more about itself.
-            news = f"; {self._worker.news()}" if hasattr(self._worker, "news") else ""
-            self._log(f"{calls} in {elapsed:.0f} s, busy {self._busy / elapsed:.0%}{news}")
+            status_line = (
+                f"; {self._worker.status_line()}" if hasattr(self._worker, "status_line") else ""
+            )
+            self._log(f"{calls} in {elapsed:.0f} s, busy {self._busy / elapsed:.0%}{status_line}")
             self._calls.clear()
             self._busy, self._logged, self._log_seconds = 0.0, now, LOG_SECONDS
 

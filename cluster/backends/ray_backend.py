@@ -20,7 +20,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.backends.embedded import ROOT
-from playfield.cluster.backends.ray_actor import Host
+from playfield.cluster.backends.ray_actor import RayActor
 from playfield.cluster.backends.signals import keeping_handlers
 from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
 from playfield.replay.common.handle import Future, Handle
@@ -77,7 +77,7 @@ class RayBackend:
     def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
         role = name.partition("-")[0].title()  # the dashboard groups actors by class
         if role not in self._roles:
-            self._roles[role] = ray.remote(type(role, (Host,), {}))
+            self._roles[role] = ray.remote(type(role, (RayActor,), {}))
         soft = not claim.pinned
         near = claim.node and NodeAffinitySchedulingStrategy(claim.node, soft, soft)
         actor = (

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from playfield.cluster.backends.backend import Backend, Resources
 from playfield.replay.common.stores import (
+    DatasetRef,
     LocalStore,
-    Offer,
     Store,
     UriStore,
     WorkerStore,
@@ -27,7 +27,7 @@ def share(backend: Backend, name: str, place: str) -> Store:
     return WorkerStore(backend.spawn(f"files-{name}", partial(LocalStore, folder), here))
 
 
-def offer(place: str, store: Store, grows: bool = False) -> Offer:
+def dataset_ref(place: str, store: Store, grows: bool = False) -> DatasetRef:
     """The dataset as it is now, so that every learner gets the same one."""
     path = Path(place).absolute() if grows else local_path(place)
     sizes = {
@@ -35,4 +35,4 @@ def offer(place: str, store: Store, grows: bool = False) -> Offer:
         for name, size in (store_at(place) if grows else LocalStore(path)).sizes().items()
         if name.endswith((".json", ".parquet"))
     }
-    return Offer(path, sizes, store, grows)
+    return DatasetRef(path, sizes, store, grows)

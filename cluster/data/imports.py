@@ -8,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 
 from playfield.actors.config import EnvConfig
+from playfield.actors.envs.interfaces import Rules
 from playfield.actors.envs.make import probe
 from playfield.actors.envs.views import ImageReader
-from playfield.actors.interfaces import Rules
 from playfield.actors.recording import header_of
 from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.data.human_imports import import_atari_head, import_grand_challenge

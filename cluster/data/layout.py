@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.atari.wrapper import Maker
+from playfield.actors.envs.interfaces import Rules
 from playfield.actors.envs.make import make_envs
 from playfield.actors.envs.working_folder import envs_own_folder
-from playfield.actors.interfaces import Rules
 from playfield.replay.common.errors import InputError
 from playfield.replay.datasets.dataset import Dataset
 from playfield.replay.datasets.formats.spaces import Actions, Space, leaves, name_of

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec as Registration
 
 from playfield.actors.config import EnvConfig
+from playfield.actors.envs.interfaces import Rules
 from playfield.actors.envs.views import Observer
-from playfield.actors.interfaces import Rules
 from playfield.actors.recording import header_of
 from playfield.cluster.data import minari_atari as atari
 from playfield.cluster.data.layout import Playable, checked_choice, difference, layout_of

@@ -5,27 +5,39 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from playfield.actors.actor import Collected
-from playfield.cluster.driver.pending_calls import Lane
+from playfield.cluster.driver.pending_calls import PendingCalls
 from playfield.cluster.driver.shutdown import EXIT_PATIENCE_SECONDS
 from playfield.cluster.driver.workers import MAX_LOSSES_IN_A_ROW, START_SECONDS, Workers
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.learners.core.checkpoint import Counters
-from playfield.learners.core.limiters import CALLS_IN_FLIGHT, Order, Pace
+from playfield.learners.core.limiters import CALLS_IN_FLIGHT, RateLimiter, RolloutRequest
 from playfield.replay.common import clock
 from playfield.replay.common.errors import PlayfieldError, WorkerLostError
 from playfield.replay.common.handle import Future, Handle
 
 
-class Crew:
+class ActorPool:
     """An actor gets work only once it has answered. One that no machine has room for simply stays
     unstarted, until a node joins."""
 
     def __init__(
-        self, workers: Workers, pace: Pace, counters: Counters, monitor: Monitor, patience: float
+        self,
+        workers: Workers,
+        limiter: RateLimiter,
+        counters: Counters,
+        monitor: Monitor,
+        patience: float,
     ) -> None:
-        self._workers, self._pace, self._counters, self._monitor = workers, pace, counters, monitor
+        self._workers, self._limiter, self._counters, self._monitor = (
+            workers,
+            limiter,
+            counters,
+            monitor,
+        )
         self._patience = patience
-        self._ready: dict[int, Lane[Order]] = {}  # who has waited longest comes first
+        self._ready: dict[
+            int, PendingCalls[RolloutRequest]
+        ] = {}  # who has waited longest comes first
         self._starting: dict[Future, int] = {}
         self._stragglers: list[int] = []  # who did not answer in time for the last save
         self._losses = Counter[int]()
@@ -44,10 +56,10 @@ class Crew:
         # to the first few, with their exploration rates and their shard.
         for depth in range(CALLS_IN_FLIGHT):
             for index in [each for each, lane in self._ready.items() if len(lane.calls) == depth]:
-                if (order := self._pace.order(self._counters)) is None:
+                if (order := self._limiter.order(self._counters)) is None:
                     return
                 version = self._counters.weights_version
-                request = (order.rows, version, weights, order.ticket, order.segments)
+                request = (order.rows, version, weights, order.sequence, order.segments)
                 lane = self._ready[index] = self._ready.pop(index)
                 lane.send(self._workers.actors[index].call("collect", *request), order)
 
@@ -71,12 +83,12 @@ class Crew:
         for index, lane in list(self._ready.items()):
             try:
                 for order, collected in lane.take(done):
-                    self._pace.delivered(order)
+                    self._limiter.delivered(order)
                     self._losses[index] = 0
                     yield collected
             except WorkerLostError as error:
                 for order in self._ready.pop(index).calls.values():
-                    self._pace.lost(order)
+                    self._limiter.lost(order)
                 if ending:
                     self._stragglers.append(index)
                 else:
@@ -87,7 +99,7 @@ class Crew:
             index = self._starting.pop(future)
             try:
                 future.result()
-                self._ready[index] = Lane(f"actor-{index}", self._patience)
+                self._ready[index] = PendingCalls(f"actor-{index}", self._patience)
             except WorkerLostError as error:
                 self._replace(index, error)
         if self._ready or not self._starting:

@@ -15,7 +15,7 @@ from playfield.replay.common.files import write_atomically
 from playfield.replay.common.handle import Future
 
 
-class Judge:
+class CheckpointEvaluator:
     def __init__(
         self, config: RunConfig, workers: Workers, run: RunFolder, monitor: Monitor
     ) -> None:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from playfield.actors.actor import Collected
 from playfield.actors.interfaces import Weights
 from playfield.cluster.backends.backend import Backend
-from playfield.cluster.driver.actor_pool import Crew
-from playfield.cluster.driver.checkpoint_evaluator import Judge
-from playfield.cluster.driver.pending_calls import Lane, StalledError
+from playfield.cluster.driver.actor_pool import ActorPool
+from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
+from playfield.cluster.driver.pending_calls import PendingCalls, StalledError
 from playfield.cluster.driver.rescue import patiently
 from playfield.cluster.driver.shutdown import EXIT_PATIENCE_SECONDS, finish_recording
 from playfield.cluster.driver.workers import (
@@ -25,7 +25,7 @@ from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.algorithm import Phase
 from playfield.learners.core.checkpoint import Checkpoint, Counters
 from playfield.learners.core.config.sections import RunConfig
-from playfield.learners.core.limiters import CALLS_IN_FLIGHT, Every, Pace
+from playfield.learners.core.limiters import CALLS_IN_FLIGHT, Every, RateLimiter
 from playfield.replay.common import clock
 from playfield.replay.common.errors import DiskError, LearnerError, PlayfieldError, WorkerLostError
 from playfield.replay.common.handle import Future
@@ -46,19 +46,33 @@ class Driver:
         config: RunConfig,
         backend: Backend,
         workers: Workers,
-        pace: Pace,
+        limiter: RateLimiter,
         counters: Counters,
         run: RunFolder,
-        judge: Judge,
+        evaluator: CheckpointEvaluator,
         monitor: Monitor,
     ) -> None:
-        self._config, self._backend, self._workers, self._pace = config, backend, workers, pace
-        self._counters, self._run, self._judge, self._monitor = counters, run, judge, monitor
+        self._config, self._backend, self._workers, self._limiter = (
+            config,
+            backend,
+            workers,
+            limiter,
+        )
+        self._counters, self._run, self._evaluator, self._monitor = (
+            counters,
+            run,
+            evaluator,
+            monitor,
+        )
         patience = config.stall_seconds
-        self._crew = Crew(workers, pace, counters, monitor, patience)
-        self._learners = [Lane[int](f"learner-{i}", patience) for i in range(config.learners)]
+        self._pool = ActorPool(workers, limiter, counters, monitor, patience)
+        self._learners = [
+            PendingCalls[int](f"learner-{i}", patience) for i in range(config.learners)
+        ]
         # A silent shard holds up all who call it, so it must be found out before they are.
-        self._shards = [Lane[None](f"shard-{i}", patience / 2) for i in range(len(workers.shards))]
+        self._shards = [
+            PendingCalls[None](f"shard-{i}", patience / 2) for i in range(len(workers.shards))
+        ]
         self._time_to_ping = Every(PING_SECONDS * (1 + len(self._shards) // 32), counters.seconds)
         self._losses = Counter[int]()
         self._born = dict.fromkeys(range(len(workers.shards)), counters.seconds)
@@ -78,11 +92,11 @@ class Driver:
         self._origin = clock.now() - counters.seconds
         time_to_save = Every(60 * self._config.save_every_minutes, counters.seconds)
         self._save_again_at = math.inf
-        if self._pace.phase:
-            self._begin(self._pace.phase)
-        while not (interrupted() or self._pace.finished(counters)):
-            ending = self._pace.phase
-            if phase := self._pace.next_phase(counters):
+        if self._limiter.phase:
+            self._begin(self._limiter.phase)
+        while not (interrupted() or self._limiter.finished(counters)):
+            ending = self._limiter.phase
+            if phase := self._limiter.next_phase(counters):
                 self._monitor.log()
                 if ending and ending.offline:
                     self._monitor.assessed(self._workers.assess())
@@ -100,7 +114,7 @@ class Driver:
         return final
 
     def _finish_recording(self, hurry: Callable[[], bool]) -> None:
-        actors = self._crew.started() if self._workers.records else []
+        actors = self._pool.started() if self._workers.records else []
         if silent := finish_recording(self._backend, actors, self._config.stall_seconds, hurry):
             self._monitor.say(f"{silent} actor(s) did not answer, so their last games are lost")
 
@@ -131,31 +145,31 @@ class Driver:
             return
         self._save_again_at = math.inf
         self._monitor.assessed(self._workers.assess())
-        if self._judge.checkpoint is None:
-            self._judge.start(checkpoint, film=False)
+        if self._evaluator.checkpoint is None:
+            self._evaluator.start(checkpoint, film=False)
 
     def _begin(self, phase: Phase) -> None:
         self._monitor.phase = phase.name
         self.publish(self._workers.begin(phase))
 
     def _hand_out(self) -> None:
-        counters, workers, pace = self._counters, self._workers, self._pace
-        self._crew.hand_out(self._weights)
+        counters, workers, limiter = self._counters, self._workers, self._limiter
+        self._pool.hand_out(self._weights)
         # Every rank gets the same calls, and the first reports for all.
-        first, alone = self._learners[0], pace.phase and pace.phase.offline
+        first, alone = self._learners[0], limiter.phase and limiter.phase.offline
         plays, progress = (
             bool(workers.actors) and not alone,
             self._config.schedule_progress(counters),
         )
         while len(first.calls) < CALLS_IN_FLIGHT and not self._interrupted():
-            if not (updates := pace.updates_to_run(counters, sum(first.calls.values()))):
+            if not (updates := limiter.updates_to_run(counters, sum(first.calls.values()))):
                 break
             for lane, learner in zip(self._learners, workers.learners, strict=True):
                 publish = lane is first and plays
                 lane.send(learner.call("train", updates, progress, publish), updates)
 
     def _work(self) -> list[Future]:
-        return [*(future for lane in self._learners for future in lane.calls), *self._crew.orders()]
+        return [*(future for lane in self._learners for future in lane.calls), *self._pool.orders()]
 
     def _take_in(self) -> None:
         if self._time_to_ping(self._counters.seconds) and not self._failing:
@@ -163,8 +177,8 @@ class Driver:
                 if not shard.calls:
                     shard.send(handle.call("__str__"), None)
         pings = [future for lane in self._shards for future in lane.calls]
-        futures = self._work() + pings + self._crew.greetings()
-        futures += [] if self._failing else self._judge.futures()
+        futures = self._work() + pings + self._pool.greetings()
+        futures += [] if self._failing else self._evaluator.futures()
         done = set(self._backend.wait(futures, timeout=0.5))
         self._counters.seconds = clock.now() - self._origin
         for index, shard in enumerate(self._shards):
@@ -180,17 +194,17 @@ class Driver:
                 raise LearnerError(str(error)) from error
             for _, trained in results if lane is self._learners[0] else ():
                 self._on_trained(trained)
-        for collected in self._crew.take_in(done, self._failing or self._interrupted()):
+        for collected in self._pool.take_in(done, self._failing or self._interrupted()):
             self._on_collected(collected)
         if not self._failing:
-            self._judge.take_in(done)
+            self._evaluator.take_in(done)
         self._monitor.tick(self._config.progress(self._counters))
 
     def _on_trained(self, trained: "Trained") -> None:
         self._counters.updates += trained.updates
         if trained.weights is not None:
             self.publish(trained.weights)
-        metrics = trained.metrics | self._pace.metrics(self._counters, trained.metrics)
+        metrics = trained.metrics | self._limiter.metrics(self._counters, trained.metrics)
         self._monitor.note("learner", trained.spent, metrics)
 
     def _on_collected(self, collected: Collected) -> None:
@@ -205,7 +219,7 @@ class Driver:
             if collected.last_fault != self._last_fault:
                 self._last_fault = collected.last_fault
                 self._monitor.say(f"{self._last_fault}; that env restarts, and its game is dropped")
-        lag, actors = counters.weights_version - collected.weights_version, max(len(self._crew), 1)
+        lag, actors = counters.weights_version - collected.weights_version, max(len(self._pool), 1)
         metrics: dict[str, float] = {"weight_lag_versions": lag, "actors": actors}
         self._monitor.note("actor", collected.spent, metrics, among=actors)
 
@@ -225,7 +239,7 @@ class Driver:
             return self._replace_shard(index, again)
         except TimedOutError as late:  # which would otherwise pass for a silent learner
             raise PlayfieldError(str(late)) from late
-        self._pace.shard_replaced(
+        self._limiter.shard_replaced(
             counters, saved.manifest.counters if saved and saved.has_replay else None
         )
 
@@ -233,7 +247,7 @@ class Driver:
         # With nothing in flight, the counters, the learner and the replay describe one moment.
         while self._work():
             self._take_in()
-        if self._crew.has_stragglers:
+        if self._pool.has_stragglers:
             self._workers.seal_shards()
         self._workers.flush()
         self._monitor.log()
@@ -243,7 +257,7 @@ class Driver:
             self._replace_shard(error.index, error)
             return self._save()
         self._saved_at = self._counters.env_steps, self._counters.updates
-        self._run.prune(self._config.keep_checkpoints, spare=self._judge.checkpoint)
+        self._run.prune(self._config.keep_checkpoints, spare=self._evaluator.checkpoint)
         try:
             self._run.sync()
         except (OSError, PlayfieldError) as error:  # the run's own folder is whole

@@ -15,7 +15,7 @@ class StalledError(WorkerLostError):
     """A worker is silent, though its process may be alive."""
 
 
-class Lane(Generic[Work]):
+class PendingCalls(Generic[Work]):
     def __init__(self, name: str, patience: float) -> None:
         self.calls: dict[Future, Work] = {}
         self.name = name

@@ -6,23 +6,23 @@ from playfield.learners.core.algorithm import DatasetNeeds, Needs, Phase, QueueN
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.sections import RunConfig
 from playfield.learners.core.limiters import (
-    LagPace,
-    OfflinePace,
-    Order,
-    Pace,
-    RatioPace,
-    segments_per_order,
+    OfflineLimiter,
+    PolicyLagLimiter,
+    RateLimiter,
+    ReplayRatioLimiter,
+    RolloutRequest,
+    segments_per_request,
 )
 
 
-class RecordingPace(Pace):
+class RecordingLimiter(RateLimiter):
     """Nothing is learned, so actors never wait."""
 
     def __init__(self, config: RunConfig, actors: int, episodes: int) -> None:
         super().__init__(config)
-        self._segments, self._episodes = segments_per_order(actors), episodes
+        self._segments, self._episodes = segments_per_request(actors), episodes
 
-    def order(self, done: Counters) -> Order | None:
+    def order(self, done: Counters) -> RolloutRequest | None:
         if done.episodes >= self._episodes or self._steps_ordered(done) >= self._last_step:
             return None
         return self._issue(self._config.segment_steps * self._segments, 1, self._segments)
@@ -34,7 +34,7 @@ class RecordingPace(Pace):
         return super().finished(done) or (done.episodes >= self._episodes and not self._open)
 
 
-class RoundsPace(Pace):
+class RoundsPace(RateLimiter):
     """The counters hold the position: the number of the phase, and where it began."""
 
     def __init__(
@@ -55,32 +55,34 @@ class RoundsPace(Pace):
         config, phases = self._config, self._needs.phases
         self.phase = phase = phases[done.phase % len(phases)]
         end = done.phase_start + phase.length
-        self._inner: Pace
+        self._inner: RateLimiter
         if phase.records:
-            self._inner = RecordingPace(config, self._actors, end)
+            self._inner = RecordingLimiter(config, self._actors, end)
         elif phase.offline:
-            self._inner = OfflinePace(config, self._per_call, end)
+            self._inner = OfflineLimiter(config, self._per_call, end)
         else:
-            self._inner = LagPace(config, self._needs, self._actors, done, end, self.tickets)
+            self._inner = PolicyLagLimiter(
+                config, self._needs, self._actors, done, end, self.next_sequence
+            )
 
     def next_phase(self, done: Counters) -> Phase | None:
         if not self._inner.finished(done) or self.finished(done):
             return None
-        if isinstance(self._inner, LagPace):  # the queue counts on
-            self.tickets = self._inner.tickets
+        if isinstance(self._inner, PolicyLagLimiter):  # the queue counts on
+            self.next_sequence = self._inner.next_sequence
         done.phase += 1
         phases = self._needs.phases
         done.phase_start = getattr(done, phases[done.phase % len(phases)].unit)
         self._enter(done)
         return self.phase
 
-    def order(self, done: Counters) -> Order | None:
+    def order(self, done: Counters) -> RolloutRequest | None:
         return self._inner.order(done)
 
-    def delivered(self, order: Order) -> None:
+    def delivered(self, order: RolloutRequest) -> None:
         self._inner.delivered(order)
 
-    def lost(self, order: Order) -> None:
+    def lost(self, order: RolloutRequest) -> None:
         self._inner.lost(order)
 
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
@@ -96,11 +98,11 @@ class RoundsPace(Pace):
 
 def make_pace(
     config: RunConfig, needs: Needs, actors: int, start: Counters, most_updates: int | None = None
-) -> Pace:
+) -> RateLimiter:
     if isinstance(needs, DatasetNeeds):
-        return OfflinePace(config, most_updates, config.steps)
+        return OfflineLimiter(config, most_updates, config.steps)
     if isinstance(needs, RoundsNeeds):
         return RoundsPace(config, needs, actors, start, most_updates)
     if isinstance(needs, QueueNeeds):
-        return LagPace(config, needs, actors, start)
-    return RatioPace(config, needs, actors, most_updates)
+        return PolicyLagLimiter(config, needs, actors, start)
+    return ReplayRatioLimiter(config, needs, actors, most_updates)

@@ -37,7 +37,7 @@ class Plan:
     learner_claim: Resources
     actor_threads: int
     actors: int = 0  # that there is room for now
-    seats: int = 0  # that the learners could use
+    max_actors: int = 0  # that the learners could use
     actor_claim: Resources = field(default_factory=Resources)
     shards: int = 0
     shard_capacity: int = 0
@@ -49,8 +49,8 @@ class Plan:
     def place_of(self, actor: int) -> int:
         """Among the seats, which decide an actor's shard and how much it explores. Those that start
         at once are spread evenly over them."""
-        spread = [index * self.seats // self.actors for index in range(self.actors)]
-        return [*spread, *sorted(set(range(self.seats)).difference(spread))][actor]
+        spread = [index * self.max_actors // self.actors for index in range(self.actors)]
+        return [*spread, *sorted(set(range(self.max_actors)).difference(spread))][actor]
 
 
 def _homes(config: RunConfig, nodes: Sequence[Resources]) -> tuple[list[Resources], bool]:
@@ -139,8 +139,8 @@ def make_plan(
             f"actors = {actors} needs more CPUs than the {cpus:g} that are free, which hold the "
             f"learner and {int(spare / SHARES_OF_A_CORE[-1])} actors"
         )
-    seats = max(actors, wanted) if may_grow and not config.actors else actors
-    plan = replace(plan, actors=actors, seats=seats, actor_claim=Resources(cpus=share))
+    max_actors = max(actors, wanted) if may_grow and not config.actors else actors
+    plan = replace(plan, actors=actors, max_actors=max_actors, actor_claim=Resources(cpus=share))
     return _with_shards(_with_networks(plan, needs, nodes), config, needs, frame_bytes, nodes)
 
 
@@ -179,9 +179,9 @@ def _with_shards(
         shards, size = config.learners, f"max_lag_updates = {needs.max_lag_updates:,}"
         capacity = needs.window * needs.rollout_steps * config.envs_per_actor // shards
     else:
-        shards = config.shards or min(math.ceil(plan.seats / ACTORS_PER_SHARD), plan.actors)
+        shards = config.shards or min(math.ceil(plan.max_actors / ACTORS_PER_SHARD), plan.actors)
         capacity, size = needs.capacity // shards, f"capacity = {needs.capacity:,}"
-        _check_replay(config, needs, plan.seats, shards, sum(node.cpus for node in nodes))
+        _check_replay(config, needs, plan.max_actors, shards, sum(node.cpus for node in nodes))
     shard_bytes = capacity * (frame_bytes + ROW_BYTES)
     free = sum(node.memory for node in nodes) - plan.network_bytes
     if sum(node.memory // shard_bytes for node in nodes) < shards or shard_bytes * shards > free:

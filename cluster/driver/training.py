@@ -12,10 +12,10 @@ from playfield.actors.interfaces import Weights
 from playfield.actors.recording import header_of, recording
 from playfield.cluster.backends.backend import Backend
 from playfield.cluster.backends.connection import open_backend
-from playfield.cluster.backends.sharing import offer, share
+from playfield.cluster.backends.sharing import dataset_ref, share
 from playfield.cluster.backends.signals import deferred_signals
 from playfield.cluster.cli.terminal import Terminal, program
-from playfield.cluster.driver.checkpoint_evaluator import Judge
+from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import make_pace
 from playfield.cluster.driver.rescue import patiently, save_what_can_be_saved
@@ -127,7 +127,7 @@ class Training:
         if isinstance(self._needs, RoundsNeeds):
             place = place or str(self._run.path / "dataset")
         if isinstance(config, DatasetConfig) and config.dataset:
-            dataset = offer(config.dataset, share(self._backend, "dataset", config.dataset))
+            dataset = dataset_ref(config.dataset, share(self._backend, "dataset", config.dataset))
         if not place:
             return Data(None, None, dataset, self._teacher)
         parts = len(store_at(place).sizes().keys() - {HEADER})
@@ -190,16 +190,20 @@ class Training:
         self, start: Checkpoint | None, weights: Weights | None, signals: list[int]
     ) -> tuple[Checkpoint, Evaluation | None]:
         config, plan, counters, run = self._config, self._plan, self._counters, self._run
-        pace = make_pace(config, self._needs, plan.seats, counters, plan.most_updates_per_call)
+        limiter = make_pace(
+            config, self._needs, plan.max_actors, counters, plan.most_updates_per_call
+        )
         if start and not start.has_replay:
-            pace.shard_replaced(counters, None)
-        if config.steps and config.steps <= pace.warmup:
+            limiter.shard_replaced(counters, None)
+        if config.steps and config.steps <= limiter.warmup:
             self._terminal.print(
-                f"Nothing is learned in the first {pace.warmup:,} steps, the warm-up"
+                f"Nothing is learned in the first {limiter.warmup:,} steps, the warm-up"
             )
         monitor = Monitor(config, counters, run, self._terminal, self._backend.report)
-        judge = Judge(config, self._workers, run, monitor)
-        driver = Driver(config, self._backend, self._workers, pace, counters, run, judge, monitor)
+        evaluator = CheckpointEvaluator(config, self._workers, run, monitor)
+        driver = Driver(
+            config, self._backend, self._workers, limiter, counters, run, evaluator, monitor
+        )
         if weights is not None and plan.actors:
             driver.publish(weights)
         with monitor.running():
@@ -212,17 +216,17 @@ class Training:
                 if isinstance(error, Exception) or not error.args:
                     driver.wind_down(self._rescue)
                 raise
-            judge.result = judge.problem = None
+            evaluator.result = evaluator.problem = None
             if not signals:
                 monitor.show("evaluating")
-                judge.start(final, film=config.video)
+                evaluator.start(final, film=config.video)
                 self._label_episodes(signals)
-            while judge.futures() and not signals:
-                judge.take_in(self._backend.wait(judge.futures(), timeout=0.5))
+            while evaluator.futures() and not signals:
+                evaluator.take_in(self._backend.wait(evaluator.futures(), timeout=0.5))
         self._facts |= monitor.held_out
-        if judge.problem:
-            self._facts["evaluation_error"] = without_secrets(judge.problem)
-        return final, judge.result
+        if evaluator.problem:
+            self._facts["evaluation_error"] = without_secrets(evaluator.problem)
+        return final, evaluator.result
 
     def _rescue(self) -> None:
         self._rescued = save_what_can_be_saved(

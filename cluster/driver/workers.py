@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 from playfield.actors import seeds
 from playfield.actors.actor import Actor
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.evaluation import Evaluator
-from playfield.actors.interfaces import EnvSpec, Seat, Weights
+from playfield.actors.interfaces import ActorContext, Weights
 from playfield.cluster.backends.backend import Backend, Resources
-from playfield.cluster.backends.sharing import offer
+from playfield.cluster.backends.sharing import dataset_ref
 from playfield.cluster.driver.placement import Plan
 from playfield.cluster.driver.shutdown import close_all
 from playfield.learners.core.algorithm import Phase
@@ -23,12 +24,12 @@ from playfield.learners.styles.teacher import Teacher
 from playfield.replay.common import clock
 from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
 from playfield.replay.common.handle import Future, Handle
-from playfield.replay.common.stores import Offer, Store, scratch_folder
+from playfield.replay.common.stores import DatasetRef, Store, scratch_folder
 from playfield.replay.table import Table
 
 if TYPE_CHECKING:
-    from playfield.learners.core.data_parallel import Meeting
-    from playfield.learners.core.worker import Trainer
+    from playfield.learners.core.data_parallel import Rendezvous
+    from playfield.learners.core.worker import LearnerWorker
 
 START_SECONDS = 300
 # Learners never time each other out: only the driver can tell a stall from a pause.
@@ -53,7 +54,7 @@ class Data:
 
     record_place: str | None = None
     record: Store | None = None
-    dataset: Offer | None = None
+    dataset: DatasetRef | None = None
     teacher: Teacher | None = None
     parts_recorded: int = 0  # before this stretch of the run
 
@@ -115,20 +116,23 @@ class Workers:
         if len(self.learners) > 1:
             self._join_learners()
         # Asked for only now, so that they cannot take what the others need.
-        waiting = range(len(self.actors), self._plan.seats)
+        waiting = range(len(self.actors), self._plan.max_actors)
         self.actors += [self._spawn_actor(i, self._first) for i in waiting]
         return str(device)
 
     def _join_learners(self) -> None:
         doing, patience = "joining the learners", _COLLECTIVE_SECONDS
         addresses = self._ask_learners(doing, "address")
-        meeting: Meeting
+        rendezvous: Rendezvous
         if self._backend.is_cluster:
-            meeting = addresses[0], self.result(self.learners[0].call("open", addresses[0]), doing)
+            rendezvous = (
+                addresses[0],
+                self.result(self.learners[0].call("open", addresses[0]), doing),
+            )
         else:  # a TCP store would ask a name server about the loopback address
-            meeting = str(scratch_folder() / "learners")
+            rendezvous = str(scratch_folder() / "learners")
         pairs = zip(self.learners, addresses, strict=True)
-        self.results([each.call("join", meeting, patience, own) for each, own in pairs], doing)
+        self.results([each.call("join", rendezvous, patience, own) for each, own in pairs], doing)
 
     def wait_for_actors(self) -> None:
         """Those that there was room for, so that a bad env is known before training starts."""
@@ -170,14 +174,17 @@ class Workers:
         envs, place = config.envs_per_actor, plan.place_of(index)
         # A run that goes back to a checkpoint must not record the same games again.
         since = [self._data.parts_recorded] if self._data.parts_recorded else []
-        seat = Seat(
+        context = ActorContext(
             self._seed("actor", index, incarnation, *since),
             plan.actor_threads,
             streams=range(place * envs, (place + 1) * envs),
-            num_streams=plan.seats * envs,
+            num_streams=plan.max_actors * envs,
         )
-        table, record = self._table.writer(list(self.shards), seat.num_streams), self._data.record
-        build = partial(Actor, config, self._make_policy, table, seat, incarnation, record)
+        table, record = (
+            self._table.writer(list(self.shards), context.num_streams),
+            self._data.record,
+        )
+        build = partial(Actor, config, self._make_policy, table, context, incarnation, record)
         claim = plan.actor_claim if claims else Resources()
         actor = self._backend.spawn(f"actor-{index}.{incarnation}", build, claim)
         if self._phase:
@@ -190,7 +197,7 @@ class Workers:
         for actor in () if alone else self.actors:
             actor.call("begin", phase.records)  # before any later call of ours
         assert data.record_place and data.record
-        own = offer(data.record_place, data.record, grows=True)
+        own = dataset_ref(data.record_place, data.record, grows=True)
         threads = self._plan.threads_alone if alone else self._plan.learner_threads
         seconds = START_SECONDS + sum(own.sizes.values()) / _COPIED_BYTES_PER_SECOND
         call = "begin", phase, threads, data.dataset, own
@@ -285,19 +292,19 @@ def _trainer(
     config: RunConfig,
     spec: EnvSpec,
     plan: Plan,
-    dataset: Offer | None,
+    dataset: DatasetRef | None,
     shards: list[Handle],
     seed: int,
     rank: int,
-) -> "Trainer":
-    from playfield.learners.core.data_parallel import Team
+) -> "LearnerWorker":
+    from playfield.learners.core.data_parallel import DataParallel
     from playfield.learners.core.device import set_up
-    from playfield.learners.core.worker import Trainer
+    from playfield.learners.core.worker import LearnerWorker
 
     algorithm = ALGORITHMS[config.algo]
     if dataset:
         config = config.model_copy(update={"dataset": str(dataset.local_path())})
     compute = set_up(plan.device, config.precision, plan.learner_threads)
-    compute = replace(compute, team=Team(rank, config.learners))
+    compute = replace(compute, parallel=DataParallel(rank, config.learners))
     reader = algorithm.table(config, spec, plan.shard_capacity).reader(shards, seed, rank)
-    return Trainer(algorithm.learner(config, spec, compute, seed), compute, reader, spec.obs)
+    return LearnerWorker(algorithm.learner(config, spec, compute, seed), compute, reader, spec.obs)

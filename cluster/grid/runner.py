@@ -23,7 +23,13 @@ from playfield.cluster.cli.terminal import Terminal, program
 from playfield.cluster.driver.placement import Plan
 from playfield.cluster.driver.training import CONCLUSION
 from playfield.cluster.grid.folder import GridFolder, inside
-from playfield.cluster.grid.scheduler import Berth, ClusterRoom, MachineRoom, Planner, Room
+from playfield.cluster.grid.scheduler import (
+    Allocation,
+    ClusterScheduler,
+    MachineScheduler,
+    Planner,
+    Scheduler,
+)
 from playfield.cluster.metrics.banner import INTRODUCTION
 from playfield.cluster.run.folder import name_for, stamped
 from playfield.cluster.run.resolve import (
@@ -49,7 +55,7 @@ _PATIENCE_SECONDS = 15  # for a cluster to free what the last run held
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class Trial:
     name: str
     env: str
     seed: int
@@ -60,7 +66,7 @@ class Cell:
 @dataclass(frozen=True)
 class Job:
     process: "subprocess.Popen[bytes]"
-    berth: Berth
+    allocation: Allocation
     log: Path
 
     def starting(self) -> bool:
@@ -81,28 +87,28 @@ def run_grid(
     numbers = [build_config({**settings, "seed": seed}).seed for seed in seeds] or [config.seed]
     folder = GridFolder(config, out)
     preset = folder.settings().get("preset")
-    cells = _cells(settings, preset or "quick", envs, numbers)  # names a mistake before any wait
+    trials = _trials(settings, preset or "quick", envs, numbers)  # names a mistake before any wait
     with ExitStack() as stack:
-        room: Room
+        scheduler: Scheduler
         if cluster_address(config):
             backend = stack.enter_context(open_backend(config, terminal, bool))
-            room, preset = ClusterRoom(backend), preset or default_preset(config, backend)
-            cells = _cells(settings, preset, envs, numbers)
+            scheduler, preset = ClusterScheduler(backend), preset or default_preset(config, backend)
+            trials = _trials(settings, preset, envs, numbers)
         else:
-            room = MachineRoom(InlineBackend().nodes()[0], config.inline)
-        for cell in cells:
-            cell.planner(room.nodes)
+            scheduler = MachineScheduler(InlineBackend().nodes()[0], config.inline)
+        for trial in trials:
+            trial.planner(scheduler.nodes)
         # Left to itself, a run that came while the GPUs were taken would choose another preset.
         settings = {**settings, "preset": resolve(settings, preset or "quick").preset}
         config = build_config(settings)
         stack.enter_context(folder.claim(config))
-        grid = Grid(config.model_dump(include=set(settings)), folder, room, terminal)
-        return grid.run(cells, stack.enter_context(deferred_signals()))
+        grid = Grid(config.model_dump(include=set(settings)), folder, scheduler, terminal)
+        return grid.run(trials, stack.enter_context(deferred_signals()))
 
 
-def _cells(
+def _trials(
     settings: Mapping[str, Any], preset: str, envs: Sequence[str], seeds: Sequence[int]
-) -> list[Cell]:
+) -> list[Trial]:
     """Seed by seed, so that a grid that is stopped early has tried every env."""
     choices = [{**settings, "env": env} for env in envs] or [dict(settings)]
     configs = [resolve(choice, preset) for choice in choices]
@@ -116,7 +122,7 @@ def _cells(
     for_none = {name: asked[name] for name in asked if all(name in own for own in unused.values())}
     refuse_ignored(for_none, experiments[configs[0].env].spec)
     return [
-        Cell(f"{names[env]}-seed{seed}", env, seed, _planner(experiment, settings), unused[env])
+        Trial(f"{names[env]}-seed{seed}", env, seed, _planner(experiment, settings), unused[env])
         for seed in dict.fromkeys(seeds)
         for env, experiment in experiments.items()
     ]
@@ -148,27 +154,38 @@ def _flags(values: Mapping[str, Any]) -> Iterator[str]:
 
 class Grid:
     def __init__(
-        self, given: Mapping[str, Any], folder: GridFolder, room: Room, terminal: Terminal
+        self, given: Mapping[str, Any], folder: GridFolder, scheduler: Scheduler, terminal: Terminal
     ) -> None:
-        self._given, self._folder, self._room, self._say = given, folder, room, terminal.print
+        self._given, self._folder, self._scheduler, self._say = (
+            given,
+            folder,
+            scheduler,
+            terminal.print,
+        )
 
-    def run(self, cells: Sequence[Cell], signals: list[int]) -> int:
+    def run(self, trials: Sequence[Trial], signals: list[int]) -> int:
         folder = self._folder
-        waiting = [cell for cell in cells if folder.summary(cell.name).get("status") != "finished"]
+        waiting = [
+            trial for trial in trials if folder.summary(trial.name).get("status") != "finished"
+        ]
         self._say(
-            f"Grid folder: {folder.place}; {len(cells)} run(s), {len(cells) - len(waiting)} of "
+            f"Grid folder: {folder.place}; {len(trials)} run(s), {len(trials) - len(waiting)} of "
             f"them finished. Their output goes to {folder.logs}"
         )
-        jobs: dict[Cell, Job] = {}
+        jobs: dict[Trial, Job] = {}
         failed, idle_since = 0, time.monotonic()
         try:
             while (waiting or jobs) and not signals:
-                for cell in [cell for cell, job in jobs.items() if job.process.poll() is not None]:
-                    failed += not self._conclude(cell, jobs.pop(cell))
+                for trial in [
+                    trial for trial, job in jobs.items() if job.process.poll() is not None
+                ]:
+                    failed += not self._conclude(trial, jobs.pop(trial))
                     idle_since = time.monotonic()
-                if waiting and (berth := self._berth(waiting[0], [*jobs.values()], idle_since)):
-                    cell = waiting.pop(0)
-                    jobs[cell] = self._start(cell, berth)
+                if waiting and (
+                    allocation := self._allocate(waiting[0], [*jobs.values()], idle_since)
+                ):
+                    trial = waiting.pop(0)
+                    jobs[trial] = self._start(trial, allocation)
                 else:
                     time.sleep(0.2)
         finally:
@@ -194,18 +211,18 @@ class Grid:
             for process in processes:
                 process.kill()
 
-    def _berth(self, cell: Cell, jobs: Sequence[Job], idle_since: float) -> Berth | None:
-        taken, starting = [job.berth for job in jobs], any(job.starting() for job in jobs)
-        berth = self._room.offer(cell.planner, taken, starting)
-        if not (berth or jobs) and time.monotonic() - idle_since > _PATIENCE_SECONDS:
-            raise InputError(f"the cluster no longer has room for {cell.name}")
-        return berth
+    def _allocate(self, trial: Trial, jobs: Sequence[Job], idle_since: float) -> Allocation | None:
+        taken, starting = [job.allocation for job in jobs], any(job.starting() for job in jobs)
+        allocation = self._scheduler.offer(trial.planner, taken, starting)
+        if not (allocation or jobs) and time.monotonic() - idle_since > _PATIENCE_SECONDS:
+            raise InputError(f"the cluster no longer has room for {trial.name}")
+        return allocation
 
-    def _start(self, cell: Cell, berth: Berth) -> Job:
-        place = inside(self._folder.place, cell.name)
-        given = {name: value for name, value in self._given.items() if name not in cell.unused}
+    def _start(self, trial: Trial, allocation: Allocation) -> Job:
+        place = inside(self._folder.place, trial.name)
+        given = {name: value for name, value in self._given.items() if name not in trial.unused}
         if given.get("record"):
-            given["record"] = inside(given["record"], cell.name)
+            given["record"] = inside(given["record"], trial.name)
         files = store_at(place).sizes()
         if resumes := "config.yaml" in files:
             stored = storable(given)  # the run has not kept the secrets of its URIs
@@ -214,9 +231,11 @@ class Grid:
         else:
             if files and not is_uri(place):  # it holds something, but no run
                 Path(place).rename(stamped(f"{place}-abandoned"))
-            command = [*_flags(given | {"env": cell.env, "seed": cell.seed, "out": place})]
-        env = os.environ | ({"CUDA_VISIBLE_DEVICES": ",".join(berth.gpus)} if berth.cores else {})
-        with (log := self._folder.logs / f"{cell.name}.log").open("wb") as file:
+            command = [*_flags(given | {"env": trial.env, "seed": trial.seed, "out": place})]
+        env = os.environ | (
+            {"CUDA_VISIBLE_DEVICES": ",".join(allocation.gpus)} if allocation.cores else {}
+        )
+        with (log := self._folder.logs / f"{trial.name}.log").open("wb") as file:
             process = subprocess.Popen(
                 [sys.executable, ROOT / "launch.py", *command, *["--trust"] * trust.is_trusting()],
                 stdin=subprocess.DEVNULL,
@@ -225,18 +244,18 @@ class Grid:
                 env=env,
                 process_group=0,  # so that it gets each signal once, from here
             )
-        if berth.cores:
-            os.sched_setaffinity(process.pid, berth.cores)
-        self._say(f"{cell.name}: {'resumed' if resumes else 'started'}")
-        return Job(process, berth, log)
+        if allocation.cores:
+            os.sched_setaffinity(process.pid, allocation.cores)
+        self._say(f"{trial.name}: {'resumed' if resumes else 'started'}")
+        return Job(process, allocation, log)
 
-    def _conclude(self, cell: Cell, job: Job) -> bool:
-        summary, code = self._folder.summary(cell.name), job.process.returncode
+    def _conclude(self, trial: Trial, job: Job) -> bool:
+        summary, code = self._folder.summary(trial.name), job.process.returncode
         if code or summary.get("status") != "finished":
             errors = re.findall(r"(?m)^error: (.*)", job.output())
             reason = errors[-1] if errors else f"it ended early, with exit code {code}"
-            self._say(f"{cell.name}: failed: {reason}")
+            self._say(f"{trial.name}: failed: {reason}")
             return False
         score = "no score" if summary["score"] is None else f"score {score_text(summary['score'])}"
-        self._say(f"{cell.name}: finished, {score} after {summary['seconds']:,.0f} s")
+        self._say(f"{trial.name}: finished, {score} after {summary['seconds']:,.0f} s")
         return True

@@ -15,7 +15,7 @@ RUN_BYTES = 3e9  # Ray's processes, and torch in each worker
 Planner = Callable[[Sequence[Resources]], Plan]
 
 
-class Berth(NamedTuple):
+class Allocation(NamedTuple):
     """What a run is confined to. On a cluster it is nothing, since Ray shares the machines out."""
 
     cores: tuple[int, ...] = ()
@@ -23,15 +23,17 @@ class Berth(NamedTuple):
     memory: float = 0
 
 
-class Room(Protocol):
+class Scheduler(Protocol):
     nodes: list[Resources]  # as they were before any run
 
-    def offer(self, planner: Planner, taken: Sequence[Berth], starting: bool) -> Berth | None:
+    def offer(
+        self, planner: Planner, taken: Sequence[Allocation], starting: bool
+    ) -> Allocation | None:
         """For a run that is to have as much as it would alone. `starting` says that another has
         not yet made its claims."""
 
 
-class MachineRoom:
+class MachineScheduler:
     """Each run has cores and GPUs of its own, and sees no others."""
 
     def __init__(self, machine: Resources, inline: bool) -> None:
@@ -41,7 +43,9 @@ class MachineRoom:
         self._gpus = named.split(",") if named else [str(n) for n in range(int(machine.gpus))]
         del self._gpus[int(machine.gpus) :]
 
-    def offer(self, planner: Planner, taken: Sequence[Berth], starting: bool) -> Berth | None:
+    def offer(
+        self, planner: Planner, taken: Sequence[Allocation], starting: bool
+    ) -> Allocation | None:
         plan = planner(self.nodes)
         playing = 0 if self._inline else plan.actors * plan.actor_claim.cpus
         cpus = min(math.ceil(len(plan.homes) * plan.learner_threads + playing), len(self._cores))
@@ -52,14 +56,16 @@ class MachineRoom:
         spare = self.nodes[0].memory - sum(each.memory for each in taken)
         if taken and (len(cores) < cpus or len(gpus) < cards or spare < memory):
             return None
-        return Berth(tuple(cores[:cpus]), tuple(gpus[:cards]), memory)
+        return Allocation(tuple(cores[:cpus]), tuple(gpus[:cards]), memory)
 
 
-class ClusterRoom:
+class ClusterScheduler:
     def __init__(self, backend: Backend) -> None:
         self._backend, self.nodes = backend, backend.nodes()
 
-    def offer(self, planner: Planner, taken: Sequence[Berth], starting: bool) -> Berth | None:
+    def offer(
+        self, planner: Planner, taken: Sequence[Allocation], starting: bool
+    ) -> Allocation | None:
         if starting:
             return None
         alone = planner(self.nodes)
@@ -70,4 +76,4 @@ class ClusterRoom:
         sizes = attrgetter("learner_threads", "actors", "actor_claim.cpus")
         fits = all(map(ge, sizes(now), sizes(alone)))
         # With none of ours going, what is missing is not about to come back.
-        return Berth() if now.device == alone.device and (fits or not taken) else None
+        return Allocation() if now.device == alone.device and (fits or not taken) else None

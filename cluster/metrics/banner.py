@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.cluster.driver.placement import Plan
 from playfield.cluster.driver.workers import Data
 from playfield.cluster.run.folder import RunFolder
@@ -42,8 +42,8 @@ def introduce(
     players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
     learners = f"{config.learners} learner(s) on {device}"
     yield players + learners if plan.actors else learners
-    if plan.seats > plan.actors:
-        yield f"{plan.seats - plan.actors} more actor(s) will start if cores become free"
+    if plan.max_actors > plan.actors:
+        yield f"{plan.max_actors - plan.actors} more actor(s) will start if cores become free"
     yield (
         f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
         "evaluation games; Ctrl-C saves and exits"

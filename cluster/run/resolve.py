@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from playfield.actors.config import EnvConfig, is_cfg, runs_code
 from playfield.actors.envs.in_force import refuse_ignored
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.envs.make import probe
-from playfield.actors.interfaces import EnvSpec
 from playfield.cluster.backends.backend import Backend, Resources
 from playfield.cluster.data.layout import refuse_other_layout
 from playfield.cluster.driver.placement import Plan, make_plan

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import RECORD_FILE, follow_moves, require_trust
 from playfield.learners.core.checkpoint import MANIFEST, Checkpoint

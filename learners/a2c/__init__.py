@@ -6,8 +6,9 @@ from playfield.learners.a2c.config import PRESETS, A2CConfig
 from playfield.learners.core.algorithm import Learner, QueueNeeds
 
 if TYPE_CHECKING:
-    from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.core.device import Compute
+    from playfield.actors.envs.interfaces import EnvSpec
+    from playfield.actors.interfaces import ActorContext, Policy
+    from playfield.learners.core.device import Device
     from playfield.replay.table import Table
 
 
@@ -31,12 +32,12 @@ class A2C:
 
         return QueueTable(config.rollout_steps, config.rollouts_per_update)
 
-    def policy(self, config: A2CConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
+    def policy(self, config: A2CConfig, spec: "EnvSpec", context: "ActorContext") -> "Policy":
         from playfield.learners.a2c.policy import A2CPolicy
 
-        return A2CPolicy(config, spec, seat)
+        return A2CPolicy(config, spec, context)
 
-    def learner(self, config: A2CConfig, spec: "EnvSpec", compute: "Compute", seed: int) -> Learner:
+    def learner(self, config: A2CConfig, spec: "EnvSpec", compute: "Device", seed: int) -> Learner:
         from playfield.learners.a2c.learner import A2CLearner
 
         return A2CLearner(config, spec, compute, seed)

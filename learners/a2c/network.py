@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.a2c.config import A2CConfig
 from playfield.learners.nets.encoder import Encoder, Inputs
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
-from playfield.actors.interfaces import EnvSpec, Policy, Seat, Weights
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import ActorContext, Policy, Weights
 from playfield.learners.core.config.sections import RunConfig
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from playfield.learners.core.device import Compute
+    from playfield.learners.core.device import Device
     from playfield.replay.table import Source
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -149,9 +150,9 @@ class Algorithm(Protocol[Config]):
     def table(self, config: Config, spec: EnvSpec, capacity: int) -> "Source":
         """A whole Table, if the run has actors. `capacity` is each shard's share of a replay."""
 
-    def policy(self, config: Config, spec: EnvSpec, seat: Seat) -> Policy: ...
+    def policy(self, config: Config, spec: EnvSpec, context: ActorContext) -> Policy: ...
 
-    def learner(self, config: Config, spec: EnvSpec, compute: "Compute", seed: int) -> Learner: ...
+    def learner(self, config: Config, spec: EnvSpec, compute: "Device", seed: int) -> Learner: ...
 
 
 @runtime_checkable

@@ -18,10 +18,10 @@ from playfield.replay.common.errors import WorkerLostError
 
 dist: Any = torch.distributed  # whose stubs leave out most of its process groups
 
-Meeting = str | tuple[str, int]  # a file that all learners see, or what rank 0 has opened
+Rendezvous = str | tuple[str, int]  # a file that all learners see, or what rank 0 has opened
 
 
-class Team:
+class DataParallel:
     """Of one learner, it changes nothing and costs nothing."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
@@ -43,12 +43,14 @@ class Team:
         )
         return port
 
-    def join(self, meeting: Meeting, address: str, device: torch.device, seconds: float) -> None:
+    def join(
+        self, rendezvous: Rendezvous, address: str, device: torch.device, seconds: float
+    ) -> None:
         """`address` is this machine's."""
         timeout = timedelta(seconds=seconds)
-        if isinstance(meeting, str):
-            self._store = dist.FileStore(meeting, self.size)
-        self._store = store = self._store or dist.TCPStore(*meeting, timeout=timeout)
+        if isinstance(rendezvous, str):
+            self._store = dist.FileStore(rendezvous, self.size)
+        self._store = store = self._store or dist.TCPStore(*rendezvous, timeout=timeout)
         if device.type == "cuda":
             if ipaddress.ip_address(address).is_loopback:
                 os.environ["NCCL_SOCKET_IFNAME"] = "lo"
@@ -88,14 +90,14 @@ class Team:
         """What to divide a learner's sum by, when it is over `count` of the batch's steps."""
         return self.mean(count.float()).clamp(min=1 / self.size)
 
-    def share(self, values: Tensor, real: Tensor) -> Tensor:
+    def share(self, values: Tensor, mask: Tensor) -> Tensor:
         """This learner's term of `average`, which has the gradient."""
-        steps = tuple(range(-real.ndim, 0))
-        return (values * real).sum(steps) / self.share_of(real.sum())
+        steps = tuple(range(-mask.ndim, 0))
+        return (values * mask).sum(steps) / self.share_of(mask.sum())
 
-    def average(self, values: Tensor, real: Tensor) -> Tensor:
-        """Over the real steps of all learners. `real` is shaped as the last axes of `values`."""
-        return self.mean(self.share(values, real))
+    def average(self, values: Tensor, mask: Tensor) -> Tensor:
+        """Over the real steps of all learners. `mask` is shaped as the last axes of `values`."""
+        return self.mean(self.share(values, mask))
 
     def average_gradients(self, parameters: Iterable[Tensor]) -> None:
         if self.size == 1:

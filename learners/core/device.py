@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import torch
 
-from playfield.learners.core.data_parallel import Team
+from playfield.learners.core.data_parallel import DataParallel
 from playfield.replay.common.errors import InputError
 
 Network = TypeVar("Network", bound=torch.nn.Module)
@@ -17,10 +17,10 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
-class Compute:
+class Device:
     device: torch.device
     precision: str
-    team: Team = field(default_factory=Team)
+    parallel: DataParallel = field(default_factory=DataParallel)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -31,7 +31,7 @@ class Compute:
 
     def generator(self, seed: int) -> torch.Generator:
         """For what should differ between learners, as their first weights must not."""
-        return torch.Generator(self.device).manual_seed(seed + 1 + self.team.rank)
+        return torch.Generator(self.device).manual_seed(seed + 1 + self.parallel.rank)
 
     def __str__(self) -> str:
         if self.device.type == "cuda":
@@ -57,7 +57,7 @@ def cast_layers(network: torch.nn.Module, dtype: torch.dtype) -> None:
             module.to(dtype)
 
 
-def set_up(device: str, precision: str, threads: int) -> Compute:
+def set_up(device: str, precision: str, threads: int) -> Device:
     """Tune this process for `device`, and settle `auto` to the fastest precision it has."""
     torch.set_num_threads(threads)
     _keep_freed_memory()
@@ -68,7 +68,7 @@ def set_up(device: str, precision: str, threads: int) -> Compute:
     else:
         # Without these instructions bf16 is emulated, and slower than fp32.
         fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
-    return Compute(torch.device(device), fastest if precision == "auto" else precision)
+    return Device(torch.device(device), fastest if precision == "auto" else precision)
 
 
 def set_up_for_play(precision: str, threads: int) -> torch.dtype:

@@ -25,20 +25,20 @@ class Every:
         return self._count > before
 
 
-class Order(NamedTuple):
+class RolloutRequest(NamedTuple):
     """A request to an actor, for this many rows from each of its envs."""
 
     rows: int
-    ticket: int
+    sequence: int
     segments: int = 1  # the messages in which the table gets them
 
 
-def segments_per_order(actors: int) -> int:
+def segments_per_request(actors: int) -> int:
     """Orders grow with the actors, so that the driver's orders a second do not."""
     return math.ceil(actors / ACTORS_PER_SEGMENT)
 
 
-class Pace(ABC):
+class RateLimiter(ABC):
     """Decides how much work may be handed out, from the work done and the work in flight."""
 
     warmup = 0
@@ -47,17 +47,17 @@ class Pace(ABC):
     def __init__(self, config: RunConfig, most_updates: int | None = None) -> None:
         self._config, self._last_step = config, config.steps or math.inf
         self._per_call = min(config.publish_every_updates, most_updates or 2**31)
-        self._open: set[Order] = set()
-        self.tickets = 0  # the next unused one
+        self._open: set[RolloutRequest] = set()
+        self.next_sequence = 0  # the next unused one
 
     @abstractmethod
-    def order(self, done: Counters) -> Order | None:
+    def order(self, done: Counters) -> RolloutRequest | None:
         """The next order, now counted as open, or None if actors must wait."""
 
-    def delivered(self, order: Order) -> None:
+    def delivered(self, order: RolloutRequest) -> None:
         self._open.remove(order)
 
-    def lost(self, order: Order) -> None:
+    def lost(self, order: RolloutRequest) -> None:
         """Its actor is gone, before or after the table got the rows."""
         self._open.remove(order)
 
@@ -90,13 +90,13 @@ class Pace(ABC):
         rows = sum(order.rows for order in self._open)
         return done.env_steps + rows * self._config.envs_per_actor
 
-    def _issue(self, rows: int, tickets: int, segments: int = 1) -> Order:
-        self._open.add(order := Order(rows, self.tickets, segments))
-        self.tickets += tickets
+    def _issue(self, rows: int, next_sequence: int, segments: int = 1) -> RolloutRequest:
+        self._open.add(order := RolloutRequest(rows, self.next_sequence, segments))
+        self.next_sequence += next_sequence
         return order
 
 
-class RatioPace(Pace):
+class ReplayRatioLimiter(RateLimiter):
     """Holds the replay ratio: the learner gets only updates that collected steps have paid for."""
 
     def __init__(
@@ -110,13 +110,13 @@ class RatioPace(Pace):
         # What is on order must fit the replay, or it could be overwritten before any is drawn.
         one_each = actors * config.envs_per_actor * config.segment_steps
         fitting = needs.capacity // (CALLS_IN_FLIGHT * one_each)
-        self._segments = max(1, min(segments_per_order(actors), fitting))
+        self._segments = max(1, min(segments_per_request(actors), fitting))
         # Actors may lead the learner by just enough for every worker to have a call queued.
         self.lead = CALLS_IN_FLIGHT * (
             config.publish_every_updates * self._steps_per_update + one_each * self._segments
         )
 
-    def order(self, done: Counters) -> Order | None:
+    def order(self, done: Counters) -> RolloutRequest | None:
         config, steps = self._config, self._steps_ordered(done)
         rows = config.segment_steps * self._segments
         if config.steps is not None:
@@ -154,7 +154,7 @@ class RatioPace(Pace):
         return self.warmup + done.refill_steps + done.updates * self._steps_per_update
 
 
-class LagPace(Pace):
+class PolicyLagLimiter(RateLimiter):
     """Bounds the lag. Each rollout has a ticket, and they are trained on in that order. A ticket is
     issued only when its update is at most `max_lag_updates` past the newest weights, so the bound
     holds however slow any actor is."""
@@ -169,41 +169,46 @@ class LagPace(Pace):
         first_ticket: int = 0,
     ) -> None:
         super().__init__(config)
-        self._needs, self.tickets = needs, first_ticket
+        self._needs, self.next_sequence = needs, first_ticket
         self._last_step = min(self._last_step, last_step)
         self._first_update = start.updates - first_ticket // needs.rollouts_per_update
-        self._lost: list[Order] = []
+        self._lost: list[RolloutRequest] = []
         # Long orders save calls, but every actor and the learner must be able to hold one.
-        rows = config.segment_steps * segments_per_order(actors)
+        rows = config.segment_steps * segments_per_request(actors)
         longest = min(rows // needs.rollout_steps, needs.window // (actors + 1))
         self._rollouts_per_order = max(1, longest)
 
-    def order(self, done: Counters) -> Order | None:
+    def order(self, done: Counters) -> RolloutRequest | None:
         if self._lost:
             return self._lost.pop(0)
         needs, count = self._needs, self._rollouts_per_order
-        to_whole_batch = -self.tickets % needs.rollouts_per_update
+        to_whole_batch = -self.next_sequence % needs.rollouts_per_update
         if self._steps_ordered(done) >= self._last_step:
             count = min(count, to_whole_batch)
         trained = (done.updates - self._first_update) * needs.rollouts_per_update
-        if self.tickets + count > trained + needs.window:
+        if self.next_sequence + count > trained + needs.window:
             # Rather than a short order, wait for room; unless the learner waits for this one.
-            count = to_whole_batch if self.tickets < trained + needs.rollouts_per_update else 0
-        return self._issue(count * needs.rollout_steps, tickets=count) if count else None
+            count = (
+                to_whole_batch if self.next_sequence < trained + needs.rollouts_per_update else 0
+            )
+        return self._issue(count * needs.rollout_steps, next_sequence=count) if count else None
 
-    def lost(self, order: Order) -> None:
+    def lost(self, order: RolloutRequest) -> None:
         self._lost.append(order)
 
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
-        arrived = min((order.ticket for order in self._open), default=self.tickets)
+        arrived = min((order.sequence for order in self._open), default=self.next_sequence)
         earned = self._first_update + arrived // self._needs.rollouts_per_update
         return min(earned - done.updates - updates_in_flight, self._config.publish_every_updates)
 
     def _collected_all(self, done: Counters) -> bool:
-        return super()._collected_all(done) and self.tickets % self._needs.rollouts_per_update == 0
+        return (
+            super()._collected_all(done)
+            and self.next_sequence % self._needs.rollouts_per_update == 0
+        )
 
 
-class OfflinePace(Pace):
+class OfflineLimiter(RateLimiter):
     """There are no actors, so the learner never waits."""
 
     def __init__(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from playfield.actors.interfaces import Weights
 from playfield.learners.core.config.sections import NetworkConfig
-from playfield.learners.core.device import Compute
+from playfield.learners.core.device import Device
 from playfield.learners.core.weights import to_arrays, to_tensors
 
 
@@ -16,10 +16,10 @@ class Optimizer:
     """Fused Adam, with the gradient's norm clipped, and loss scaling in fp16."""
 
     def __init__(
-        self, network: nn.Module, config: NetworkConfig, compute: Compute, **options: Any
+        self, network: nn.Module, config: NetworkConfig, compute: Device, **options: Any
     ) -> None:
         """`options` are Adam's. A parameter that a loss does not reach is left as it is."""
-        self._config, self._team = config, compute.team
+        self._config, self._parallel = config, compute.parallel
         self._parameters = dict(network.named_parameters())
         self._adam = torch.optim.Adam(
             self._parameters.values(),
@@ -31,13 +31,13 @@ class Optimizer:
         self._scaler = torch.GradScaler(compute.device.type, enabled=compute.precision == "fp16")
         self._unclipped: Tensor | None = None
 
-    def step(self, losses: Iterable[Tensor], rate: float) -> None:
+    def step(self, losses: Iterable[Tensor], lr: float) -> None:
         """Descend their sum. Each is differentiated before the next is asked for."""
-        self._adam.param_groups[0]["lr"] = rate
+        self._adam.param_groups[0]["lr"] = lr
         self._adam.zero_grad()
         for loss in losses:
             self._scaler.scale(loss).backward()
-        self._team.average_gradients(self._parameters.values())
+        self._parallel.average_gradients(self._parameters.values())
         if (max_norm := self._config.max_grad_norm) is not None:
             self._scaler.unscale_(self._adam)
             self._unclipped = nn.utils.clip_grad_norm_(self._parameters.values(), max_norm)

@@ -12,14 +12,14 @@ import torch
 
 from playfield.actors.interfaces import Weights
 from playfield.learners.core.algorithm import Assessor, Labeller, Learner, Phase, Phased
-from playfield.learners.core.data_parallel import Meeting
-from playfield.learners.core.device import Compute
+from playfield.learners.core.data_parallel import Rendezvous
+from playfield.learners.core.device import Device
 from playfield.learners.styles.teacher import Pupil, Teacher
 from playfield.replay.common.errors import LearnerError, PlayfieldError, describe, fitting
 from playfield.replay.common.handle import Handle
 from playfield.replay.common.prefetch import prefetch
 from playfield.replay.common.stopwatch import Spent, Stopwatch
-from playfield.replay.common.stores import Offer
+from playfield.replay.common.stores import DatasetRef
 from playfield.replay.spec import ObsSpec
 from playfield.replay.table import HoldsOut, ListsEpisodes, Packed, Reader, Switches
 
@@ -34,8 +34,8 @@ class Trained:
     spent: Spent
 
 
-class Trainer:
-    def __init__(self, learner: Learner, compute: Compute, table: Reader, spec: ObsSpec) -> None:
+class LearnerWorker:
+    def __init__(self, learner: Learner, compute: Device, table: Reader, spec: ObsSpec) -> None:
         self._learner, self._compute, self._table, self._spec = learner, compute, table, spec
         self._on_gpu = compute.device.type == "cuda"
         self._latest: dict[str, float] = {}
@@ -50,17 +50,17 @@ class Trainer:
     def __str__(self) -> str:
         return str(self._compute)
 
-    def news(self) -> str:
+    def status_line(self) -> str:
         return ", ".join(f"{name} {value:.4g}" for name, value in self._latest.items())
 
     def precision(self) -> str:
         return self._compute.precision
 
     def open(self, address: str) -> int:
-        return self._compute.team.open(address)
+        return self._compute.parallel.open(address)
 
-    def join(self, meeting: Meeting, seconds: float, address: str) -> None:
-        self._compute.team.join(meeting, address, self._compute.device, seconds)
+    def join(self, rendezvous: Rendezvous, seconds: float, address: str) -> None:
+        self._compute.parallel.join(rendezvous, address, self._compute.device, seconds)
 
     def use_shards(self, shards: Sequence[Handle]) -> None:
         self._table.shards = self._watch.timing(shards)
@@ -89,7 +89,7 @@ class Trainer:
 
         with watch("learning"):
             own = [torch.stack(each).mean().item() for each in metrics.values()]
-            joint = self._compute.team.mean(torch.tensor(own, device=self._compute.device))
+            joint = self._compute.parallel.mean(torch.tensor(own, device=self._compute.device))
         self._latest = means = dict(zip(metrics, joint.tolist(), strict=True))
         if not math.isfinite(means["loss"]):
             raise LearnerError(f"the loss became {means['loss']}; try a lower learning_rate")
@@ -130,7 +130,9 @@ class Trainer:
                 (batch,) = self._batches([packed])
                 yield facts | self._learner.label(batch)
 
-    def begin(self, phase: Phase, threads: int, given: Offer | None, own: Offer) -> Weights:
+    def begin(
+        self, phase: Phase, threads: int, given: DatasetRef | None, own: DatasetRef
+    ) -> Weights:
         """Returns the weights that actors are to have in it."""
         assert isinstance(self._table, Switches) and isinstance(self._learner, Phased)
         torch.set_num_threads(threads)

@@ -9,8 +9,9 @@ from playfield.learners.core.algorithm import Learner, Phase, RoundsNeeds
 from playfield.learners.curiosity.config import PRESETS, CuriosityConfig, variable_names
 
 if TYPE_CHECKING:
-    from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.core.device import Compute
+    from playfield.actors.envs.interfaces import EnvSpec
+    from playfield.actors.interfaces import ActorContext, Policy
+    from playfield.learners.core.device import Device
     from playfield.replay.table import Table
 
 
@@ -51,13 +52,13 @@ class Curiosity:
             min(HELD_OUT_STEPS, int(60 * config.cpu_speed(spec.obs)) + 1),
         )
 
-    def policy(self, config: CuriosityConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
+    def policy(self, config: CuriosityConfig, spec: "EnvSpec", context: "ActorContext") -> "Policy":
         from playfield.learners.curiosity.policy import CuriosityPolicy
 
-        return CuriosityPolicy(config, spec, seat)
+        return CuriosityPolicy(config, spec, context)
 
     def learner(
-        self, config: CuriosityConfig, spec: "EnvSpec", compute: "Compute", seed: int
+        self, config: CuriosityConfig, spec: "EnvSpec", compute: "Device", seed: int
     ) -> Learner:
         from playfield.learners.curiosity.learner import CuriosityLearner
 

@@ -10,7 +10,7 @@ from playfield.learners.core.config.dataset import DatasetConfig
 from playfield.replay.common.errors import InputError
 
 if TYPE_CHECKING:
-    from playfield.actors.interfaces import EnvSpec
+    from playfield.actors.envs.interfaces import EnvSpec
 
 VIEW = "variables"
 MAX_BATCH_STEPS, MAX_VARIABLES = 16_384, 256

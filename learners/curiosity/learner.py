@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from playfield.actors.interfaces import EnvSpec, Weights
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import Weights
 from playfield.learners.a2c.learner import A2CLearner
-from playfield.learners.core.device import Compute, seeded
+from playfield.learners.core.device import Device, seeded
 from playfield.learners.core.optimizer import Optimizer
 from playfield.learners.core.weights import to_arrays, to_tensors, under
 from playfield.learners.curiosity import held_out
@@ -32,7 +33,7 @@ class CuriosityLearner:
     """Actors get a frozen copy of the state model, made when the controller's phase begins. So a
     checkpoint from any moment has the model that its controller was fitted to."""
 
-    def __init__(self, config: CuriosityConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
+    def __init__(self, config: CuriosityConfig, spec: EnvSpec, compute: Device, seed: int) -> None:
         self._config, self._compute, self._names = config, compute, variable_names(spec)
         with seeded(seed):
             self.model = StateModel(config, spec).to(compute.device)
@@ -63,17 +64,17 @@ class CuriosityLearner:
         return fit(batch, progress), None
 
     def _fit_model(self, batch: Batch, progress: float) -> Batch:
-        config, team, real = self._config, self._compute.team, batch["real"]
-        counts = held_out.counts(self._happened(batch), real)
-        self._tallies["changes"] += team.total(counts)
+        config, parallel, mask = self._config, self._compute.parallel, batch["mask"]
+        counts = held_out.counts(self._happened(batch), mask)
+        self._tallies["changes"] += parallel.total(counts)
         if self._updates == 0:
-            self.model.encoder.calibrate(batch["obs"].flatten(0, 1), team)
+            self.model.encoder.calibrate(batch["obs"].flatten(0, 1), parallel)
             self.model.expect(self._tallies["changes"])
         self._updates += 1
         log_probs, happened, self._state = self._predict(batch, self._state)
-        loss = team.share(surprise(log_probs, happened), real)
-        rate = config.model_learning_rate * config.rate_at(progress) / config.learning_rate
-        self._optimizer.step([loss], rate)
+        loss = parallel.share(surprise(log_probs, happened), mask)
+        lr = config.model_learning_rate * config.lr_at(progress) / config.learning_rate
+        self._optimizer.step([loss], lr)
         norms = {f"model_{name}": norm for name, norm in self._optimizer.norms().items()}
         return {"loss": loss.detach(), "model_loss": loss.detach()} | norms
 
@@ -94,9 +95,9 @@ class CuriosityLearner:
     def _fit_controller(self, batch: Batch, progress: float) -> Batch:
         """The actors had the same frozen model, so what they saw and foresaw comes with the batch.
         Only the row after their last is worked out here."""
-        config, real = self._config, batch["real"]
+        config, mask = self._config, batch["mask"]
         paid = surprise(batch["prediction"], self._happened(batch))
-        paid = config.curiosity_weight * paid * real
+        paid = config.curiosity_weight * paid * mask
         features = self.frozen.see(batch["obs"][-1], self._compute.dtype)
         last = torch.cat([features, batch["hidden"][-1] * config.memory], 1)
         metrics, _ = self.controller.update(
@@ -107,8 +108,8 @@ class CuriosityLearner:
             },
             progress,
         )
-        sums = self._compute.team.total(
-            torch.stack([paid.sum(), (~real).sum() * real.any(), real.sum()])
+        sums = self._compute.parallel.total(
+            torch.stack([paid.sum(), (~mask).sum() * mask.any(), mask.sum()])
         )
         total, ends = self._tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
         metrics["intrinsic_reward"] = sums[0] / sums[2].clamp(min=1)
@@ -121,7 +122,7 @@ class CuriosityLearner:
         state, steps = None, []
         for batch in batches if self._updates else ():
             log_probs, happened, state = self._predict(batch, state)
-            steps.append((log_probs[batch["real"]], happened[batch["real"]]))
+            steps.append((log_probs[batch["mask"]], happened[batch["mask"]]))
         if not steps:
             return {}
         log_probs, happened = map(torch.cat, zip(*steps, strict=True))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.a2c.config import A2CConfig
 from playfield.learners.core.device import autocast
 from playfield.learners.curiosity.config import VIEW, CuriosityConfig, variable_names

@@ -10,8 +10,9 @@ from playfield.learners.core.algorithm import DatasetNeeds, Learner, ReplayNeeds
 from playfield.learners.dt_rwkv.config import PRESETS, DecisionConfig
 
 if TYPE_CHECKING:
-    from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.core.device import Compute
+    from playfield.actors.envs.interfaces import EnvSpec
+    from playfield.actors.interfaces import ActorContext, Policy
+    from playfield.learners.core.device import Device
     from playfield.replay.table import Table
 
 
@@ -29,7 +30,7 @@ class DecisionRwkv:
         return ReplayNeeds(0, steps, config.replay_ratio, config.capacity, 1, speed)
 
     def table(self, config: DecisionConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from playfield.learners.dt_rwkv.relabelling import Lessons
+        from playfield.learners.dt_rwkv.relabelling import Relabelling
         from playfield.learners.dt_rwkv.table import WindowTable
 
         assert config.dataset is not None and config.target_return is not None
@@ -44,16 +45,16 @@ class DecisionRwkv:
             capacity,
             online_windows=math.ceil(config.online_share * share),
             learners=config.learners,
-            lessons=Lessons(config.target_return, config.gamma, config.relabelled_share),
+            relabelling=Relabelling(config.target_return, config.gamma, config.relabelled_share),
         )
 
-    def policy(self, config: DecisionConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
+    def policy(self, config: DecisionConfig, spec: "EnvSpec", context: "ActorContext") -> "Policy":
         from playfield.learners.dt_rwkv.policy import DecisionPolicy
 
-        return DecisionPolicy(config, spec, seat)
+        return DecisionPolicy(config, spec, context)
 
     def learner(
-        self, config: DecisionConfig, spec: "EnvSpec", compute: "Compute", seed: int
+        self, config: DecisionConfig, spec: "EnvSpec", compute: "Device", seed: int
     ) -> Learner:
         from playfield.learners.dt_rwkv.learner import DecisionLearner
 

@@ -89,7 +89,7 @@ class DecisionConfig(FinetuneConfig):
             return [f"No episode has shown the agent how to reach {self.target_return:g}"]
         return []
 
-    def rate_at(self, progress: float) -> float:
+    def lr_at(self, progress: float) -> float:
         left = (1 + math.cos(math.pi * min(progress, 1))) / 2
         return self.learning_rate * (left + (1 - left) * self.final_rate_fraction)
 

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from playfield.actors.interfaces import EnvSpec, Weights
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import Weights
 from playfield.kernels.native import kernel_for
-from playfield.learners.core.device import Compute, seeded
+from playfield.learners.core.device import Device, seeded
 from playfield.learners.core.optimizer import Optimizer
 from playfield.learners.core.weights import to_arrays, to_tensors
 from playfield.learners.dt_rwkv.config import DecisionConfig
@@ -26,7 +27,7 @@ _OWN_WEIGHT, _MOST_ADVANTAGE = 2, 3  # which make the mean weight of its own ste
 
 
 class DecisionLearner:
-    def __init__(self, config: DecisionConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
+    def __init__(self, config: DecisionConfig, spec: EnvSpec, compute: Device, seed: int) -> None:
         self._config, self._compute, self._stack = config, compute, spec.obs.stack
         with seeded(seed):
             self.network = DecisionNetwork(config, spec).to(compute.device)
@@ -36,37 +37,37 @@ class DecisionLearner:
         kernel_for(self.network.position.device)  # built now, and not on the run's clock
 
     def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], None]:
-        config, team = self._config, self._compute.team
+        config, parallel = self._config, self._compute.parallel
         if self._updates == 0:
-            self.network.encoder.calibrate(self._obs(batch)[batch["real"].flatten()], team)
+            self.network.encoder.calibrate(self._obs(batch)[batch["mask"].flatten()], parallel)
         self._updates += 1
         achieved = batch["returns"] if config.offline else batch["returns"] * ~batch["own"]
         seen = torch.cat([achieved.flatten(), self.network.return_range])
-        low, high = team.least(torch.stack([seen.min(), -seen.max()]))
+        low, high = parallel.least(torch.stack([seen.min(), -seen.max()]))
         self.network.return_range.copy_(torch.stack([low, -high]))
-        steps, totals = team.share_of(batch["real"].sum()), []
+        steps, totals = parallel.share_of(batch["mask"].sum()), []
 
         def loss_of(piece: dict[str, Tensor]) -> Tensor:
             terms = self._terms(piece, self._dropout) / steps
             totals.append(terms.detach())
             return terms[0] + config.logit_penalty * terms[2]
 
-        rate = config.rate_at(progress) * min(1, self._updates / max(config.warmup_updates, 1))
-        self._optimizer.step(map(loss_of, self._pieces(batch)), rate)
+        lr = config.lr_at(progress) * min(1, self._updates / max(config.warmup_updates, 1))
+        self._optimizer.step(map(loss_of, self._pieces(batch)), lr)
         loss, accuracy, _ = torch.stack(totals).sum(0)
-        return {"loss": loss, "accuracy": accuracy, "learning_rate": torch.tensor(rate)}, None
+        return {"loss": loss, "accuracy": accuracy, "learning_rate": torch.tensor(lr)}, None
 
     @torch.no_grad()
     def assess(self, batches: Iterable[dict[str, Tensor]]) -> dict[str, float]:
         sums, steps = np.zeros(3), 0
         for piece in chain.from_iterable(map(self._pieces, batches)):
             sums += self._terms(piece, None).cpu().numpy()
-            steps += int(piece["real"].sum())
+            steps += int(piece["mask"].sum())
         return {"loss": float(sums[0] / steps), "accuracy": float(sums[1] / steps)} if steps else {}
 
     def _pieces(self, batch: dict[str, Tensor]) -> list[dict[str, Tensor]]:
         on_cpu = self._compute.device.type == "cpu"
-        count = min(-(-batch["real"].numel() // _CPU_STEPS), len(batch["real"])) if on_cpu else 1
+        count = min(-(-batch["mask"].numel() // _CPU_STEPS), len(batch["mask"])) if on_cpu else 1
         columns = [column.tensor_split(count) for column in batch.values()]
         return [dict(zip(batch, piece, strict=True)) for piece in zip(*columns, strict=True)]
 
@@ -77,7 +78,7 @@ class DecisionLearner:
     def logits(self, batch: dict[str, Tensor], dropout: torch.Generator | None = None) -> Tensor:
         inputs = self.network.encoder.prepare(self._obs(batch), self._compute.dtype)
         with self._compute.autocast():
-            seen = self.network.see(inputs).unflatten(0, batch["real"].shape)
+            seen = self.network.see(inputs).unflatten(0, batch["mask"].shape)
             logits: Tensor = self.network(
                 batch["returns"], seen, batch["action"], batch["timestep"], dropout
             )
@@ -94,7 +95,7 @@ class DecisionLearner:
             weights = _OWN_WEIGHT * batch["advantage"].flatten().clamp(0, _MOST_ADVANTAGE)
             losses = torch.where(batch["own"].flatten(), weights * surprise, losses)
         terms = losses, guess == action, top.square()
-        return (torch.stack(terms) * batch["real"].flatten()).sum(1)
+        return (torch.stack(terms) * batch["mask"].flatten()).sum(1)
 
     def weights(self) -> Weights:
         return to_arrays(self.network.state_dict())

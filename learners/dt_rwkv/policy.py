@@ -8,7 +8,8 @@ half a window apart. The one with the longer past chooses the action.
 import numpy as np
 import torch
 
-from playfield.actors.interfaces import Choice, EnvSpec, Memory, Seat, Sight, Weights
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import ActorContext, PolicyOutput, PolicyState, TimeStep, Weights
 from playfield.kernels.native import kernel_for
 from playfield.learners.core.device import autocast, cast_layers, seeded, set_up_for_play
 from playfield.learners.core.sampling import draw
@@ -19,21 +20,21 @@ from playfield.learners.nets.rwkv import STATE_ROWS
 
 
 class DecisionPolicy:
-    def __init__(self, config: DecisionConfig, spec: EnvSpec, seat: Seat) -> None:
+    def __init__(self, config: DecisionConfig, spec: EnvSpec, context: ActorContext) -> None:
         assert config.target_return is not None, "not fitted to a dataset"
         self._config, self._target, self._clips = config, config.target_return, spec.clip_rewards
-        self._dtype = set_up_for_play(config.precision, seat.threads)
-        with seeded(seat.seed):
+        self._dtype = set_up_for_play(config.precision, context.threads)
+        with seeded(context.seed):
             self.network = DecisionNetwork(config, spec)
         cast_layers(self.network, self._dtype)
-        self._temperature = config.explore_temperature if seat.streams else config.temperature
-        self._rng = np.random.default_rng(seat.seed)
+        self._temperature = config.explore_temperature if context.streams else config.temperature
+        self._rng = np.random.default_rng(context.seed)
         kernel_for(torch.device("cpu"))
 
     def load(self, weights: Weights) -> None:
         load_arrays(self.network, weights)
 
-    def memory(self, count: int) -> Memory:
+    def memory(self, count: int) -> PolicyState:
         config = self._config
         return {
             "state": np.zeros((count, 2, config.blocks, STATE_ROWS, config.width), np.float32),
@@ -42,21 +43,21 @@ class DecisionPolicy:
             "action": np.zeros(count, np.int64),
         }
 
-    def act(self, sight: Sight, memory: Memory) -> Choice:
-        logits, memory = self.logits(sight, memory)
+    def act(self, now: TimeStep, memory: PolicyState) -> PolicyOutput:
+        logits, memory = self.logits(now, memory)
         actions = draw(logits, self._temperature, self._rng)
-        return Choice(actions, {}, memory | {"action": actions})
+        return PolicyOutput(actions, {}, memory | {"action": actions})
 
     @torch.inference_mode()
-    def logits(self, sight: Sight, memory: Memory) -> tuple[np.ndarray, Memory]:
+    def logits(self, now: TimeStep, memory: PolicyState) -> tuple[np.ndarray, PolicyState]:
         """(N, A), and the memory but for the action that is then chosen."""
-        config, count = self._config, len(sight.obs)
-        reward = sight.reward.clip(-1, 1) if self._clips else sight.reward
-        returns = np.where(sight.first, self._target, memory["returns"] - reward)
-        timestep = np.where(sight.first, 0, memory["timestep"] + 1)
+        config, count = self._config, len(now.obs)
+        reward = now.reward.clip(-1, 1) if self._clips else now.reward
+        returns = np.where(now.first, self._target, memory["returns"] - reward)
+        timestep = np.where(now.first, 0, memory["timestep"] + 1)
         position = positions(timestep, config.window_steps)
 
-        inputs = self.network.encoder.prepare(torch.from_numpy(sight.obs), self._dtype)
+        inputs = self.network.encoder.prepare(torch.from_numpy(now.obs), self._dtype)
         to_go, action, when = (
             torch.from_numpy(each.repeat(2))  # for both states
             for each in (returns.astype(np.float32), memory["action"], timestep)

@@ -68,7 +68,7 @@ class EpisodeWriter:
 
 
 @dataclass(frozen=True)
-class Lessons:
+class Relabelling:
     """What is made of the agent's own games."""
 
     target_return: float = 0  # that they were played for
@@ -82,10 +82,10 @@ class EpisodeShard:
     from the mean of all that the shard holds."""
 
     def __init__(
-        self, capacity: int, stack: int, window_steps: int, lessons: Lessons, seed: int
+        self, capacity: int, stack: int, window_steps: int, relabelling: Relabelling, seed: int
     ) -> None:
         self._capacity, self._stack, self._length = capacity, stack, window_steps
-        self._lessons, self._rng = lessons, np.random.default_rng(seed)
+        self._relabelling, self._rng = relabelling, np.random.default_rng(seed)
         self._episodes = deque[Played]()
         self._gains = deque[np.ndarray]()  # the discounted returns of each
         self._steps, self._is_sealed = 0, False
@@ -98,7 +98,7 @@ class EpisodeShard:
             # The arrays of a message are views, which would pin Ray's object store.
             own = Played(0, each.blocks, each.action.astype("i4"), each.returns.astype("f4"))
             self._episodes.append(own)
-            self._gains.append(discounted(each.returns, self._lessons.gamma))
+            self._gains.append(discounted(each.returns, self._relabelling.gamma))
             self._steps += len(own.action)
         while self._steps > self._capacity and len(self._episodes) > 1:
             self._episodes.popleft()
@@ -118,14 +118,14 @@ class EpisodeShard:
             start = len(episode.action) - int(ends[index] - draw)
             start, stop = max(start, 0), min(start + self._length, len(episode.action))
             window = episode.cut(start, stop, self._stack)
-            if self._rng.random() >= self._lessons.relabelled_share:
-                asked = window.returns - episode.returns[0] + self._lessons.target_return
+            if self._rng.random() >= self._relabelling.relabelled_share:
+                asked = window.returns - episode.returns[0] + self._relabelling.target_return
                 advantage = (gains[index][start:stop] - mean) / deviation
                 window = replace(window, returns=asked, advantage=advantage)
             windows.append(window)
         return windows, self._steps
 
-    def news(self) -> str:
+    def status_line(self) -> str:
         return f"{len(self._episodes):,} episodes, {self._steps:,} steps"
 
     def _pieces(self) -> list[list[Played]]:

@@ -10,8 +10,8 @@ from playfield.learners.dt_rwkv.relabelling import (
     EpisodeSampler,
     EpisodeShard,
     EpisodeWriter,
-    Lessons,
     Played,
+    Relabelling,
 )
 from playfield.replay.common.handle import Handle
 from playfield.replay.datasets.dataset import Dataset, Selection
@@ -31,10 +31,12 @@ class WindowTable:
     capacity: int = 0  # steps in each shard
     online_windows: int = 0  # of each batch, once the shards are full
     learners: int = 1  # who each take `batch_size` windows
-    lessons: Lessons = field(default_factory=Lessons)
+    relabelling: Relabelling = field(default_factory=Relabelling)
 
     def shard(self, seed: int, incarnation: int) -> EpisodeShard:
-        return EpisodeShard(self.capacity, self.obs.stack, self.window_steps, self.lessons, seed)
+        return EpisodeShard(
+            self.capacity, self.obs.stack, self.window_steps, self.relabelling, seed
+        )
 
     def writer(self, shards: Sequence[Handle], num_streams: int) -> EpisodeWriter:
         return EpisodeWriter(shards, num_streams)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from playfield.learners.core.config.sections import NetworkConfig
-from playfield.learners.core.data_parallel import Team
+from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.nets._sparse import Patches, convolve, find_patches
 from playfield.learners.nets.pixels import PATCH, fold, pixels_of
 from playfield.learners.nets.scaling import byte_gain, float_gain, squash, vector_scaling
@@ -37,12 +37,12 @@ class Encoder(nn.Module):
             self.shared.extend([nn.Linear(self.features, units), norm, nn.ReLU()])
             self.features = units
 
-    def calibrate(self, obs: Tensor, team: Team) -> None:
+    def calibrate(self, obs: Tensor, parallel: DataParallel) -> None:
         """Learn how to centre and scale the inputs from these first observations."""
         if self._vectors:
-            self.vectors.calibrate(self._numbers(obs), team)
+            self.vectors.calibrate(self._numbers(obs), parallel)
         for tower, (view, place) in zip(self._towers, self._images, strict=True):
-            tower.calibrate(pixels_of(view, obs[..., place]), team)
+            tower.calibrate(pixels_of(view, obs[..., place]), parallel)
 
     def prepare(self, obs: Tensor, dtype: torch.dtype) -> Inputs:
         """From (B, stack, frame_bytes) uint8 to the input of `forward`."""
@@ -81,13 +81,13 @@ class VectorTower(nn.Module):
         self.register_buffer("gain", torch.ones(numbers), persistent=self._scales)
         self.linear = nn.Linear(stack * numbers, VECTOR_FEATURES)
 
-    def calibrate(self, obs: Tensor, team: Team) -> None:
+    def calibrate(self, obs: Tensor, parallel: DataParallel) -> None:
         if self._scales:
-            offset, gain = vector_scaling(obs.flatten(0, 1), team, self._center)
+            offset, gain = vector_scaling(obs.flatten(0, 1), parallel, self._center)
             self.offset.copy_(offset)
             self.gain.copy_(gain)
         if self._center:
-            self.mean.copy_(_mean_frame(self._squashed(obs), team).bfloat16())
+            self.mean.copy_(_mean_frame(self._squashed(obs), parallel).bfloat16())
 
     def _squashed(self, obs: Tensor) -> Tensor:
         return squash((obs - self.offset) * self.gain if self._scales else obs)
@@ -142,16 +142,16 @@ class ImageTower(nn.Module):
         for layers in (self.convs, self.blocks):
             layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def calibrate(self, obs: Tensor, team: Team) -> None:
+    def calibrate(self, obs: Tensor, parallel: DataParallel) -> None:
         """Take the mean of these frames as the background. Whole numbers are exact in bf16."""
         stack, frames = obs.shape[1], obs.flatten(0, 1)
         if self._center:
-            frame = _mean_frame(obs.float(), team)
+            frame = _mean_frame(obs.float(), parallel)
             self.mean.copy_((frame if self._floats else frame.round()).repeat(stack, 1, 1))
         if self._scales and self._floats:
-            self.gain.copy_(float_gain(frames, team, self._center).repeat(stack)[:, None, None])
+            self.gain.copy_(float_gain(frames, parallel, self._center).repeat(stack)[:, None, None])
         elif self._scales:
-            self.gain.copy_(byte_gain(frames, team))
+            self.gain.copy_(byte_gain(frames, parallel))
 
     def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor | Patches:
         """From (B, stack, C, H, W) to the input of `forward`."""
@@ -206,6 +206,6 @@ class Residual(nn.Module):
         return F.relu_(self.second(F.relu_(self.first(x))) + self.shortcut(x))
 
 
-def _mean_frame(obs: Tensor, team: Team) -> Tensor:
+def _mean_frame(obs: Tensor, parallel: DataParallel) -> Tensor:
     count = obs.new_full((), obs.shape[0] * obs.shape[1])
-    return team.mean(obs.sum(dim=(0, 1))) / team.share_of(count)
+    return parallel.mean(obs.sum(dim=(0, 1))) / parallel.share_of(count)

@@ -6,7 +6,7 @@ Each is taken from the first batch. `frames` are (N, ...), and the learners agre
 import torch
 from torch import Tensor
 
-from playfield.learners.core.data_parallel import Team
+from playfield.learners.core.data_parallel import DataParallel
 
 FAINT_BYTES = 32  # the contrast of a whole batch of images, below which it is amplified
 FAINT_NUMBER = 0.02  # the range of one number after `squash`, below which it is amplified
@@ -17,31 +17,31 @@ def squash(x: Tensor) -> Tensor:
     return x.abs().log1p_().copysign_(x)
 
 
-def byte_gain(frames: Tensor, team: Team) -> Tensor:
+def byte_gain(frames: Tensor, parallel: DataParallel) -> Tensor:
     """Return one gain for all pixels. It is a power of two, which is exact in bf16."""
-    low, high = _extremes(frames.flatten().float(), team, centered=True)
+    low, high = _extremes(frames.flatten().float(), parallel, centered=True)
     faint = (low < high) & (high - low < FAINT_BYTES)
     return torch.where(faint, (255 / (high - low)).log2().floor().exp2(), 1)
 
 
-def float_gain(frames: Tensor, team: Team, centered: bool) -> Tensor:
+def float_gain(frames: Tensor, parallel: DataParallel, centered: bool) -> Tensor:
     """From (N, C, H, W) to a gain for each channel, under which a pixel that changes typically
     spans 4. The geometric mean is not swayed by a few pixels that change by far more."""
-    low, high = _extremes(frames, team, centered)
+    low, high = _extremes(frames, parallel, centered)
     changes = high > low
     logs = torch.where(changes, high - low, 1).log().sum((1, 2))
     return 4 / (logs / changes.sum((1, 2)).clamp(min=1)).exp()
 
 
-def vector_scaling(frames: Tensor, team: Team, centered: bool) -> tuple[Tensor, Tensor]:
+def vector_scaling(frames: Tensor, parallel: DataParallel, centered: bool) -> tuple[Tensor, Tensor]:
     """From (N, D) to an offset and a gain for each number. Only faint numbers are changed."""
-    low, high = _extremes(frames, team, centered)
+    low, high = _extremes(frames, parallel, centered)
     faint = (low < high) & (squash(high) - squash(low) < FAINT_NUMBER)
     offset = torch.where(faint & centered, (low + high) / 2, 0)
     return offset, torch.where(faint, 2 / (high - low).clamp(min=1e-30), 1)
 
 
-def _extremes(frames: Tensor, team: Team, centered: bool) -> tuple[Tensor, Tensor]:
+def _extremes(frames: Tensor, parallel: DataParallel, centered: bool) -> tuple[Tensor, Tensor]:
     """An input that is not centred is measured from zero."""
-    low, high = team.least(frames.amin(0)), -team.least(-frames.amax(0))
+    low, high = parallel.least(frames.amin(0)), -parallel.least(-frames.amax(0))
     return (low, high) if centered else (low.clamp(max=0), high.clamp(min=0))

@@ -6,8 +6,9 @@ from playfield.learners.core.algorithm import Learner, ReplayNeeds
 from playfield.learners.rainbow.config import PRESETS, RainbowConfig
 
 if TYPE_CHECKING:
-    from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.core.device import Compute
+    from playfield.actors.envs.interfaces import EnvSpec
+    from playfield.actors.interfaces import ActorContext, Policy
+    from playfield.learners.core.device import Device
     from playfield.replay.table import Table
 
 
@@ -43,13 +44,13 @@ class Rainbow:
         share = config.batch_size // config.learners
         return PrioritizedTable(settings, share, config.publish_every_updates)
 
-    def policy(self, config: RainbowConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
+    def policy(self, config: RainbowConfig, spec: "EnvSpec", context: "ActorContext") -> "Policy":
         from playfield.learners.rainbow.policy import RainbowPolicy
 
-        return RainbowPolicy(config, spec, seat)
+        return RainbowPolicy(config, spec, context)
 
     def learner(
-        self, config: RainbowConfig, spec: "EnvSpec", compute: "Compute", seed: int
+        self, config: RainbowConfig, spec: "EnvSpec", compute: "Device", seed: int
     ) -> Learner:
         from playfield.learners.rainbow.learner import RainbowLearner
 

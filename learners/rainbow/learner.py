@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from playfield.actors.interfaces import EnvSpec, Weights
-from playfield.learners.core.device import Compute, cast_parameters, seeded
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import Weights
+from playfield.learners.core.device import Device, cast_parameters, seeded
 from playfield.learners.core.optimizer import Optimizer
 from playfield.learners.core.weights import to_arrays, to_tensors
 from playfield.learners.rainbow import loss
@@ -17,7 +18,7 @@ from playfield.learners.rainbow.unit import UnitTracker
 
 
 class RainbowLearner:
-    def __init__(self, config: RainbowConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
+    def __init__(self, config: RainbowConfig, spec: EnvSpec, compute: Device, seed: int) -> None:
         self._config = config
         self._compute = compute
         with seeded(seed):
@@ -29,7 +30,7 @@ class RainbowLearner:
         self._support = None if support is None else support.to(compute.device)
         self._adapts_unit = config.adapts_unit(spec.clip_rewards)
         _, highest = config.value_range(spec.clip_rewards)
-        self._tracker = UnitTracker(highest, compute.device, compute.team)
+        self._tracker = UnitTracker(highest, compute.device, compute.parallel)
         self._optimizer = Optimizer(self.online, config, compute)
         self._noise = compute.generator(seed)
         self._updates = 0
@@ -37,23 +38,23 @@ class RainbowLearner:
     def update(self, batch: dict[str, Tensor], progress: float) -> tuple[dict[str, Tensor], Tensor]:
         config = self._config
         if self._updates == 0:
-            self.online.encoder.calibrate(batch["obs_t"], self._compute.team)
+            self.online.encoder.calibrate(batch["obs_t"], self._compute.parallel)
         if self._updates % config.target_sync_updates == 0:
             self.target.load_state_dict(self.online.state_dict())
-        rate, beta = self._rate(progress), self._beta(progress)
+        lr, beta = self._rate(progress), self._beta(progress)
         self._updates += 1
 
         losses, priorities, q_t = self.losses(batch)
         if config.prioritized:
-            least = self._compute.team.least(batch["probability"].min())
+            least = self._compute.parallel.least(batch["probability"].min())
             losses = losses * loss.importance_weights(batch["probability"], least, beta)
         mean_loss = losses.mean()
-        self._optimizer.step([mean_loss], rate)
+        self._optimizer.step([mean_loss], lr)
         metrics = {
             "loss": mean_loss.detach(),
             "kl" if config.distributional else "td_error": priorities.mean(),
             "q": q_t.mean(),
-            "learning_rate": torch.tensor(rate),
+            "learning_rate": torch.tensor(lr),
             "beta": torch.tensor(beta),
         }
         return metrics, priorities
@@ -61,7 +62,7 @@ class RainbowLearner:
     def _rate(self, progress: float) -> float:
         config = self._config
         if config.rate_decay_per_sync is None:
-            return config.rate_at(progress)
+            return config.lr_at(progress)
         share = config.rate_decay_per_sync ** (self._updates // config.target_sync_updates)
         return config.learning_rate * max(share, config.final_rate_fraction)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.nets.encoder import Encoder, Inputs
 from playfield.learners.nets.noisy import NoisyLinear
 from playfield.learners.rainbow.config import RainbowConfig

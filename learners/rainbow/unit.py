@@ -6,7 +6,7 @@ Rewards are only divided by it. A shift would change what a longer life is worth
 import torch
 from torch import Tensor
 
-from playfield.learners.core.data_parallel import Team
+from playfield.learners.core.data_parallel import DataParallel
 
 LEAST_EXPONENT, MOST_EXPONENT = -100, 100
 _MEMORY_UPDATES = 300
@@ -16,9 +16,9 @@ _COMMON, _NEARLY_ALL = 0.75, 0.999  # shares of the targets
 class UnitTracker:
     """Keeps a histogram of the sizes of recent targets that had a reward, by powers of two."""
 
-    def __init__(self, highest: float, device: torch.device, team: Team) -> None:
+    def __init__(self, highest: float, device: torch.device, parallel: DataParallel) -> None:
         """`highest` is the largest value that the network can predict, in its unit."""
-        self._highest, self._team = highest, team
+        self._highest, self._parallel = highest, parallel
         # With fewer units than this, the network could not tell the common targets apart.
         self._least_common_units = 16 if highest > 100 else 4
         self.state = {
@@ -48,9 +48,9 @@ class UnitTracker:
         # bound keeps overestimates from inflating the unit without end.
         counts, bound = self.state["counts"], self.state["bound"]
         for_ever = (returns.abs() / (1 - discount).clamp(min=1e-7)).max()
-        bound.copy_(torch.maximum(bound, -self._team.least(-for_ever)))
+        bound.copy_(torch.maximum(bound, -self._parallel.least(-for_ever)))
         sizes = torch.minimum((returns + discount * q_tpn).abs(), bound)
         exponents = sizes.log2().ceil().nan_to_num().clamp(LEAST_EXPONENT, MOST_EXPONENT)
         batch = torch.zeros_like(counts)
         batch.scatter_add_(0, exponents.long() - LEAST_EXPONENT, (returns != 0).float())
-        return counts.lerp_(self._team.total(batch), 1 / _MEMORY_UPDATES)
+        return counts.lerp_(self._parallel.total(batch), 1 / _MEMORY_UPDATES)

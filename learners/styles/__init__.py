@@ -11,8 +11,9 @@ from playfield.learners.styles.config import PRESETS, StylesConfig
 from playfield.learners.styles.teacher import TEACHER_FRAMES
 
 if TYPE_CHECKING:
-    from playfield.actors.interfaces import EnvSpec, Policy, Seat
-    from playfield.learners.core.device import Compute
+    from playfield.actors.envs.interfaces import EnvSpec
+    from playfield.actors.interfaces import ActorContext, Policy
+    from playfield.learners.core.device import Device
     from playfield.replay.table import Source
 
 
@@ -41,13 +42,13 @@ class Styles:
             config.learners,
         )
 
-    def policy(self, config: StylesConfig, spec: "EnvSpec", seat: "Seat") -> "Policy":
+    def policy(self, config: StylesConfig, spec: "EnvSpec", context: "ActorContext") -> "Policy":
         from playfield.learners.styles.policy import StylesPolicy
 
-        return StylesPolicy(config, spec, seat)
+        return StylesPolicy(config, spec, context)
 
     def learner(
-        self, config: StylesConfig, spec: "EnvSpec", compute: "Compute", seed: int
+        self, config: StylesConfig, spec: "EnvSpec", compute: "Device", seed: int
     ) -> Learner:
         from playfield.learners.styles.learner import StylesLearner
 

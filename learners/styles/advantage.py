@@ -6,15 +6,15 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from playfield.actors.interfaces import EnvSpec
-from playfield.learners.core.device import Compute
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.learners.core.device import Device
 from playfield.learners.styles.loss import n_step_return
 from playfield.learners.styles.teacher import Teacher
 from playfield.replay.spec import LUMA, ObsSpec
 
 
-class Advisor:
-    def __init__(self, teacher: Teacher, spec: EnvSpec, compute: Compute) -> None:
+class TeacherAdvantages:
+    def __init__(self, teacher: Teacher, spec: EnvSpec, compute: Device) -> None:
         self._teacher, self._spec, self._critic = teacher, spec, teacher.critic(compute)
         self._actions = torch.tensor(teacher.actions_for(spec), device=compute.device)
 
@@ -28,15 +28,17 @@ class Advisor:
             )
         rewards = batch["rewards"] * self._teacher.config.reward_scale
         rewards = rewards.clamp(-1, 1) if self._teacher.spec.clip_rewards else rewards
-        goes_on, later = batch["goes_on"], self._values(batch["later"])
+        not_terminated, later = batch["not_terminated"], self._values(batch["later"])
         if self._teacher.spec.is_atari and self._teacher.config.life_loss_ends_return:
             # The teacher values the rest of one life, so the next life is no gain. Where a dataset
             # does not mark lives, any rise in value may be a new life, and none counts.
             lost = batch["life_lost"]
             rewards = rewards * (lost.cumsum(2) - lost.long() == 0)
-            goes_on = goes_on & ~lost.any(2)
+            not_terminated = not_terminated & ~lost.any(2)
             later = torch.where(batch["knows_lives"][:, None], later, torch.minimum(later, now))
-        return n_step_return(rewards, batch["reach"], goes_on, later, self._critic.gamma) - now
+        return (
+            n_step_return(rewards, batch["reach"], not_terminated, later, self._critic.gamma) - now
+        )
 
     def _values(self, obs: Tensor) -> Tensor:
         theirs = convert(obs.flatten(0, 1), self._spec.obs, self._teacher.spec.obs)

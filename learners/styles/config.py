@@ -12,7 +12,7 @@ from playfield.learners.styles.teacher import TeacherConfig
 from playfield.replay.common.errors import InputError
 
 if TYPE_CHECKING:
-    from playfield.actors.interfaces import EnvSpec
+    from playfield.actors.envs.interfaces import EnvSpec
     from playfield.replay.datasets.parts import Entry
 
 MAX_BATCH_STEPS = 16_384

@@ -16,14 +16,14 @@ def figures(batches: Iterable[tuple[dict[str, Tensor], list[Tensor]]]) -> dict[s
     """Each batch comes with the log-probabilities (G, S, K, A) of the stages so far."""
     rows = []
     for batch, stages in batches:
-        action, real = batch["action"], batch["real"]
+        action, mask = batch["action"], batch["mask"]
         columns = (
             2 * batch["episode"][:, None] + batch["late"],
             loss.taken(stages[0], action),
             torch.stack([each.argmax(3) == action[..., None] for each in stages], 3),
             torch.stack([loss.pairwise_kl(each) for each in stages], 2),
         )
-        rows.append([column[real].cpu() for column in columns])
+        rows.append([column[mask].cpu() for column in columns])
     if not rows:
         return {}
     half, log_p, hits, kl = map(torch.cat, zip(*rows, strict=True))

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from playfield.actors.interfaces import EnvSpec, Weights
-from playfield.learners.core.device import Compute, seeded
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import Weights
+from playfield.learners.core.device import Device, seeded
 from playfield.learners.core.optimizer import Optimizer
 from playfield.learners.core.weights import to_arrays, to_tensors
 from playfield.learners.styles import held_out, loss
-from playfield.learners.styles.advantage import Advisor
+from playfield.learners.styles.advantage import TeacherAdvantages
 from playfield.learners.styles.augment import Augmenter
 from playfield.learners.styles.config import StylesConfig
 from playfield.learners.styles.network import Stages, StyleNetwork
@@ -24,24 +25,29 @@ _FAVOUR_RATE = 0.5  # nats for each step of a group, in each update, at a shortf
 
 
 class StylesLearner:
-    def __init__(self, config: StylesConfig, spec: EnvSpec, compute: Compute, seed: int) -> None:
-        self._config, self._spec, self._compute, self._team = config, spec, compute, compute.team
+    def __init__(self, config: StylesConfig, spec: EnvSpec, compute: Device, seed: int) -> None:
+        self._config, self._spec, self._compute, self._parallel = (
+            config,
+            spec,
+            compute,
+            compute.parallel,
+        )
         with seeded(seed):
             self.network = Stages(config, spec).to(compute.device)
         self._optimizer = Optimizer(self.network, config, compute, weight_decay=config.weight_decay)
         self._augment = Augmenter(config, spec, compute.generator(seed))
-        self._advisor: Advisor | None = None
+        self._advisor: TeacherAdvantages | None = None
         self._shares = torch.full((config.heads,), 1 / config.heads, device=compute.device)
         self._favour = torch.zeros_like(self._shares)
         self._updates, self._stage = 0, 1
 
     def consult(self, teacher: Teacher) -> None:
-        self._advisor = Advisor(teacher, self._spec, self._compute)
+        self._advisor = TeacherAdvantages(teacher, self._spec, self._compute)
 
     def update(self, batch: Batch, progress: float) -> tuple[Batch, None]:
         config, first = self._config, self.network.first
         if self._updates == 0:
-            first.encoder.calibrate(first.see(self._seen(batch["obs"])), self._team)
+            first.encoder.calibrate(first.see(self._seen(batch["obs"])), self._parallel)
         # The driver's figure is that of a whole call, and a short run may be a single one.
         progress = max(progress, self._updates / (config.steps or torch.inf))
         self._updates += 1
@@ -51,52 +57,52 @@ class StylesLearner:
             self._stage = 2
             self.network.stage.fill_(2)
         of_stage = progress / share if self._stage == 1 else (progress - share) / (1 - share)
-        rate = config.rate_at(min(of_stage, 1))
+        lr = config.lr_at(min(of_stage, 1))
 
         terms = self._fit_mixture(batch) if self._stage == 1 else self._fit_weighted(batch)
-        steps = self._team.share_of(batch["real"].sum())  # once, since learners exchange it
-        means = {name: (term * batch["real"]).sum() / steps for name, term in terms.items()}
-        self._optimizer.step(
-            [means["loss"] + config.value_weight * means.get("value_loss", 0)], rate
-        )
+        steps = self._parallel.share_of(batch["mask"].sum())  # once, since learners exchange it
+        means = {name: (term * batch["mask"]).sum() / steps for name, term in terms.items()}
+        self._optimizer.step([means["loss"] + config.value_weight * means.get("value_loss", 0)], lr)
         metrics = {name: mean.detach() for name, mean in means.items()}
         metrics |= {f"share_{head}": share for head, share in enumerate(self._shares)}
         return metrics | {
             "stage": torch.tensor(float(self._stage)),
-            "learning_rate": torch.tensor(rate),
+            "learning_rate": torch.tensor(lr),
         }, None
 
     def _fit_mixture(self, batch: Batch) -> Batch:
         log_p, values = self._likelihoods(self.network.first, batch, augmented=True)
-        log_z = self._assign(log_p, batch["real"])
+        log_z = self._assign(log_p, batch["mask"])
         terms = {"loss": loss.mixture_loss(log_p, log_z)}
         if self._advisor is None and self._config.first_stage_share < 1:
             terms["value_loss"] = self._own_advantages(batch, values, log_z.exp()).square()
         return terms
 
     def _fit_weighted(self, batch: Batch) -> Batch:
-        config, real = self._config, batch["real"]
+        config, mask = self._config, batch["mask"]
         with torch.no_grad():
             log_p, values = self._likelihoods(self.network.first, batch)
-            z = self._assign(log_p, real).exp()
+            z = self._assign(log_p, mask).exp()
             if self._advisor:
                 advantage = self._advisor.advantages(batch)
             else:
                 advantage = self._own_advantages(batch, values, z)
             if config.normalize_advantages:
                 powers = torch.stack([advantage, advantage.square()])
-                mean, square = self._team.average(powers, real)
+                mean, square = self._parallel.average(powers, mask)
                 advantage = advantage / (square - mean.square()).clamp(min=1e-12).sqrt()
-            weights = loss.step_weights(advantage / config.advantage_temperature, real)
+            weights = loss.step_weights(advantage / config.advantage_temperature, mask)
         log_p, _ = self._likelihoods(self.network.second, batch, augmented=True)
         return {"loss": loss.weighted_loss(log_p, z, weights)}
 
-    def _assign(self, log_p: Tensor, real: Tensor) -> Tensor:
+    def _assign(self, log_p: Tensor, mask: Tensor) -> Tensor:
         """The log of each group's style vector. A head that wins no group would never learn to, so
         one that falls short gains favour until it has its least share."""
         config = self._config
-        log_z = (loss.evidence(log_p, real, config.posterior) + self._favour).log_softmax(1)
-        self._shares = self._shares.lerp(self._team.mean(log_z.exp().mean(0)), 1 / _SHARE_UPDATES)
+        log_z = (loss.evidence(log_p, mask, config.posterior) + self._favour).log_softmax(1)
+        self._shares = self._shares.lerp(
+            self._parallel.mean(log_z.exp().mean(0)), 1 / _SHARE_UPDATES
+        )
         rate = _FAVOUR_RATE * (config.group_steps if config.posterior == "product" else 1)
         shortfall = config.least_share / config.heads - self._shares
         self._favour = (self._favour + rate * shortfall).clamp(min=0)
@@ -109,7 +115,7 @@ class StylesLearner:
             _, later = self._forward(self.network.first, self._seen(batch["later"]), batch)
         now, later = ((each * z[:, None]).sum(2) for each in (values, later))
         rewards = batch["rewards"] / self._config.return_unit
-        ahead = batch["reach"], batch["goes_on"], later
+        ahead = batch["reach"], batch["not_terminated"], later
         return loss.n_step_return(rewards, *ahead, self._config.gamma) - now
 
     def _seen(self, obs: Tensor) -> Tensor:
@@ -120,7 +126,7 @@ class StylesLearner:
     def _forward(self, network: StyleNetwork, obs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         with self._compute.autocast():
             log_probs, values = network(obs, self._compute.dtype)
-        return log_probs.unflatten(0, batch["real"].shape), values.unflatten(0, batch["real"].shape)
+        return log_probs.unflatten(0, batch["mask"].shape), values.unflatten(0, batch["mask"].shape)
 
     def _likelihoods(
         self, network: StyleNetwork, batch: Batch, augmented: bool = False
@@ -130,7 +136,7 @@ class StylesLearner:
         if augmented and self._config.augments:
             obs, action = self._augment(obs, action)
         log_probs, values = self._forward(network, obs, batch)
-        return loss.taken(log_probs, action.view_as(batch["real"])), values
+        return loss.taken(log_probs, action.view_as(batch["mask"])), values
 
     @torch.no_grad()
     def assess(self, batches: Iterable[Batch]) -> dict[str, float]:
@@ -144,7 +150,7 @@ class StylesLearner:
     def label(self, batch: Batch) -> dict[str, Any]:
         """The mean style vector of one episode's groups, and its largest part."""
         log_p, _ = self._likelihoods(self.network.first, batch)
-        z = loss.evidence(log_p, batch["real"], self._config.posterior).softmax(1).mean(0)
+        z = loss.evidence(log_p, batch["mask"], self._config.posterior).softmax(1).mean(0)
         return {"style": int(z.argmax())} | {
             f"z_{k}": round(x, 4) for k, x in enumerate(z.tolist())
         }

@@ -1,6 +1,6 @@
 """The maths of both stages, for G groups of S steps and K heads. Losses come back unreduced.
 
-`log_p` (G, S, K) is each head's log-probability of the action taken, and `real` (G, S) leaves out
+`log_p` (G, S, K) is each head's log-probability of the action taken, and `mask` (G, S) leaves out
 padding. Nothing is clamped, so an unlikely action keeps its gradient.
 """
 
@@ -13,12 +13,12 @@ def taken(log_probs: Tensor, action: Tensor) -> Tensor:
     return log_probs.gather(3, action[..., None, None].expand(*log_probs.shape[:3], 1))[..., 0]
 
 
-def evidence(log_p: Tensor, real: Tensor, posterior: str) -> Tensor:
+def evidence(log_p: Tensor, mask: Tensor, posterior: str) -> Tensor:
     """(G, K), whose softmax is each group's style vector. No gradient flows through it."""
     log_p = log_p.detach()
     if posterior == "product":
-        return (log_p * real[..., None]).sum(1)
-    return log_p.masked_fill(~real[..., None], -torch.inf).logsumexp(1)
+        return (log_p * mask[..., None]).sum(1)
+    return log_p.masked_fill(~mask[..., None], -torch.inf).logsumexp(1)
 
 
 def mixture_loss(log_p: Tensor, log_z: Tensor) -> Tensor:
@@ -26,9 +26,9 @@ def mixture_loss(log_p: Tensor, log_z: Tensor) -> Tensor:
     return -(log_p + log_z[:, None]).logsumexp(2)
 
 
-def step_weights(advantage: Tensor, real: Tensor) -> Tensor:
+def step_weights(advantage: Tensor, mask: Tensor) -> Tensor:
     """(G, S): the softmax over each group, times its size so that no advantage gives ones."""
-    return advantage.masked_fill(~real, -torch.inf).softmax(1) * real.sum(1, keepdim=True)
+    return advantage.masked_fill(~mask, -torch.inf).softmax(1) * mask.sum(1, keepdim=True)
 
 
 def weighted_loss(log_p: Tensor, z: Tensor, weights: Tensor) -> Tensor:
@@ -37,11 +37,11 @@ def weighted_loss(log_p: Tensor, z: Tensor, weights: Tensor) -> Tensor:
 
 
 def n_step_return(
-    rewards: Tensor, reach: Tensor, goes_on: Tensor, later_value: Tensor, gamma: float
+    rewards: Tensor, reach: Tensor, not_terminated: Tensor, later_value: Tensor, gamma: float
 ) -> Tensor:
     """(G, S), from the `rewards` (G, S, n) that follow each step and the value `reach` steps on."""
     discounts = gamma ** torch.arange(rewards.shape[2], device=rewards.device)
-    return (rewards * discounts).sum(2) + gamma**reach * goes_on * later_value
+    return (rewards * discounts).sum(2) + gamma**reach * not_terminated * later_value
 
 
 def pairwise_kl(log_probs: Tensor) -> Tensor:

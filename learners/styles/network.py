@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.nets.encoder import Encoder
 from playfield.learners.styles.config import StylesConfig
 from playfield.replay.spec import ObsSpec

@@ -14,8 +14,8 @@ import numpy as np
 
 from playfield.actors import seeds
 from playfield.actors.envs.atari.vector import game_of
+from playfield.actors.envs.interfaces import Envs
 from playfield.actors.envs.make import make_envs, probe
-from playfield.actors.interfaces import Envs
 from playfield.actors.recording import header_of
 from playfield.learners.core.algorithm import Screen
 from playfield.learners.styles.config import StylesConfig

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
-from playfield.actors.interfaces import EnvSpec, Weights
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import Weights
 from playfield.learners.core.algorithm import Critic
 from playfield.learners.core.config.dataset import OfflineConfig
 from playfield.learners.core.config.sections import Place, RunConfig
@@ -12,7 +13,7 @@ from playfield.replay.common.errors import InputError
 from playfield.replay.spec import View
 
 if TYPE_CHECKING:
-    from playfield.learners.core.device import Compute
+    from playfield.learners.core.device import Device
 
 TEACHER_FRAMES = 4  # that batches hold for a teacher, whatever the learner's own stack
 _JOYSTICK = ("UP", "DOWN", "LEFT", "RIGHT", "FIRE")
@@ -40,7 +41,7 @@ class Teacher:
     state: Weights
     remarks: tuple[str, ...] = ()  # for the user
 
-    def critic(self, compute: "Compute") -> Critic:
+    def critic(self, compute: "Device") -> Critic:
         learner = self.algorithm.learner(self.config, self.spec, compute, 0)
         learner.restore(self.weights, self.state)
         return Critic(self.algorithm.discount(self.config), learner.values)

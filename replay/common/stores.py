@@ -191,7 +191,7 @@ def new_folder(place: str) -> Iterator[Path]:
 
 
 @dataclass(frozen=True)
-class Offer:
+class DatasetRef:
     """A folder on the driver's machine, for a worker that may not have the same disk."""
 
     path: Path

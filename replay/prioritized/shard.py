@@ -68,7 +68,7 @@ class PrioritizedShard:
     def status(self) -> Status:
         return Status(self._tree.total, self._items, self._dropped)
 
-    def news(self) -> str:
+    def status_line(self) -> str:
         return f"{self._items:,} items, mass {self._tree.total:.4g}"
 
     def seal(self) -> None:

@@ -25,14 +25,14 @@ class PrioritizedTable:
     def shard(self, seed: int, incarnation: int) -> PrioritizedShard:
         return PrioritizedShard(self.settings, seed, incarnation)
 
-    def writer(self, shards: Sequence[Handle], num_streams: int) -> "TableWriter":
-        return TableWriter(shards, num_streams)
+    def writer(self, shards: Sequence[Handle], num_streams: int) -> "PrioritizedWriter":
+        return PrioritizedWriter(shards, num_streams)
 
-    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "TableReader":
-        return TableReader(shards, seed + rank, self.batch_size, self.batches_per_call)
+    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "PrioritizedReader":
+        return PrioritizedReader(shards, seed + rank, self.batch_size, self.batches_per_call)
 
 
-class TableWriter:
+class PrioritizedWriter:
     """Sends each stream to one shard for good, since its rows link to each other there."""
 
     def __init__(self, shards: Sequence[Handle], num_streams: int) -> None:
@@ -70,7 +70,7 @@ class PackedBatch:
         }
 
 
-class TableReader:
+class PrioritizedReader:
     """Samples over all shards as if they were one table.
 
     Draws are split by the masses that the shards last reported. An item's probability is that of

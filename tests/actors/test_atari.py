@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from playfield.actors.config import EnvConfig
+from playfield.actors.envs.interfaces import Step
 from playfield.actors.envs.make import make_envs
-from playfield.actors.interfaces import Step
 
 
 def play(game, steps, seeds=(0,), film=False, action=None, **settings):

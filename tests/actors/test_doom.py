@@ -18,8 +18,8 @@ import vizdoom
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.doom import engine, scenario
 from playfield.actors.envs.doom.env import DoomEnv
+from playfield.actors.envs.interfaces import Step
 from playfield.actors.envs.make import make_envs
-from playfield.actors.interfaces import Step
 from playfield.replay.common.errors import InputError
 
 from helpers import ROOT

@@ -15,8 +15,8 @@ from helpers import Watcher
 
 
 class Idle(Watcher):
-    def act(self, sight, memory):
-        return np.zeros(len(sight.obs), np.int64), {}, memory
+    def act(self, timestep, memory):
+        return np.zeros(len(timestep.obs), np.int64), {}, memory
 
 
 def evaluate(env, episodes, film=False, **settings):

@@ -8,7 +8,7 @@ import pytest
 
 from playfield.actors.actor import Collected
 from playfield.cluster.cli.terminal import Terminal
-from playfield.cluster.driver.checkpoint_evaluator import Judge
+from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import make_pace
 from playfield.cluster.metrics.monitor import Monitor
@@ -49,7 +49,7 @@ class Worker:
         if method == "train":
             value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, Spent())
         else:
-            version, weights, ticket, _ = args
+            version, weights, sequence, _ = args
             assert version == world.counters.weights_version and (weights or not version)
             self.versions.append(version)
             value = Collected(size * world.config.envs_per_actor, [], version, Spent())
@@ -59,7 +59,7 @@ class Worker:
         elif method == "train":
             world.trainings.append((world.now, size))
         else:
-            world.orders.append((ticket, size, world.counters.updates, due))
+            world.orders.append((sequence, size, world.counters.updates, due))
         self.calls.append(Pending(due, value))
         assert sum(call.due > world.now for call in self.calls[-5:]) <= CALLS_IN_FLIGHT
         return self.calls[-1]
@@ -74,7 +74,7 @@ class World:
         settings = {"algo": "rainbow", "steps": 200_000, "eval_episodes": 0} | settings
         self.config = build_config(settings | {"log_every_seconds": 1e9})
         self.counters, self.now, self.history, self.saves = counters or Counters(), 0.0, [], []
-        self.pace = make_pace(self.config, needs, actors, self.counters)
+        self.limiter = make_pace(self.config, needs, actors, self.counters)
         self.orders, self.trainings = [], []
         self.actors = [Worker(self, actor_seconds) for _ in range(actors)]
         self.learners, self.shards = [Worker(self, learner_seconds)], []
@@ -110,8 +110,10 @@ def drive(monkeypatch, tmp_path):
         config, counters, folder = world.config, world.counters, RunFolder(tmp_path)
         monitor = Monitor(config, counters, folder, Terminal(), lambda *_: None)
         stack.enter_context(monitor.running())
-        judge = Judge(config, None, folder, monitor)
-        Driver(config, world, world, world.pace, counters, folder, judge, monitor).train(bool)
+        evaluator = CheckpointEvaluator(config, None, folder, monitor)
+        Driver(config, world, world, world.limiter, counters, folder, evaluator, monitor).train(
+            bool
+        )
         return world
 
     with ExitStack() as stack:
@@ -123,7 +125,7 @@ def test_the_ratio_holds_whichever_side_is_slow(drive, actor_seconds, learner_se
     world = drive(World(actor_seconds, learner_seconds, save_every_minutes=1e6))
     steps, updates = np.array(world.history).T
     ahead = steps - 5000 - 16 * updates
-    assert ahead.max() <= world.pace.lead and ahead[updates > 0].min() >= 0
+    assert ahead.max() <= world.limiter.lead and ahead[updates > 0].min() >= 0
     late = steps > 50_000
     assert 64 * updates[late] / (steps[late] - 5000) == pytest.approx(4, rel=0.1)
     assert (world.counters.env_steps, world.counters.updates) == (200_000, 195_000 // 16)
@@ -142,7 +144,7 @@ def test_ten_times_the_actors_get_no_more_orders_a_second(drive):
         assert world.counters.env_steps == 20_000_016
         rates.append(len(world.orders) / world.counters.env_steps * actors)
     assert rates[1] == pytest.approx(rates[0], rel=0.01)
-    assert World(needs=REPLAY, actors=400).pace.lead < REPLAY.capacity
+    assert World(needs=REPLAY, actors=400).limiter.lead < REPLAY.capacity
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -162,15 +164,15 @@ def test_the_lag_bound_holds_with_uneven_and_dying_actors(drive, seed):
     drive(world)
 
     rollouts = sorted(
-        (ticket + i, weights, due)
-        for ticket, rows, weights, due in world.orders
+        (sequence + i, weights, due)
+        for sequence, rows, weights, due in world.orders
         for i in range(rows // 4)
     )
     asked = [now for now, updates in world.trainings for _ in range(updates)]
-    assert [ticket for ticket, *_ in rollouts] == list(range(len(asked) * per_update))
-    for ticket, weights, due in rollouts:
-        assert 0 <= before + ticket // per_update - weights <= lag
-        assert due <= asked[ticket // per_update]  # the learner never asks for what is not there
+    assert [sequence for sequence, *_ in rollouts] == list(range(len(asked) * per_update))
+    for sequence, weights, due in rollouts:
+        assert 0 <= before + sequence // per_update - weights <= lag
+        assert due <= asked[sequence // per_update]  # the learner never asks for what is not there
     assert 6000 <= counters.env_steps < 6000 + 16 * (32 + 4 * per_update)
 
 

@@ -11,7 +11,7 @@ import yaml
 
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.driver.placement import make_plan
-from playfield.cluster.grid.scheduler import Berth, ClusterRoom, MachineRoom
+from playfield.cluster.grid.scheduler import Allocation, ClusterScheduler, MachineScheduler
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.algorithm import ReplayNeeds
 from playfield.learners.core.config.build import build_config
@@ -43,24 +43,28 @@ def test_a_machine_is_shared_out_so_that_each_run_plans_as_it_would_alone(
 ):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(100, 200)))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,5,6")
-    room, plan, taken = MachineRoom(machine, "inline" in settings), planner(**settings), []
+    scheduler, plan, taken = (
+        MachineScheduler(machine, "inline" in settings),
+        planner(**settings),
+        [],
+    )
     sizes = attrgetter("device", "learner_threads", "actors", "shards")
-    while berth := room.offer(plan, taken, starting=True):
-        own = replace(machine, cpus=len(berth.cores), gpus=len(berth.gpus))
+    while allocation := scheduler.offer(plan, taken, starting=True):
+        own = replace(machine, cpus=len(allocation.cores), gpus=len(allocation.gpus))
         assert sizes(plan([own])) == sizes(plan([machine]))
-        taken.append(berth)
-    held = [each for berth in taken for each in (*berth.cores, *berth.gpus)]
+        taken.append(allocation)
+    held = [each for allocation in taken for each in (*allocation.cores, *allocation.gpus)]
     assert len(taken) == at_once and len(set(held)) == len(held)
     assert set(held) <= {*range(100, 100 + machine.cpus), "7", "5", "6"}
 
 
 def test_a_cluster_takes_another_run_only_when_all_that_it_wants_is_free():
     free = [Resources(64, 2, 1e11)]
-    room, plan = ClusterRoom(SimpleNamespace(nodes=lambda: list(free))), planner()
+    scheduler, plan = ClusterScheduler(SimpleNamespace(nodes=lambda: list(free))), planner()
 
     def fits(cpus, gpus, going=1, starting=False):
         free[0] = Resources(cpus, gpus, 1e11)
-        return room.offer(plan, [Berth()] * going, starting) is not None
+        return scheduler.offer(plan, [Allocation()] * going, starting) is not None
 
     assert fits(50, 1) and fits(3, 1, going=0)
     assert not any([fits(50, 1, starting=True), fits(3, 1), fits(0, 1), fits(50, 0, going=0)])

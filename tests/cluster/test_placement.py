@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.driver.placement import make_plan
 from playfield.learners.core.config.build import build_config
@@ -86,8 +86,8 @@ def test_learners_go_to_the_gpus_and_else_to_the_drivers_node():
 def test_on_a_cluster_seats_are_kept_for_nodes_that_join_later():
     small = [Resources(6, 1, 60e9)]
     now, later = (plan(small, grows, preset="apex") for grows in (False, True))
-    assert now.seats == now.actors == later.actors == 5
-    assert later.seats == plan(CLUSTER, preset="apex").actors == 18
+    assert now.max_actors == now.actors == later.actors == 5
+    assert later.max_actors == plan(CLUSTER, preset="apex").actors == 18
     places = [later.place_of(actor) for actor in range(18)]
     assert places[:5] == [0, 3, 7, 10, 14] and sorted(places) == list(range(18))
-    assert plan(small, True, preset="apex", actors=2).seats == 2
+    assert plan(small, True, preset="apex", actors=2).max_actors == 2

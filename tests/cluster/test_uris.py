@@ -9,7 +9,7 @@ import pytest
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.cluster.run.folder import RunFolder
 from playfield.replay.common import stores
-from playfield.replay.common.stores import LocalStore, Offer, UriStore, WorkerStore
+from playfield.replay.common.stores import DatasetRef, LocalStore, UriStore, WorkerStore
 
 from helpers import read_dataset
 from tiny import TINY, TINY_DT
@@ -84,7 +84,7 @@ def test_a_worker_serves_a_folder_in_bounded_pieces(tmp_path, monkeypatch):
 
     there.write("part", pieces())
     assert list(there.read("part")) == [b"0123", b"4567", b"89"]
-    assert Offer(here.root, there.sizes(), there).local_path() == here.root
-    copy = Offer(tmp_path / "not here", there.sizes(), there).local_path()
+    assert DatasetRef(here.root, there.sizes(), there).local_path() == here.root
+    copy = DatasetRef(tmp_path / "not here", there.sizes(), there).local_path()
     assert (copy / "part").read_bytes() == b"0123456789"
-    assert Offer(tmp_path / "not here", there.sizes(), None).local_path() == copy
+    assert DatasetRef(tmp_path / "not here", there.sizes(), None).local_path() == copy

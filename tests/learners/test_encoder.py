@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.data_parallel import Team
+from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.nets import _sparse as sparse
 from playfield.learners.nets.encoder import Encoder, ImageTower
 from playfield.learners.nets.pixels import fold
@@ -45,7 +45,7 @@ def test_a_tower_equals_plain_convolutions(tower, shape, features, center):
     torch.manual_seed(0)
     net = ImageTower(View("obs", shape), 4, network(tower, center)).double()
     obs = torch.randint(256, (5, 4, *shape), dtype=torch.uint8)
-    net.calibrate(obs, Team())
+    net.calibrate(obs, DataParallel())
     expected = plain(net, obs, center, leak=0.01 * (tower == "hexagon"))
     assert_same_with_gradients(net, net(net.prepare(obs, torch.float64)), expected)
     assert net.features == features
@@ -79,7 +79,7 @@ def test_skipping_what_images_share_changes_nothing(tower, shape, count, sparse_
     torch.manual_seed(0)
     net, obs = ImageTower(View("obs", shape), 4, network(tower, center)), sprites(shape, count)
     other = sprites(shape, count, seed=1)  # so that the mean is not the backdrop
-    net.calibrate(other, Team())
+    net.calibrate(other, DataParallel())
     inputs = net.prepare(obs, torch.float32)
     assert len(getattr(inputs, "windows", ())) == sparse_layers
     expected = plain(net, obs, center, background=other)
@@ -114,7 +114,7 @@ def test_skipping_works_in_bf16(count, held_in_bf16):
     torch.manual_seed(0)
     shape = (1, 84, 84)
     net, obs = ImageTower(View("obs", shape), 4, network("small", True)), sprites(shape, count)
-    net.calibrate(obs, Team())
+    net.calibrate(obs, DataParallel())
     expected = plain(net, obs, True)
     net.to(torch.bfloat16 if held_in_bf16 else torch.float32)
     with torch.autocast("cpu", torch.bfloat16, enabled=not held_in_bf16):

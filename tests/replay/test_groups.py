@@ -31,7 +31,7 @@ def test_every_column_is_what_the_episode_holds(tmp_path, last_frames):
         batch = packed.decode(OBS)
         for g, group in enumerate(packed.groups):
             frames, actions, rewards, terminated = expected[batch["episode"][g]]
-            assert batch["real"][g].tolist() == [s < len(group.steps) for s in range(8)]
+            assert batch["mask"][g].tolist() == [s < len(group.steps) for s in range(8)]
             for s, t in enumerate(group.steps):
                 later = min(t + 5, len(actions))
                 for name, end in (("obs", t), ("later", later)):
@@ -39,7 +39,7 @@ def test_every_column_is_what_the_episode_holds(tmp_path, last_frames):
                     np.testing.assert_equal(batch[name][g, s], frames[seen])
                 assert batch["rewards"][g, s] == pytest.approx([*rewards[t:], *[0] * 5][:5])
                 assert (batch["action"][g, s], batch["reach"][g, s]) == (actions[t], later - t)
-                assert batch["goes_on"][g, s] == (later < len(actions) or not terminated)
+                assert batch["not_terminated"][g, s] == (later < len(actions) or not terminated)
                 assert batch["late"][g, s] == (t >= len(actions) / 2)
 
 

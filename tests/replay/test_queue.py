@@ -19,9 +19,11 @@ def test_random_rollouts_against_the_envs_own_log(seed):
     actors = [
         make_queue_actor("Counting-v0", table, shard, range(i, i + 2), **options) for i in (0, 2)
     ]
-    tickets = np.sort(rng.choice(np.arange(1, 30), 12, replace=False))
-    for ticket, count in rng.permutation(np.c_[[0, *tickets], np.diff([0, *tickets, 30])]).tolist():
-        actors[rng.integers(2)].collect(count * steps, 0, None, ticket)
+    next_sequence = np.sort(rng.choice(np.arange(1, 30), 12, replace=False))
+    for sequence, count in rng.permutation(
+        np.c_[[0, *next_sequence], np.diff([0, *next_sequence, 30])]
+    ).tolist():
+        actors[rng.integers(2)].collect(count * steps, 0, None, sequence)
 
     names = []
     for packed in table.reader([shard], 0).take(30 // per_update):
@@ -32,7 +34,7 @@ def test_random_rollouts_against_the_envs_own_log(seed):
             env, episode, age = name = Counting.read(obs[t, n, -1])
             frames = [Counting.frame(env, episode, max(0, age - k)) for k in reversed(range(stack))]
             assert np.array_equal(obs[t, n, :, 0], frames)
-            if t < steps and batch["real"][t, n]:
+            if t < steps and batch["mask"][t, n]:
                 assert Counting.read(obs[t + 1, n, -1]) == (env, episode, age + 1)
                 step = tuple(batch[column][t, n] for column in ("action", "reward", "terminated"))
                 assert step == Counting.LOG[env, episode][age]
@@ -43,8 +45,8 @@ def test_random_rollouts_against_the_envs_own_log(seed):
 
 def test_a_ticket_that_arrives_twice_counts_once_and_no_view_is_kept():
     shard, sent = QueueShard(), [np.array([value]) for value in range(4)]
-    for ticket, array in zip((1, 0, 1), sent, strict=False):
-        shard.add(ticket, [Unroll({"x": array}, [])])
+    for sequence, array in zip((1, 0, 1), sent, strict=False):
+        shard.add(sequence, [Unroll({"x": array}, [])])
     taken = [unroll.columns["x"] for unroll in shard.take(0, 2)]
     assert taken == [1, 2] and not np.shares_memory(taken[0], sent[1])
     shard.add(1, [Unroll({"x": sent[3]}, [])])

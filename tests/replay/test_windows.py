@@ -8,7 +8,7 @@ import pytest
 
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.learners.dt_rwkv import relabelling as episode_replay
-from playfield.learners.dt_rwkv.relabelling import EpisodeShard, Lessons, Played
+from playfield.learners.dt_rwkv.relabelling import EpisodeShard, Played, Relabelling
 from playfield.learners.dt_rwkv.table import WindowTable
 from playfield.replay.common.errors import InputError
 from playfield.replay.datasets import parts
@@ -43,7 +43,7 @@ def steps_in(windows, expected):
         for t, frame in enumerate(frames)
     }
     batch, found = Windows(list(windows)).decode(OBS), []
-    for row, t in np.argwhere(batch["real"]):
+    for row, t in np.argwhere(batch["mask"]):
         stack = batch["frames"][row, t : t + OBS.stack]
         number, step = places[stack[-1].tobytes()]
         frames, actions, rewards, _ = expected[number]
@@ -132,7 +132,7 @@ def test_played_episodes_get_the_returns_that_they_achieved(tmp_path, rows):
         actor.collect(rows, 0, None)
     played, stored = shard.worker.sample(9000)
     batch, counts = Windows([each.window(obs) for each in played]).decode(obs), Counter()
-    for row, t in np.argwhere(batch["real"]):
+    for row, t in np.argwhere(batch["mask"]):
         stack = [Counting.read(f) for f in first_view(obs, batch["frames"][row, t : t + 4])]
         env, episode, step = stack[-1]
         log = Counting.LOG[env, episode]
@@ -167,7 +167,7 @@ def test_only_finished_episodes_join_the_batches_as_they_fill_the_shard(tmp_path
 
 def test_a_full_shard_keeps_the_newest_and_is_saved_whole(monkeypatch):
     monkeypatch.setattr(episode_replay, "_PIECE_STEPS", 3)
-    shard, loaded = (EpisodeShard(6, 1, 2, Lessons(7, 0.5, 0.5), seed=0) for _ in range(2))
+    shard, loaded = (EpisodeShard(6, 1, 2, Relabelling(7, 0.5, 0.5), seed=0) for _ in range(2))
     for number, score in enumerate([5, 1, 9, 5, 5, 2]):
         shard.add([Played(0, [bytes([number]) * 3], np.full(2, number), np.full(2, score))])
     assert shard.num_pieces() == 2

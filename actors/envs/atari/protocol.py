@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from playfield.actors.config import ATARI_SETTINGS, EnvConfig
-from playfield.actors.interfaces import Rules
+from playfield.actors.envs.interfaces import Rules
 
 _USUAL_FRAME_LIMIT = 108_000  # that every id is registered with; `max_episode_steps` replaces it
 _SHORTEST_COUNTER = 10_000  # smaller drops are penalties in some games

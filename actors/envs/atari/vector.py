@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.atari.protocol import AtariProtocol, unwrapped_reward
 from playfield.actors.envs.in_force import describe_env
-from playfield.actors.interfaces import Step
+from playfield.actors.envs.interfaces import Step
 from playfield.replay.spec import ObsSpec, View
 
 ENTRY_POINT = "ale_py.env:AtariEnv"

@@ -17,8 +17,8 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.atari.protocol import AtariProtocol, unwrapped_reward
+from playfield.actors.envs.interfaces import Rules
 from playfield.actors.envs.views import atari_gray
-from playfield.actors.interfaces import Rules
 
 Env = gym.Env[Any, Any]
 Wrapper = gym.Wrapper[Any, Any, Any, Any]

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import vizdoom
 
-from playfield.actors.interfaces import EpisodeLostError
+from playfield.actors.envs.interfaces import EpisodeLostError
 
 FROZEN_SECONDS = 20
 _PROGRAM = Path(vizdoom.__file__).with_name("vizdoom")

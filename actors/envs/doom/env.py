@@ -14,7 +14,7 @@ from vizdoom import DoomGame
 from playfield.actors.config import DOOM_SETTINGS, EnvConfig
 from playfield.actors.envs.doom import files, scenario
 from playfield.actors.envs.doom.engine import Engine
-from playfield.actors.interfaces import EpisodeLostError, Rules
+from playfield.actors.envs.interfaces import EpisodeLostError, Rules
 
 Obs = dict[str, np.ndarray]
 

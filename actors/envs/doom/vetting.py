@@ -10,7 +10,7 @@ from playfield.actors.config import EnvConfig, is_cfg
 from playfield.actors.envs.doom import archives, files, harmless, scenario
 from playfield.actors.envs.doom.engine import Engine
 from playfield.actors.envs.doom.scenario import Game
-from playfield.actors.interfaces import EpisodeLostError
+from playfield.actors.envs.interfaces import EpisodeLostError
 from playfield.replay.common import trust
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.text import printable

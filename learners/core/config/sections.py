@@ -12,7 +12,7 @@ from playfield.learners.nets.towers import TOWERS, VECTOR_FEATURES
 from playfield.replay.common.stores import is_uri
 
 if TYPE_CHECKING:
-    from playfield.actors.interfaces import EnvSpec
+    from playfield.actors.envs.interfaces import EnvSpec
     from playfield.learners.core.checkpoint import Counters
     from playfield.replay.spec import ObsSpec
 
@@ -190,7 +190,7 @@ class NetworkConfig(RunConfig):
     max_grad_norm: float | None = Field(None, gt=0)
     """Clip the gradient to this norm; auto does not clip."""
 
-    def rate_at(self, progress: float) -> float:
+    def lr_at(self, progress: float) -> float:
         decay = max(0.0, 2 * progress - 1) * (1 - self.final_rate_fraction)
         return self.learning_rate * (1 - decay)
 

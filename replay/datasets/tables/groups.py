@@ -49,10 +49,10 @@ class Groups:
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """All are (G, S, ...), but `episode` and `knows_lives` (G,). A short group is padded, and
-        `real` marks the rest. `obs` holds the `depth` frames up to each step, and `later` those
+        `mask` marks the rest. `obs` holds the `depth` frames up to each step, and `later` those
         `reach` steps on, which is `horizon` unless the episode ends first. `rewards` and
-        `life_lost` (G, S, horizon) lie between the two. `goes_on` is false where the later step is
-        game over, and `late` true in the second half of an episode."""
+        `life_lost` (G, S, horizon) lie between the two. `not_terminated` is false where the later
+        step is game over, and `late` true in the second half of an episode."""
         rows, blocks = [], list[bytes]()
         for (number, own, actions, rewards, terminated, life_lost), drawn in self.groups:
             steps, length = np.resize(drawn, self.size), len(actions)
@@ -70,9 +70,9 @@ class Groups:
                     "life_lost": lost.take(ahead, mode="clip") & (ahead < length),
                     "knows_lives": np.array(life_lost is not None),
                     "reach": later - steps,
-                    "goes_on": (later < length) | (not terminated),
+                    "not_terminated": (later < length) | (not terminated),
                     "late": 2 * steps >= length,
-                    "real": np.arange(self.size) < len(drawn),
+                    "mask": np.arange(self.size) < len(drawn),
                     "episode": np.array(number),
                 }
             )

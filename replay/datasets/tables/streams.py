@@ -27,12 +27,12 @@ class Stretches:
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """`obs` (T + 1, N, stack, bytes), and (T, N): `action`; `first`, where obs[t] opens an
-        episode; and `real`, which is false where obs[t] closes one."""
+        episode; and `mask`, which is false where obs[t] closes one."""
         obs, action, first = (
             np.array([[row[column] for row in rows] for rows in zip(*self.rows, strict=True)])
             for column in range(3)
         )
-        return {"obs": obs, "action": action[:-1], "first": first[:-1], "real": ~first[1:]}
+        return {"obs": obs, "action": action[:-1], "first": first[:-1], "mask": ~first[1:]}
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class Windows:
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """`frames` (B, stack - 1 + T, bytes), where step t sees frames[t : t + stack]; and
-        `action`, `returns`, `advantage`, `timestep`, `own` and `real` (B, T). Short windows are
+        `action`, `returns`, `advantage`, `timestep`, `own` and `mask` (B, T). Short windows are
         padded at their end."""
         lengths = np.array([len(window.action) for window in self.windows])
         size, steps = len(lengths), lengths.max()
@@ -44,7 +44,7 @@ class Windows:
             "advantage": advantage,
             "own": own,
             "timestep": starts[:, None] + np.arange(steps),
-            "real": np.arange(steps) < lengths[:, None],
+            "mask": np.arange(steps) < lengths[:, None],
         }
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from playfield.actors.interfaces import EnvSpec, Seat
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import ActorContext
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.learners.a2c.learner import A2CLearner
 from playfield.learners.a2c.policy import A2CPolicy
@@ -31,7 +32,7 @@ def make_batch(seed=0, device="cpu", steps=4, envs=3, reward=1):
         "log_prob": torch.full((steps, envs), 0.25).log(),
         "reward": reward * torch.randn(steps, envs),
         "terminated": torch.rand(steps, envs) < 0.2,
-        "real": torch.rand(steps, envs) < 0.8,
+        "mask": torch.rand(steps, envs) < 0.8,
     }
     return {name: tensor.to(device) for name, tensor in batch.items()}
 
@@ -53,13 +54,13 @@ def test_a_time_limit_bootstraps_from_the_true_last_frame(env, target):
     batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
     learner = make_learner(gamma=0.5, gae_lambda=1, max_lag_updates=0)
     targets, _ = learner.targets(batch | {"log_prob": 0}, torch.zeros(7, 2), *values.split([7, 1]))
-    assert targets.real.tolist() == [True] * 4 + [False] + [True] * 2
+    assert targets.mask.tolist() == [True] * 4 + [False] + [True] * 2
     assert targets.returns[2:4].tolist() == [4 / 8 + target / 2, target]
 
 
 @pytest.mark.parametrize(("lag", "weights"), [(0, [1, 1]), (3, [0.5, 1])])
 def test_stale_actions_are_weighed_down_and_never_up(lag, weights):
-    batch = make_batch(steps=1, envs=2) | {"real": torch.ones(1, 2, dtype=torch.bool)}
+    batch = make_batch(steps=1, envs=2) | {"mask": torch.ones(1, 2, dtype=torch.bool)}
     batch["log_prob"] = torch.tensor([[0.5, 0.1]]).log()
     log_probs, zeros = torch.full((2, 4), 0.25).log(), torch.zeros(2)
     targets, _ = make_learner(max_lag_updates=lag).targets(batch, log_probs, zeros, zeros)
@@ -82,7 +83,7 @@ def test_the_gradient_is_that_of_the_plain_loss_with_its_norm_clipped():
     policy = torch.distributions.Categorical(logits=log_probs)
     losses = -error.detach() * policy.log_prob(batch["action"][0])
     losses += 0.5 * error**2 - 0.01 * policy.entropy()
-    expected = torch.autograd.grad(losses[batch["real"][0]].mean(), plain.parameters())
+    expected = torch.autograd.grad(losses[batch["mask"][0]].mean(), plain.parameters())
     norm = torch.cat([each.flatten() for each in expected]).norm()
     assert norm > 0.5
     actual = [parameter.grad for parameter in learner.network.parameters()]
@@ -96,7 +97,7 @@ def test_minibatches_use_every_step_once_in_each_pass(monkeypatch, preset, passe
     step = learner._step
     monkeypatch.setattr(learner, "_step", lambda *args: seen.append(args[2]) or step(*args))
     batch = make_batch(steps=64, envs=8)
-    batch |= {"terminated": torch.ones(64, 8, dtype=torch.bool), "real": torch.ones(64, 8).bool()}
+    batch |= {"terminated": torch.ones(64, 8, dtype=torch.bool), "mask": torch.ones(64, 8).bool()}
     learner.update(batch | {"reward": torch.arange(512.0).view(64, 8)}, 0)
     assert {len(part.returns) for part in seen} == {size}
     for trained in torch.cat([part.returns for part in seen]).view(passes, 512):
@@ -156,15 +157,15 @@ def test_a_gpu_agrees_with_the_cpu_and_never_syncs(preset):
 
 def test_actions_are_drawn_with_the_probabilities_that_are_stored():
     config, obs = configure(precision="fp32", eval_greedy=True), np.zeros((4000, 2, 44 * 44), "u1")
-    actor, judge = (
-        A2CPolicy(config, SPEC, Seat(0, 1, range(1), 1)),
-        A2CPolicy(config, SPEC, Seat(0, 1)),
+    actor, evaluator = (
+        A2CPolicy(config, SPEC, ActorContext(0, 1, range(1), 1)),
+        A2CPolicy(config, SPEC, ActorContext(0, 1)),
     )
     weights, skewed = make_learner().weights(), np.array([0.1, 0.2, 0.6, 0.1], np.float32)
     for expected in (np.full(4, 0.25), skewed):  # before any weights, then with these
         actions, extras = act(actor, obs)
         assert np.bincount(actions) / 4000 == pytest.approx(expected, abs=0.025)
         np.testing.assert_allclose(np.exp(extras["log_prob"]), expected[actions], rtol=1e-5)
-        for policy in (actor, judge):
+        for policy in (actor, evaluator):
             policy.load(weights | {"policy.bias": np.log(skewed)})
-    assert set(act(judge, obs[:50])[0]) == {2}
+    assert set(act(evaluator, obs[:50])[0]) == {2}

@@ -9,7 +9,7 @@ import torch
 
 from playfield.actors.actor import Actor
 from playfield.actors.envs.make import probe
-from playfield.actors.interfaces import Seat
+from playfield.actors.interfaces import ActorContext
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.device import set_up
 from playfield.learners.core.registry import ALGORITHMS
@@ -62,7 +62,7 @@ def test_windows_of_any_length_predict_as_whole_episodes_do(tmp_path, window_ste
     for packed in reader_of(config, spec, tmp_path).held_out():
         batch = tensors(packed, spec)
         log_probs, _, state = learner._predict(batch, state)
-        found.append(log_probs[batch["real"]])
+        found.append(log_probs[batch["mask"]])
     torch.testing.assert_close(torch.cat(found).sort(0).values, expected.sort(0).values)
     torch.testing.assert_close(expected.exp().sum(2), torch.ones(len(expected), 2))
 
@@ -93,8 +93,8 @@ def test_every_step_of_a_window_is_trained_on_and_no_gradient_leaves_it(tmp_path
         log_probs, happened, _ = learner._predict(batch, learner._state)
         with no_read_back:
             metrics, _ = learner.update(batch, 0)
-        real = batch["real"]
-        expected = torch.nn.functional.nll_loss(log_probs[real].mT, happened[real])
+        mask = batch["mask"]
+        expected = torch.nn.functional.nll_loss(log_probs[mask].mT, happened[mask])
         assert metrics["loss"].item() == pytest.approx(expected.item())
         assert not learner._state.requires_grad and metrics["model_gradient_norm"] > 0
 
@@ -102,9 +102,9 @@ def test_every_step_of_a_window_is_trained_on_and_no_gradient_leaves_it(tmp_path
 @pytest.mark.parametrize("memory", [True, False])
 def test_actors_carry_state_across_segments_and_drop_it_with_episodes_and_models(memory):
     config, spec, _ = make(memory=memory, game_reward_weight=2, max_episode_steps=6)
-    rollouts, seat = [], Seat(0, 1, range(3), 3)
+    rollouts, context = [], ActorContext(0, 1, range(3), 3)
     table = SimpleNamespace(add=rollouts.append, shards=[])
-    actor = Actor(config, partial(CuriosityPolicy, config), table, seat, 0)
+    actor = Actor(config, partial(CuriosityPolicy, config), table, context, 0)
     for version in (1, 2):  # each with a state model of its own
         learner, given = make(version, memory=memory, game_reward_weight=2)[2], []
         learner.begin("controller")
@@ -118,12 +118,12 @@ def test_actors_carry_state_across_segments_and_drop_it_with_episodes_and_models
 
         raw, paid = [each["raw"] for each in given], torch.cat([each["reward"] for each in given])
         obs = torch.cat([each["obs"][:-1] for each in raw] + [raw[-1]["obs"][-1:]])
-        action, real, reward = (
-            torch.cat([b[n] for b in raw]) for n in ("action", "real", "reward")
+        action, mask, reward = (
+            torch.cat([b[n] for b in raw]) for n in ("action", "mask", "reward")
         )
         for env in range(3):
             start = 0
-            for end in (~real[:, env]).nonzero()[:, 0].tolist():
+            for end in (~mask[:, env]).nonzero()[:, 0].tolist():
                 own, frames = slice(start, end), obs[start : end + 1, env]
                 log_probs = from_its_start(learner.frozen, frames[:, 0], action[own, env].tolist())
                 happened = learner.frozen.variables(frames).diff(dim=0).sign().long() + 1
@@ -134,7 +134,7 @@ def test_actors_carry_state_across_segments_and_drop_it_with_episodes_and_models
         # The row that the learner bootstraps from is the one that the actor goes on with.
         for now, then in zip(given, given[1:], strict=False):  # noqa: RUF007
             ends = (
-                each[now["real"][-1]].view(torch.float32)
+                each[now["mask"][-1]].view(torch.float32)
                 for each in (now["obs"][-1], then["obs"][0])
             )
             torch.testing.assert_close(*ends)

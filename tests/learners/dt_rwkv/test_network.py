@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from playfield.actors.interfaces import EnvSpec, Seat, Sight
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import ActorContext, TimeStep
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.device import set_up
 from playfield.learners.core.weights import to_arrays
@@ -42,7 +43,7 @@ def make_batch(size=4, steps=6, seed=0):
         "action": torch.randint(3, (size, steps)),
         "returns": 5 * torch.randn(size, steps),
         "timestep": torch.randint(12, (size, 1)) + torch.arange(steps),
-        "real": torch.arange(steps) < torch.randint(2, steps + 1, (size, 1)),
+        "mask": torch.arange(steps) < torch.randint(2, steps + 1, (size, 1)),
     }
 
 
@@ -101,24 +102,24 @@ def test_no_prediction_sees_its_own_action_or_the_future(t):
 def test_stepwise_logits_equal_those_of_the_whole_window(window_steps):
     """Over several windows and episodes, past the last timestep, with envs out of step."""
     learner, config = make_learner(window_steps=window_steps)
-    policy = DecisionPolicy(config, SPEC, Seat(0, 1))
+    policy = DecisionPolicy(config, SPEC, ActorContext(0, 1))
     policy.load(learner.weights())
     rng, memory, games = np.random.default_rng(0), policy.memory(3), [[], [], []]
     for now in range(30):
         obs = rng.normal(size=(3, 1, 2)).astype("f4").view(np.uint8)
-        sight = Sight(obs, rng.normal(size=3), now % np.array([30, 8, 2]) == 0)
-        logits, _ = policy.logits(sight, memory)
-        actions, _, memory = policy.act(sight, memory)
+        now = TimeStep(obs, rng.normal(size=3), now % np.array([30, 8, 2]) == 0)
+        logits, _ = policy.logits(now, memory)
+        actions, _, memory = policy.act(now, memory)
         for env, game in enumerate(games):
-            if sight.first[env]:
+            if now.first[env]:
                 game.clear()
-            to_go = game[-1][2] - sight.reward[env] if game else 15
+            to_go = game[-1][2] - now.reward[env] if game else 15
             game.append((obs[env, 0], actions[env], np.float32(to_go), len(game)))
             context = positions(np.array([len(game) - 1]), window_steps).max() + 1
             assert min(len(game), window_steps // 2 + 1) <= context <= window_steps
             columns = (torch.tensor(np.array([c])) for c in zip(*game[-context:], strict=True))
             batch = dict(zip(("frames", "action", "returns", "timestep"), columns, strict=True))
-            expected = learner.logits(batch | {"real": batch["action"]})[0, -1].detach()
+            expected = learner.logits(batch | {"mask": batch["action"]})[0, -1].detach()
             np.testing.assert_allclose(logits[env], expected, atol=1e-4)
     assert {k: v.shape for k, v in memory.items()} == {
         k: v.shape for k, v in policy.memory(3).items()
@@ -129,11 +130,13 @@ def test_stepwise_logits_equal_those_of_the_whole_window(window_steps):
     ("clips", "expected"), [(0, [15, 14, 12, 9, 5]), (1, [15, 14, 13, 12, 11])]
 )
 def test_the_return_falls_by_each_reward_in_the_units_of_the_data(clips, expected):
-    policy = DecisionPolicy(build_config(SMALL), EnvSpec(SPEC.obs, 3, clips, {}), Seat(0, 1))
+    policy = DecisionPolicy(
+        build_config(SMALL), EnvSpec(SPEC.obs, 3, clips, {}), ActorContext(0, 1)
+    )
     memory, asked = policy.memory(1), []
     for reward in [0, 1, 2, 3, 4] * 2:
-        sight = Sight(np.zeros((1, 1, 8), np.uint8), np.array([reward]), np.array([not reward]))
-        memory = policy.act(sight, memory).memory
+        now = TimeStep(np.zeros((1, 1, 8), np.uint8), np.array([reward]), np.array([not reward]))
+        memory = policy.act(now, memory).memory
         asked += memory["returns"].tolist()
     assert asked == expected * 2
 
@@ -141,11 +144,11 @@ def test_the_return_falls_by_each_reward_in_the_units_of_the_data(clips, expecte
 @pytest.mark.parametrize("temperature", [0, 0.5, 1])
 def test_actions_are_drawn_at_the_temperature(temperature):
     learner, config = make_learner(temperature=temperature)
-    policy = DecisionPolicy(config, SPEC, Seat(0, 1))
+    policy = DecisionPolicy(config, SPEC, ActorContext(0, 1))
     policy.load(learner.weights())
-    sight = Sight(np.zeros((4000, 1, 8), np.uint8), np.zeros(4000), np.ones(4000, bool))
-    logits = torch.tensor(policy.logits(sight, policy.memory(4000))[0][0])
-    shares = np.bincount(policy.act(sight, policy.memory(4000)).actions, minlength=3) / 4000
+    now = TimeStep(np.zeros((4000, 1, 8), np.uint8), np.zeros(4000), np.ones(4000, bool))
+    logits = torch.tensor(policy.logits(now, policy.memory(4000))[0][0])
+    shares = np.bincount(policy.act(now, policy.memory(4000)).actions, minlength=3) / 4000
     np.testing.assert_allclose(shares, (logits / max(temperature, 1e-9)).softmax(0), atol=0.03)
 
 
@@ -186,8 +189,8 @@ def test_the_loss_is_the_mean_over_real_steps_however_the_batch_is_cut(monkeypat
     for piece_steps in (1000, 6):
         monkeypatch.setattr(learner_module, "_CPU_STEPS", piece_steps)
         learner, _ = make_learner(center_inputs=False, max_grad_norm=None, logit_penalty=0.1)
-        logits = learner.logits(batch)[batch["real"]]
-        loss = F.cross_entropy(logits, batch["action"][batch["real"]])
+        logits = learner.logits(batch)[batch["mask"]]
+        loss = F.cross_entropy(logits, batch["action"][batch["mask"]])
         total = loss + 0.1 * logits.amax(1).square().mean()
         gradients.append(torch.autograd.grad(total, learner.network.parameters()))
         assert learner.assess([batch])["loss"] == pytest.approx(loss.item())
@@ -218,7 +221,7 @@ def test_a_hidden_return_changes_nothing():
 
 def test_the_rate_falls_along_one_half_of_a_cosine():
     config = build_config(SMALL | {"learning_rate": 1, "final_rate_fraction": 0.1})
-    assert [config.rate_at(x) for x in (0, 0.5, 1, 1.7)] == pytest.approx([1, 0.55, 0.1, 0.1])
+    assert [config.lr_at(x) for x in (0, 0.5, 1, 1.7)] == pytest.approx([1, 0.55, 0.1, 0.1])
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from playfield.actors.interfaces import EnvSpec, Seat
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import ActorContext
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.device import set_up
 from playfield.learners.rainbow import loss
@@ -173,9 +174,11 @@ def test_a_gpu_agrees_with_the_cpu_never_syncs_and_its_state_opens_on_a_cpu(prec
 
 def test_apex_epsilons_count_envs():
     config = configure(preset="apex")
-    ladder = np.concatenate([epsilons(config, Seat(0, 1, range(i, i + 4), 8)) for i in (0, 4)])
+    ladder = np.concatenate(
+        [epsilons(config, ActorContext(0, 1, range(i, i + 4), 8)) for i in (0, 4)]
+    )
     np.testing.assert_allclose(ladder, 0.4 ** np.arange(1, 9))
-    assert epsilons(config, Seat(0, 1, range(1), 1)) == [0.4]
+    assert epsilons(config, ActorContext(0, 1, range(1), 1)) == [0.4]
 
 
 def test_warm_up_is_random_actors_noise_differs_and_evaluation_has_none():
@@ -184,8 +187,12 @@ def test_warm_up_is_random_actors_noise_differs_and_evaluation_has_none():
         make_learner(noise_sigma=2).weights(),
     )
     obs = make_batch()["obs_t"][:1].numpy().repeat(400, 0)
-    seats = [Seat(0, 1, range(400), 800), Seat(1, 1, range(400, 800), 800), Seat(2, 1)]
-    policies = [RainbowPolicy(config, SPEC, seat) for seat in seats]
+    max_actors = [
+        ActorContext(0, 1, range(400), 800),
+        ActorContext(1, 1, range(400, 800), 800),
+        ActorContext(2, 1),
+    ]
+    policies = [RainbowPolicy(config, SPEC, context) for context in max_actors]
     assert np.bincount(act(policies[0], obs)[0]).min() > 70
     for policy in policies:
         policy.load(weights)

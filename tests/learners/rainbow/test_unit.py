@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from playfield.learners.core.data_parallel import Team
+from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.rainbow.unit import UnitTracker
 
 
 def settled(*batches, q=0.0):
     """The unit after these batches of rewards, each followed by a state of value `q`."""
-    tracker, unit = UnitTracker(500, torch.device("cpu"), Team()), torch.tensor(2.0**-100)
+    tracker, unit = UnitTracker(500, torch.device("cpu"), DataParallel()), torch.tensor(2.0**-100)
     for returns in map(torch.tensor, batches):
         unit = tracker.next_unit(unit, returns, torch.tensor(0.875), torch.tensor(q))
     return unit.item()

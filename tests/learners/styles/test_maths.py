@@ -9,12 +9,13 @@ import torch
 from torch.nn import functional as F
 
 from playfield.actors.config import EnvConfig
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.envs.make import probe
-from playfield.actors.interfaces import EnvSpec, Seat
+from playfield.actors.interfaces import ActorContext
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.device import set_up
 from playfield.learners.styles import held_out, loss
-from playfield.learners.styles.advantage import Advisor, convert
+from playfield.learners.styles.advantage import TeacherAdvantages, convert
 from playfield.learners.styles.augment import Augmenter
 from playfield.learners.styles.config import mirrored_actions
 from playfield.learners.styles.learner import StylesLearner
@@ -44,8 +45,8 @@ def draw(depth=2, groups=4, steps=5):
         "action": torch.randint(3, size),
         "rewards": 3 * torch.rand(*size, 2),
         "reach": torch.full(size, 2),
-        "goes_on": torch.rand(size) < 0.7,
-        "real": torch.arange(steps) < torch.randint(2, steps + 1, (groups, 1)),
+        "not_terminated": torch.rand(size) < 0.7,
+        "mask": torch.arange(steps) < torch.randint(2, steps + 1, (groups, 1)),
     }
 
 
@@ -65,14 +66,14 @@ def test_the_batched_heads_equal_the_formula_head_by_head():
 
 @pytest.mark.parametrize(("posterior", "join"), [("product", math.prod), ("sum", sum)])
 def test_the_losses_equal_their_formulas(posterior, join):
-    real, advantage = draw()["real"], torch.randn(4, 5)
+    mask, advantage = draw()["mask"], torch.randn(4, 5)
     log_p = torch.rand(4, 5, 3).log().requires_grad_()
-    log_z = loss.evidence(log_p, real, posterior).log_softmax(1)
+    log_z = loss.evidence(log_p, mask, posterior).log_softmax(1)
     first = loss.mixture_loss(log_p, log_z)
-    second = loss.weighted_loss(log_p, log_z.exp(), loss.step_weights(advantage, real))
+    second = loss.weighted_loss(log_p, log_z.exp(), loss.step_weights(advantage, mask))
     assert not log_z.requires_grad
     for g in range(4):
-        p, size = log_p[g, real[g]].detach().exp().numpy(), int(real[g].sum())
+        p, size = log_p[g, mask[g]].detach().exp().numpy(), int(mask[g].sum())
         z = np.array([join(p[:, k]) for k in range(3)])
         z, w = z / z.sum(), advantage[g, :size].exp().numpy()
         assert first[g, :size].tolist() == pytest.approx(-np.log(p @ z), rel=1e-4)
@@ -96,10 +97,10 @@ def test_a_held_out_style_never_comes_from_the_actions_that_it_scores():
     """Head k always takes action k. One episode keeps to one, and the other changes half way."""
     log_probs = torch.tensor([[0.99, 0.01], [0.01, 0.99]]).log().expand(1, 20, 2, 2)
     late = (torch.arange(20) >= 10)[None]
-    batch = {"episode": torch.tensor([7]), "late": late, "real": torch.ones_like(late)}
+    batch = {"episode": torch.tensor([7]), "late": late, "mask": torch.ones_like(late)}
     steady, fickle = (
         held_out.figures([(batch | {"action": action.long()}, [log_probs])])
-        for action in (batch["real"], late)
+        for action in (batch["mask"], late)
     )
     assert (steady["accuracy"], steady["loss"]) == pytest.approx((1, -math.log(0.99)), abs=1e-4)
     assert (fickle["accuracy"], fickle["loss"]) == pytest.approx((0, -math.log(0.01)), abs=1e-4)
@@ -113,9 +114,9 @@ def test_play_sees_what_training_does(options):
     )
     learner = StylesLearner(config, SPEC, CPU, 0)
     learner.network.first.encoder.calibrate(
-        learner.network.first.see(batch["obs"][0, :, :2]), CPU.team
+        learner.network.first.see(batch["obs"][0, :, :2]), CPU.parallel
     )
-    (policy := StylesPolicy(config, SPEC, Seat(0, 1))).load(learner.weights())
+    (policy := StylesPolicy(config, SPEC, ActorContext(0, 1))).load(learner.weights())
     actions, _ = act(policy, batch["obs"][0, :, :2].numpy())
     by_action = [
         learner._likelihoods(learner.network.first, batch | {"action": torch.full((1, 60), a)})[0]
@@ -145,11 +146,11 @@ def test_the_second_stage_starts_from_the_first_and_leaves_it_frozen(no_read_bac
 @pytest.mark.parametrize(("least_share", "lives"), [(0, False), (0.25, True)])
 def test_a_head_that_wins_no_group_is_handed_some(least_share, lives):
     learner = StylesLearner(settings(least_share=least_share), SPEC, CPU, 0)
-    real, shares = torch.ones(6, 16, dtype=torch.bool), []
+    mask, shares = torch.ones(6, 16, dtype=torch.bool), []
     torch.manual_seed(0)
     for _ in range(600):
         log_p = torch.randn(6, 16, 3) - torch.tensor([1, 1, 4])
-        shares.append(learner._assign(log_p, real).exp().mean(0)[2].item())
+        shares.append(learner._assign(log_p, mask).exp().mean(0)[2].item())
     assert np.mean(shares[200:]) == pytest.approx(0.25 / 3 * lives, abs=0.01)
 
 
@@ -201,12 +202,12 @@ def test_a_teachers_advantages_have_its_baseline_rewards_and_actions():
     )
     assert by_q.actions_for(SPEC) == [0, 2, 0]
     expected = first_pixel * torch.tensor([-2, -1, -2])[batch["action"]]
-    torch.testing.assert_close(Advisor(by_q, SPEC, CPU).advantages(batch), expected)
+    torch.testing.assert_close(TeacherAdvantages(by_q, SPEC, CPU).advantages(batch), expected)
 
     by_v = teacher(lambda obs: obs[:, 0, 0].float(), reward_scale=0.5)
     now, then = (batch["rewards"] / 2).clamp(max=1).unbind(2)
-    expected = now + then / 2 + later_pixel * batch["goes_on"] / 4 - first_pixel
-    torch.testing.assert_close(Advisor(by_v, SPEC, CPU).advantages(batch), expected)
+    expected = now + then / 2 + later_pixel * batch["not_terminated"] / 4 - first_pixel
+    torch.testing.assert_close(TeacherAdvantages(by_v, SPEC, CPU).advantages(batch), expected)
 
 
 @pytest.mark.parametrize("marked", [True, False])
@@ -230,7 +231,7 @@ def test_losing_a_life_is_no_gain_under_a_teacher_that_values_one_life(tmp_path,
     by_v = teacher(lambda obs: obs[:, 0, 0].float())
     by_v.algorithm.discount = lambda _: 1.0
     by_v = replace(by_v, spec=replace(by_v.spec, protocol={"sticky_actions": 0}))
-    advantages = Advisor(by_v, SPEC, CPU).advantages(batch)
+    advantages = TeacherAdvantages(by_v, SPEC, CPU).advantages(batch)
     assert advantages.max() <= 0 and advantages.median() == -3
     assert batch["life_lost"].any(2).sum() == 3 * 5 * marked
 

@@ -8,10 +8,10 @@ import psutil
 import pytest
 import torch
 
-from playfield.actors.interfaces import EnvSpec
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.core.algorithm import Phased
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.data_parallel import Team
+from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.core.device import set_up
 from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.common.errors import WorkerLostError
@@ -27,9 +27,11 @@ def together(job, *columns):
 
 
 def make_teams(file=None):
-    teams = [Team(rank, 2) for rank in range(2)]
-    meeting = str(file) if file else ("127.0.0.1", teams[0].open("127.0.0.1"))
-    together(lambda team: team.join(meeting, "127.0.0.1", torch.device("cpu"), 30), teams)
+    teams = [DataParallel(rank, 2) for rank in range(2)]
+    rendezvous = str(file) if file else ("127.0.0.1", teams[0].open("127.0.0.1"))
+    together(
+        lambda parallel: parallel.join(rendezvous, "127.0.0.1", torch.device("cpu"), 30), teams
+    )
     return teams
 
 
@@ -55,7 +57,7 @@ def rollout(rng):
         "log_prob": -1 - rng.random((5, 8), "f4"),
         "reward": 50 * rng.random((5, 8), "f4"),
         "terminated": rng.random((5, 8)) < 0.2,
-        "real": rng.random((5, 8)) < np.linspace(0.2, 1, 8),  # the halves differ in size
+        "mask": rng.random((5, 8)) < np.linspace(0.2, 1, 8),  # the halves differ in size
     }
 
 
@@ -65,7 +67,7 @@ def windows(rng):
         "action": rng.integers(3, size=(8, 5)),
         "returns": 9 * rng.random((8, 5), "f4"),
         "timestep": rng.integers(9, size=(8, 5)),
-        "real": np.arange(5) < np.sort(rng.integers(1, 6, (8, 1)), axis=0),
+        "mask": np.arange(5) < np.sort(rng.integers(1, 6, (8, 1)), axis=0),
     }
 
 
@@ -76,8 +78,8 @@ def groups(rng):
         "action": rng.integers(3, size=(8, 5)),
         "rewards": rng.random((8, 5, 4), "f4"),
         "reach": rng.integers(1, 5, (8, 5)),
-        "goes_on": rng.random((8, 5)) < 0.8,
-        "real": np.arange(5) < np.sort(rng.integers(1, 6, (8, 1)), axis=0),
+        "not_terminated": rng.random((8, 5)) < 0.8,
+        "mask": np.arange(5) < np.sort(rng.integers(1, 6, (8, 1)), axis=0),
     }
 
 
@@ -113,8 +115,8 @@ def test_two_learners_update_as_one_does_on_the_joined_batch(algo, tmp_path):
     settings |= {"algo": algo, "hidden_units": 16, "adam_epsilon": 1, "learning_rate": 0.05}
     config, alone = build_config(settings), set_up("cpu", "fp32", 1)
     one, *two = (
-        ALGORITHMS[algo].learner(config, SPEC, replace(alone, team=team), 0)
-        for team in (Team(), *make_teams(tmp_path / "store"))
+        ALGORITHMS[algo].learner(config, SPEC, replace(alone, parallel=parallel), 0)
+        for parallel in (DataParallel(), *make_teams(tmp_path / "store"))
     )
     rng, start = np.random.default_rng(0), one.weights()
     for turn in range(4):

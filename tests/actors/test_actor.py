@@ -5,7 +5,7 @@ import pytest
 
 from playfield.actors import actor as rollout
 from playfield.actors import seeds
-from playfield.actors.interfaces import EnvSpec, Step
+from playfield.actors.envs.interfaces import EnvSpec, Step
 from playfield.replay.common.errors import PlayfieldError
 from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings
 

@@ -4,11 +4,11 @@ import torch
 
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.learners.core.device import set_up
-from playfield.learners.core.worker import Trainer
+from playfield.learners.core.worker import LearnerWorker
 from playfield.replay.common.errors import PlayfieldError
 from playfield.replay.common.prefetch import prefetch
 from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings
-from playfield.replay.prioritized.table import TableReader
+from playfield.replay.prioritized.table import PrioritizedReader
 
 from helpers import make_actor, one_view
 
@@ -28,9 +28,9 @@ class Echo:
 def make_trainer(device="cpu"):
     shard, learner = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0), Echo()
     make_actor("Terminates-v0", [shard]).collect(5, 0, None)
-    table = TableReader([InlineHandle(shard)], 0, 8, 3)
+    table = PrioritizedReader([InlineHandle(shard)], 0, 8, 3)
     return (
-        Trainer(learner, set_up(device, "fp32", 1), table, one_view((1,), 1)),
+        LearnerWorker(learner, set_up(device, "fp32", 1), table, one_view((1,), 1)),
         learner,
         shard,
     )
@@ -40,18 +40,18 @@ def make_trainer(device="cpu"):
 def test_each_priority_reaches_its_own_item_however_the_calls_are_cut(device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    trainer, _, shard = make_trainer(device)
+    worker, _, shard = make_trainer(device)
     for updates in (4, 1, 7):
-        assert trainer.train(updates, 0).updates == updates
+        assert worker.train(updates, 0).updates == updates
         assert shard.save_piece(0)["weight"].tolist() == [1, 2, 4, 8, 0]
 
 
 @pytest.mark.parametrize("what", ["loss", "weight"])
 def test_nan_stops_training_before_it_reaches_the_replay(what):
-    trainer, learner, shard = make_trainer()
+    worker, learner, shard = make_trainer()
     setattr(learner, what, np.nan)
     with pytest.raises(PlayfieldError, match=f"the {what}"):
-        trainer.train(2, 0)
+        worker.train(2, 0)
     assert shard.status().mass == 4
 
 

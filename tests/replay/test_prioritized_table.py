@@ -4,7 +4,7 @@ import pytest
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.replay.common.errors import PlayfieldError
 from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings
-from playfield.replay.prioritized.table import TableReader
+from playfield.replay.prioritized.table import PrioritizedReader
 
 from helpers import all_items, make_actor, one_view
 
@@ -17,7 +17,7 @@ def two_shards(batch_size, batches_per_call):
     for shard, rows, weights in zip(shards, (5, 3), ([0.1, 0.2, 0.3, 0.4], [3, 6]), strict=True):
         make_actor("Terminates-v0", [shard]).collect(rows, 0, None)
         shard.update(all_items(shard, SPEC)["key"], np.square(weights, dtype=float))
-    return shards, TableReader(
+    return shards, PrioritizedReader(
         [InlineHandle(shard) for shard in shards], 0, batch_size, batches_per_call
     )
 
@@ -68,4 +68,4 @@ def test_priorities_go_home_and_the_highest_goes_everywhere():
 def test_an_empty_table_is_an_error_and_not_a_wait():
     shard = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0)
     with pytest.raises(PlayfieldError, match="nothing to learn from"):
-        TableReader([InlineHandle(shard)], 0, 4, 1).take(1)
+        PrioritizedReader([InlineHandle(shard)], 0, 4, 1).take(1)

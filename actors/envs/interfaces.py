@@ -1,0 +1,68 @@
+"""What a rollout needs of an environment."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from playfield.replay.spec import ObsSpec
+
+
+class EpisodeLostError(Exception):
+    """A simulator crashed, and its next reset will restart it. The episode is not scored."""
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    obs: ObsSpec
+    num_actions: int
+    clip_rewards: bool
+    protocol: dict[str, Any]  # all that must match for two scores to be comparable
+    action_names: tuple[str, ...] = ()  # if the env has any
+    settings: dict[str, Any] = field(default_factory=dict)  # those that it uses, as in force
+
+    @property
+    def is_atari(self) -> bool:
+        return "sticky_actions" in self.protocol
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What an emulator's game, offered as a Gymnasium env, says about how it is played."""
+
+    settings: dict[str, Any] = field(default_factory=dict)  # those that it applies, as in force
+    protocol: dict[str, Any] = field(default_factory=dict)
+    step_limit: int | None = None
+    grayscale: bool = False  # by default, as on every emulator's screen
+    is_atari: bool = False
+
+
+class Step(NamedTuple):
+    """Each env's new frame, and what happened on the way to it. All are (N, ...)."""
+
+    frame: np.ndarray
+    reward: np.ndarray  # raw
+    score: np.ndarray  # of the episode so far
+    first: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray  # never together with `terminated`
+    life_lost: np.ndarray
+
+
+class Envs(Protocol):
+    """A batch of envs. The first call to `step`, and the one after an env's episode has ended,
+    ignore that env's action and return the opening frame of a new episode. An opening frame that
+    comes with no end before it means that the episode was lost."""
+
+    spec: EnvSpec
+    last_fault: str  # why an episode was last lost
+
+    def step(self, actions: np.ndarray) -> Step: ...
+
+    def restart(self) -> None:
+        """Drop the episodes in play, so that the next step opens new ones."""
+
+    def render(self) -> np.ndarray:
+        """The first env's screen, (H, W, 3) uint8. The envs must have been made for filming."""
+
+    def close(self) -> None: ...
