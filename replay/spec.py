@@ -45,6 +45,11 @@ class View:
         return self.is_image and not (self.binary or self.floats)
 
     @property
+    def dtype(self) -> type[np.uint8 | np.float32]:
+        """Return the type of the view's numbers once they are unpacked."""
+        return np.uint8 if self.is_bytes or self.binary else np.float32
+
+    @property
     def nbytes(self) -> int:
         """Return the number of bytes that the view takes in a frame."""
         size = math.prod(self.shape)
@@ -153,6 +158,14 @@ class ObsSpec:
         The stack lies along the channels, oldest first. Images are uint8, with 0 and 255 in a
         binary one; vectors and images of floats are float32. Several views make a dict by name.
         """
+        return self.as_observation(self.to_arrays(stacked))
+
+    def as_observation(self, arrays: dict[str, np.ndarray]) -> Observation:
+        """Return the array of a single view alone, and those of several as they are."""
+        return arrays if len(self.views) > 1 else arrays[self.views[0].name]
+
+    def to_arrays(self, stacked: np.ndarray) -> dict[str, np.ndarray]:
+        """Return what `to_observation` does, but by name even for a single view."""
         leading = stacked.shape[:-2]
         shapes = self.observation_shapes
         unpacked = self.unpack(stacked)
@@ -164,7 +177,7 @@ class ObsSpec:
             else:
                 array = array.copy()
             arrays[view.name] = array.reshape(*leading, *shapes[view.name])
-        return arrays if len(arrays) > 1 else arrays[self.views[0].name]
+        return arrays
 
     def from_observation(self, obs: ArrayLike | Mapping[str, ArrayLike]) -> np.ndarray:
         """Turn what `to_observation` returns back into frames (..., stack, frame_bytes).

@@ -149,6 +149,11 @@ class Dataset:
 
         return {path: read_footer(path).entries for path in self.parts()}
 
+    def listed(self) -> list[Listed]:
+        """Return every episode's number, part and entry, oldest first."""
+        found = [(path, entry) for path, entries in self.index().items() for entry in entries]
+        return [Listed(number, path, entry) for number, (path, entry) in enumerate(found)]
+
     def verify(self) -> None:
         """Read every byte, and raise an InputError that names the first part that has changed
         since it was written, or that the header does not describe."""

@@ -7,7 +7,7 @@ last row has only its frame. The footer lists the episodes, so that an index nee
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -169,6 +169,21 @@ def _check_groups(entries: Sequence[Entry], metadata: pq.FileMetaData) -> None:
         raise ValueError("its rows are not as many as its footer says")
 
 
+def _open(path: Path) -> pq.ParquetFile:
+    status = path.stat()
+    metadata = _metadata(path.absolute(), status.st_size, status.st_mtime_ns)
+    return pq.ParquetFile(path, metadata=metadata, page_checksum_verification=True)
+
+
+@lru_cache(maxsize=16)
+def _metadata(path: Path, size: int, modified: int) -> pq.FileMetaData:
+    """Parse a footer once, since that takes longer than reading a short episode does.
+
+    `size` and `modified` only keep a changed file from matching the cache.
+    """
+    return pq.read_metadata(path)
+
+
 def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterator[Episode]:
     def frames(groups: range) -> Iterator[np.ndarray]:
         with reading(path):
@@ -178,7 +193,7 @@ def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterato
                     yield np.frombuffer(b"".join(kept), np.uint8).reshape(len(kept), frame_bytes)
 
     with reading(path):
-        file = pq.ParquetFile(path, page_checksum_verification=True)  # open while its episodes live
+        file = _open(path)  # and open for as long as its episodes live
         for entry in entries:
             groups = range(entry.first_group, entry.first_group + entry.groups)
             table = file.read_row_groups(groups, ["action", "reward"], use_threads=False)
@@ -193,7 +208,7 @@ class Part:
     def __init__(self, path: Path, frame_bytes: int, num_actions: int) -> None:
         self.path, self._frame_bytes, self._num_actions = path, frame_bytes, num_actions
         with reading(path):
-            self._file = pq.ParquetFile(path, page_checksum_verification=True)
+            self._file = _open(path)
 
     def _starts(self, entry: Entry) -> np.ndarray:
         """The number of the first step in each of the episode's groups."""
@@ -220,9 +235,14 @@ class Part:
             frames = np.frombuffer(data, np.uint8, size).reshape(len(table), self._frame_bytes)
         return frames, actions, rewards
 
+    def rewards(self, groups: range) -> np.ndarray:
+        """Return the reward in each row of these groups, with 0 in an episode's last row."""
+        with reading(self.path):
+            table = self._file.read_row_groups(groups, ["reward"], use_threads=False)
+            return np.asarray(table["reward"].fill_null(0).to_numpy())
+
     def group_rewards(self, entry: Entry) -> np.ndarray:
         """The sum in each of the episode's groups."""
         groups = range(entry.first_group, entry.first_group + entry.groups)
         with reading(self.path):
-            rewards = self._file.read_row_groups(groups, ["reward"], use_threads=False)["reward"]
-            return np.add.reduceat(rewards.fill_null(0).to_numpy(), self._starts(entry))
+            return np.add.reduceat(self.rewards(groups), self._starts(entry))
