@@ -12,7 +12,10 @@ BLOCK_FRAMES = 8
 
 
 class FrameStack:
-    """The latest frames of each env, oldest first. An episode starts with its first repeated."""
+    """The stack holds each env's latest frames, oldest first.
+
+    At the start of an episode it is filled with the first frame.
+    """
 
     def __init__(self, spec: ObsSpec, num_envs: int) -> None:
         self._obs = np.zeros((num_envs, spec.stack, spec.frame_bytes), np.uint8)
@@ -25,7 +28,7 @@ class FrameStack:
 
 
 def compress(frames: np.ndarray) -> list[bytes]:
-    """One env's consecutive frames (T, bytes) as blocks of BLOCK_FRAMES; the last may be short."""
+    """Compress one env's frames (T, bytes) in blocks of BLOCK_FRAMES; the last may be short."""
     return [
         lz4.block.compress(np.ascontiguousarray(frames[start : start + BLOCK_FRAMES]))
         for start in range(0, len(frames), BLOCK_FRAMES)
@@ -35,7 +38,7 @@ def compress(frames: np.ndarray) -> list[bytes]:
 def decompress(
     spec: ObsSpec, blocks: Sequence[bytes], block: np.ndarray, offset: np.ndarray
 ) -> np.ndarray:
-    """Frame `offset[i]` of `blocks[block[i]]` for every index i: (*block.shape, bytes)."""
+    """Return frame `offset[i]` of `blocks[block[i]]` for every index i: (*block.shape, bytes)."""
     size = spec.frame_bytes
     wanted = block.ravel().tolist()
     plain = {index: memoryview(lz4.block.decompress(blocks[index])) for index in set(wanted)}

@@ -12,9 +12,12 @@ _PAUSE_SECONDS = 1  # with no tick for this long, the process was not running
 
 
 class _Clock:
+    """The clock ticks in a thread, and takes a long gap between ticks for a pause."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._last, self._paused = time.monotonic(), 0.0
+        self._paused = 0.0
+        self._last = time.monotonic()
         self._worked = time.process_time()
         threading.Thread(target=self._tick, name="playfield-clock", daemon=True).start()
 
@@ -24,13 +27,16 @@ class _Clock:
             self.read()
 
     def read(self) -> float:
+        """Return monotonic seconds, less all pauses so far."""
         with self._lock:
-            now, worked = time.monotonic(), time.process_time()
+            now = time.monotonic()
+            worked = time.process_time()
             # A long call that holds Python's lock stops the ticks too, but it uses the processor.
             idle = (now - self._last) - (worked - self._worked)
             if idle > _PAUSE_SECONDS:
                 self._paused += idle - _TICK_SECONDS
-            self._last, self._worked = now, worked
+            self._last = now
+            self._worked = worked
             return now - self._paused
 
 

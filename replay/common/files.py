@@ -12,6 +12,7 @@ from playfield.replay.common.errors import InputError
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """Yield a hidden file to write, which becomes `path` unless there is an error."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -27,27 +28,31 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    """Write a file so that a reader sees either all of it or what was there before."""
     with whole_file(path) as file:
         file.write(data)
 
 
 @contextmanager
 def whole_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, which becomes `path` unless there is an error."""
+    """Yield a hidden folder to fill, which becomes `path` unless there is an error."""
     path = path.resolve()
     # An empty folder that is there already may be a mount point, and cannot be replaced.
     home = path if path.exists() else path.parent
     home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", f".{path.name}.", home) as private:
-        (partial := Path(private, path.name)).mkdir()
+        partial = Path(private, path.name)
+        partial.mkdir()
         yield partial
-        if home != path:
-            return rename(partial, path)
-        for entry in sorted(partial.iterdir(), key=Path.is_file):  # a header comes last
-            rename(entry, path / entry.name)
+        if home == path:
+            for entry in sorted(partial.iterdir(), key=Path.is_file):  # a header comes last
+                rename(entry, path / entry.name)
+        else:
+            rename(partial, path)
 
 
 def rename(source: Path, target: Path) -> None:
+    """Move `source` over `target`, in a way that survives a power cut."""
     source.replace(target)
     # The new name survives a power cut only once its folder is synced.
     folder = os.open(target.parent, os.O_RDONLY)
@@ -67,10 +72,13 @@ def check_unused(path: Path, advice: str = "choose another folder") -> None:
 
 
 def _is_empty_folder(path: Path) -> bool:
-    """A run that could not start leaves only its lock."""
+    """Return whether it is empty but for the lock of a run that could not start."""
     return path.is_dir() and all(entry.name == ".lock" for entry in path.iterdir())
 
 
 def check_output_file(name: str, path: Path | None, suffix: str, kind: str) -> None:
-    if path and (path.suffix.lower() != suffix or path.is_dir() or not path.parent.is_dir()):
+    """Refuse the setting `name` unless it is unset, or a `suffix` file in an existing folder."""
+    if path is None:
+        return
+    if path.suffix.lower() != suffix or path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{name} = {path}: should be {kind} file in a folder that exists")

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 def prefetch(
     jobs: Iterable[Job], work: Callable[[Job], Result], ahead: int, threads: int
 ) -> Iterator[Result]:
-    """`map`, in order, with `ahead` jobs under way beyond the one that was asked for."""
+    """Yield each job's result in order, with `ahead` later jobs already under way."""
     waiting: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for job in jobs:

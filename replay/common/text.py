@@ -1,7 +1,10 @@
 """Text on its way to a terminal or a file: no secrets, no control characters, readable scores."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 # A password may hold an unescaped `/` or `@`. Digits and then a slash are a port.
 _CREDENTIALS = re.compile(r"(?:(?<=://)|(?<=:/))[^\s/:@]*:(?!\d+/)\S*@")
@@ -24,16 +27,20 @@ def without_secrets(text: str) -> str:
 
 
 def has_unescaped_password(uri: str) -> bool:
-    """Whether a parser would take a part of the URI's password for its host."""
+    """Return whether a parser would take a part of the URI's password for its host."""
     found = _CREDENTIALS.search(uri)
-    return bool(found and re.search(r"[/?#@]", found[0].removesuffix("@")))
+    if found is None:
+        return False
+    return re.search(r"[/?#@]", found[0].removesuffix("@")) is not None
 
 
 def with_secrets_of(uri: str, place: str) -> str:
     """Give `place` the user and password of `uri`, if both are on one host."""
-    if not (found := _CREDENTIALS.search(uri)):
+    found = _CREDENTIALS.search(uri)
+    if found is None:
         return place
-    scheme, host = uri[: found.start()], uri[found.end() :].partition("/")[0]
+    scheme = uri[: found.start()]
+    host = uri[found.end() :].partition("/")[0]
     same_host = place.startswith(f"{scheme}{host}/")
     return scheme + found[0] + place.removeprefix(scheme) if same_host else place
 
@@ -53,6 +60,14 @@ def printable(text: str) -> str:
         char if char.isprintable() else char.encode("unicode_escape").decode()
         for char in without_secrets(text)
     )
+
+
+def first_problem(error: "ValidationError") -> str:
+    """Say which key of a stored file is wrong, and how."""
+    problem = error.errors()[0]
+    key = ".".join(map(str, problem["loc"]))
+    reason = problem["msg"].replace("Value error, ", "is wrong, since ")
+    return printable(f"{key} {reason}".strip())  # a key comes from the file
 
 
 def score_text(score: float) -> str:

@@ -11,6 +11,8 @@ import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from typing_extensions import override
+
 KEY = "playfield.checksums"
 BLANK = "body=00000000 footer=00000000"  # what a writer stores, for `Sealer` to fill in
 # The key, the two bytes that give its value's type and length, and the value.
@@ -21,15 +23,18 @@ _PIECE_BYTES = 1 << 20
 
 
 class Sealer(io.RawIOBase):
-    """Passes a Parquet writer's bytes on to a file, and fills in their checksums."""
+    """The sealer passes a Parquet writer's bytes on to a file, and fills in their checksums."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._crc = file, 0
+        self._file = file
+        self._crc = 0
         self._held: bytearray | None = None
 
+    @override
     def writable(self) -> bool:
         return True
 
+    @override
     def write(self, data: Any) -> int:
         if self._held is None:
             self._crc = zlib.crc32(data, self._crc)
@@ -72,6 +77,7 @@ def read_footer(path: Path) -> bytes:
 
 
 def is_sealed(footer: bytes) -> bool:
+    """Return whether this footer holds checksums."""
     return _STORED.search(footer) is not None
 
 
@@ -79,7 +85,8 @@ def check_body(path: Path, footer: bytes) -> None:
     """Raise ValueError unless all before this sealed footer is as it was written."""
     stored = _STORED.search(footer)
     assert stored is not None
-    size, crc = path.stat().st_size - len(footer), 0
+    size = path.stat().st_size - len(footer)
+    crc = 0
     with path.open("rb") as file:
         for start in range(0, size, _PIECE_BYTES):
             crc = zlib.crc32(file.read(min(_PIECE_BYTES, size - start)), crc)

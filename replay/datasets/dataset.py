@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from playfield.replay.common.errors import InputError, PlayfieldError
 from playfield.replay.common.files import whole_file, write_atomically
 from playfield.replay.common.prefetch import prefetch
+from playfield.replay.common.text import first_problem
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.spec import ObsSpec
 
@@ -24,17 +25,22 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 HEADER = "dataset.json"
 _PART_STEPS = 50_000  # an import's short episodes are gathered into parts of about this many
+_LEAST_COUNTED_STEPS = 50  # for an episode, which bounds the footer of a part of tiny ones
 _VERIFYING_THREADS = 8
 
 
 class _Versioned(BaseModel):
+    """The version is read first, since a newer format may change all else."""
+
     format_version: int = Field(default=FORMAT_VERSION, ge=1)
 
 
 class Header(_Versioned):
-    source: str
+    """The header, `dataset.json`, holds what is true of every episode in a dataset."""
+
+    source: str  # who played
     env: dict[str, Any] | None  # the settings that rebuild it, if they are known
-    protocol: dict[str, Any]
+    protocol: dict[str, Any]  # all that must match for two scores to be comparable
     obs: ObsSpec
     num_actions: int = Field(ge=1)
     clipped_rewards: bool = False
@@ -57,13 +63,12 @@ def parse_header(text: str, file: Path) -> Header:
             raise InputError(f"{file} has format {version}; it needs a newer Playfield")
         return Header.model_validate_json(text)
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        reason = problem["msg"].replace("Value error, ", "is wrong, since ")
-        raise InputError(f"{file} is broken: {where} {reason}") from error
+        raise InputError(f"{file} is broken: {first_problem(error)}") from error
 
 
 class Listed(NamedTuple):
+    """A listed episode is known by its place and its entry, and has not been read."""
+
     number: int  # in the dataset, from 0
     path: Path
     entry: "Entry"
@@ -71,7 +76,7 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """Which episodes a run uses. The fields are settings of the same names."""
+    """A selection says which episodes a run uses. Its fields are settings of the same names."""
 
     first_episodes: int | None = None
     hold_out_every: int = 0
@@ -80,20 +85,25 @@ class Selection:
     needs_returns: bool = False  # which an unfinished episode does not have
 
     def best_of(self, episodes: list[Listed]) -> set[int]:
+        """Return the numbers of the episodes whose scores are high enough to be used."""
         if self.needs_returns or self.top_episodes or self.top_percent < 100:
             episodes = [each for each in episodes if not each.entry.unfinished]
         count = math.ceil(round(len(episodes) * self.top_percent / 100, 6))
         ranked = sorted(episodes, key=lambda each: -each.entry.score)
-        return {each.number for each in ranked[: max(count, 1)][: self.top_episodes]}
+        in_top_percent = ranked[: max(count, 1)]
+        return {each.number for each in in_top_percent[: self.top_episodes]}
 
 
 def new_part_name() -> str:
-    """It sorts by time, and no other writer can choose the same."""
+    """Return a name that sorts by time, and that no other writer can choose."""
     return f"episodes/{time.time_ns():020}-{uuid.uuid4().hex[:12]}.parquet"
 
 
 class Dataset:
-    """Imports of `parts` wait until they are needed, so that only recording needs pyarrow."""
+    """This is a dataset's folder, whose parts it writes, lists, checks and reads.
+
+    Imports of `parts` wait until they are needed, so that only recording needs pyarrow.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -107,6 +117,7 @@ class Dataset:
 
     @classmethod
     def create(cls, path: Path, header: Header) -> "Dataset":
+        """Make a dataset with no episodes yet, and return it."""
         try:
             (path / "episodes").mkdir(parents=True)  # of two that start together, one fails here
         except FileExistsError as error:
@@ -128,23 +139,25 @@ class Dataset:
     def add_all(self, episodes: Iterable[Episode]) -> None:
         """Write as many parts as it takes. Each episode is written before the next is taken."""
 
-        def part() -> Iterator[Episode]:
-            steps = 0
-            while steps < _PART_STEPS and (
-                episode := waiting.pop() if waiting else next(remaining, None)
-            ):
-                steps += max(len(episode.actions), 50)  # bounds the footer of tiny episodes
-                yield episode
-
         remaining = iter(episodes)
-        while waiting := list(islice(remaining, 1)):
-            self.add(part())
+
+        def part(first: Episode) -> Iterator[Episode]:
+            steps = 0
+            for episode in chain([first], remaining):
+                yield episode
+                steps += max(len(episode.actions), _LEAST_COUNTED_STEPS)
+                if steps >= _PART_STEPS:
+                    return
+
+        for first in remaining:
+            self.add(part(first))
 
     def parts(self) -> list[Path]:
-        """Oldest first. Hidden files are unfinished parts, or a file manager's."""
+        """Return the parts, oldest first. Hidden files are unfinished, or a file manager's."""
         return sorted((self.path / "episodes").glob("[!.]*.parquet"))
 
     def index(self) -> "dict[Path, list[Entry]]":
+        """Return the entries of each part, reading only the footers."""
         from playfield.replay.datasets.parts import read_footer
 
         return {path: read_footer(path).entries for path in self.parts()}
@@ -163,7 +176,8 @@ class Dataset:
         scores_are_returns = header.env is not None and "score" not in header.protocol
 
         def check(part: Path) -> None:
-            if problem := self._disagreement(verify_part(part, scores_are_returns)):
+            contents = verify_part(part, scores_are_returns)
+            if problem := self._disagreement(contents):
                 raise InputError(f"{self.path / HEADER} does not match {part}, which has {problem}")
 
         threads = min(os.cpu_count() or 1, _VERIFYING_THREADS)
@@ -171,6 +185,7 @@ class Dataset:
             pass
 
     def _disagreement(self, contents: "Contents") -> str | None:
+        """Return what a part has that the header rules out, if anything."""
         header = self.header
         if others := contents.frame_sizes - {header.obs.frame_bytes}:
             return f"frames of {min(others):,} bytes, and not {header.obs.frame_bytes:,}"
@@ -181,28 +196,42 @@ class Dataset:
         return None
 
     def split(self, selection: Selection) -> "tuple[list[Listed], list[Listed]]":
-        """The episodes to train on, and those held out. Each stays on its side when the dataset
-        grows."""
-        found = [(path, entry) for path, entries in self.index().items() for entry in entries]
-        if not found:
+        """Return the episodes to train on, and those held out.
+
+        Each stays on its side when the dataset grows.
+        """
+        episodes = self.listed()
+        if not episodes:
             raise InputError(f"{self.path} has no episode")
-        if len(found) < (first := selection.first_episodes or 0):
-            raise InputError(f"first_episodes = {first:,}, but {self.path} has {len(found):,}")
-        episodes = [Listed(number, *each) for number, each in enumerate(found[: first or None])]
-        best, every = selection.best_of(episodes), selection.hold_out_every
-        families: dict[str | int, int] = {}
-        sides: tuple[list[Listed], ...] = [], []
-        for episode in episodes:
-            turn = families.setdefault(episode.entry.family or episode.number, len(families))
-            if episode.number in best:
-                sides[every > 0 and turn % every == 1].append(episode)
+        if first := selection.first_episodes:
+            if len(episodes) < first:
+                raise InputError(
+                    f"first_episodes = {first:,}, but {self.path} has {len(episodes):,}"
+                )
+            episodes = episodes[:first]
+        best = selection.best_of(episodes)
         if not best:
             raise InputError(f"{self.path} has no finished episode, so no return is known")
-        if not sides[0]:
+
+        every = selection.hold_out_every
+        turns: dict[str | int, int] = {}  # of each family, in the order in which they appear
+        training = []
+        held_out = []
+        for episode in episodes:
+            family = episode.entry.family or episode.number
+            turn = turns.setdefault(family, len(turns))
+            if episode.number not in best:
+                continue
+            if every > 0 and turn % every == 1:
+                held_out.append(episode)
+            else:
+                training.append(episode)
+        if not training:
             raise InputError(f"the top {len(best)} episode(s) are all held out; take more")
-        return sides[0], sides[1]
+        return training, held_out
 
     def episode(self, listed: Listed) -> Episode:
+        """Read one episode, whose frames are read when they are asked for."""
         (episode,) = self.episodes({listed.path: [listed.entry]})
         if not 0 <= episode.actions.min() <= episode.actions.max() < self.header.num_actions:
             count = self.header.num_actions
@@ -210,7 +239,7 @@ class Dataset:
         return episode
 
     def episodes(self, index: "dict[Path, list[Entry]]") -> Iterator[Episode]:
-        """Those of `index`, which does not change while writers go on."""
+        """Yield the episodes of `index`, which does not change while writers go on."""
         from playfield.replay.datasets.parts import read_part
 
         for path, entries in index.items():

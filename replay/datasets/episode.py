@@ -11,7 +11,7 @@ from playfield.replay.frames import BLOCK_FRAMES, compress
 
 @dataclass(frozen=True)
 class Episode:
-    """T steps. Action t is taken at frame t, and leads to reward t and frame t + 1.
+    """An episode has T steps. Action t is taken at frame t, and leads to reward t and frame t + 1.
 
     `frames()` yields the T + 1 frames in pieces (n, frame_bytes), since a long episode's would not
     fit in memory. Where a source did not keep the last frame, it yields T.
@@ -21,14 +21,14 @@ class Episode:
     rewards: np.ndarray
     terminated: bool  # otherwise it was truncated
     frames: Callable[[], Iterable[np.ndarray]]
-    score: float | None = None  # the game's own, where that may differ from the sum of rewards
+    score: float | None = None  # the env's own, where that may differ from the sum of rewards
     name: str | None = None  # in the source that it was imported from
     family: str | None = None  # episodes of one are held out together or not at all
     unfinished: bool = False  # its recording stopped first, so its return is not known
     lives_lost: list[int] | None = None  # the steps that lost a life, if the source knows them
 
     def all_frames(self) -> Iterator[np.ndarray]:
-        """Always T + 1 frames: a missing last one repeats the one before."""
+        """Yield T + 1 frames in pieces. A missing last frame repeats the one before."""
         count = 0
         for piece in self.frames():
             count += len(piece)
@@ -38,7 +38,7 @@ class Episode:
 
 
 class Tape:
-    """An episode that is still being played. Its frames wait compressed."""
+    """A tape holds an episode that is still being played. Its frames wait compressed."""
 
     def __init__(self, opening: np.ndarray, knows_lives: bool = False) -> None:
         self._size = len(opening)
@@ -49,6 +49,7 @@ class Tape:
         self._lives_lost: list[int] | None = [] if knows_lives else None
 
     def add(self, action: int, reward: float, frame: np.ndarray, life_lost: bool = False) -> None:
+        """Append a step: the action, its reward, and the frame that it led to."""
         if life_lost and self._lives_lost is not None:
             self._lives_lost.append(len(self.actions))
         if len(self._loose) == BLOCK_FRAMES:
@@ -59,12 +60,18 @@ class Tape:
         self.rewards.append(reward)
 
     def blocks(self) -> list[bytes]:
+        """Return all frames so far as compressed blocks."""
         return self._blocks + compress(np.stack(self._loose))
 
     def finish(self, terminated: bool, score: float) -> Episode:
-        actions, rewards = np.array(self.actions), np.array(self.rewards)
+        """Return the episode, whose frames are decompressed as they are read."""
         return Episode(
-            actions, rewards, terminated, self._frames, score, lives_lost=self._lives_lost
+            actions=np.array(self.actions),
+            rewards=np.array(self.rewards),
+            terminated=terminated,
+            frames=self._frames,
+            score=score,
+            lives_lost=self._lives_lost,
         )
 
     def _frames(self) -> Iterator[np.ndarray]:
@@ -74,13 +81,16 @@ class Tape:
 
 
 def regroup(pieces: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
-    """The same rows in pieces of exactly `rows`, but for the last."""
+    """Yield the same rows in pieces of exactly `rows`, but for the last."""
     held: list[np.ndarray] = []
     count = 0
     for piece in pieces:
         while count + len(piece) >= rows:
-            yield np.concatenate([*held, piece[: rows - count]])
-            piece, held, count = piece[rows - count :], [], 0
+            missing = rows - count
+            yield np.concatenate([*held, piece[:missing]])
+            piece = piece[missing:]
+            held = []
+            count = 0
         held.append(piece)
         count += len(piece)
     if count:
@@ -88,6 +98,7 @@ def regroup(pieces: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
 
 
 def counted(episodes: Iterable[Episode], advance: Callable[[int], None]) -> Iterator[Episode]:
+    """Yield the episodes, and call `advance` with the steps of each once it has been used."""
     for episode in episodes:
         yield episode
         advance(len(episode.actions))

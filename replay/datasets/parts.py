@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +18,16 @@ import pyarrow.parquet as pq
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from playfield.replay.common.errors import InputError
-from playfield.replay.common.text import printable
+from playfield.replay.common.text import first_problem, printable
 from playfield.replay.datasets import checksum
 from playfield.replay.datasets.episode import Episode
 
 # A row group is one zstd page. A larger one compresses better, but is all decoded to read any row.
-_GROUP_BYTES, _LEAST_ROWS, _MOST_ROWS = 2 << 20, 16, 4096
-_INDEX_KEY, _CONTENTS_KEY = "playfield.episodes", "playfield.contents"
+_GROUP_BYTES = 2 << 20
+_LEAST_ROWS = 16
+_MOST_ROWS = 4096
+_INDEX_KEY = "playfield.episodes"
+_CONTENTS_KEY = "playfield.contents"
 SCHEMA = pa.schema(
     {
         "episode": pa.int32(),
@@ -39,6 +42,8 @@ SCHEMA = pa.schema(
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """An entry is what a part's footer says about one episode."""
+
     __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     steps: int
@@ -55,30 +60,37 @@ class Entry:
 
 @dataclass
 class Contents:
-    """What a dataset's header has to agree with in a part."""
+    """The contents are what a dataset's header has to agree with in a part."""
 
     frame_sizes: set[int] = field(default_factory=set)
     highest_action: int = 0
     last_frames: bool = True
 
     def note(self, actions: np.ndarray, has_last_frame: bool) -> None:
+        """Take one more episode into account."""
         self.highest_action = int(actions.max(initial=self.highest_action))
         self.last_frames &= has_last_frame
 
 
 class Footer(NamedTuple):
+    """A footer is the end of a part, both as stored and as parsed."""
+
     stored: bytes
     entries: list[Entry]
     contents: Contents | None  # release 0.1.0 stored neither this nor checksums
 
 
-_INDEX, _CONTENTS = TypeAdapter(list[Entry]), TypeAdapter(Contents)
+_INDEX = TypeAdapter(list[Entry])
+_CONTENTS = TypeAdapter(Contents)
 
 
 def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) -> None:
+    """Write the episodes as one Parquet file, with their entries and checksums in its footer."""
     rows = min(max(_GROUP_BYTES // frame_bytes, _LEAST_ROWS), _MOST_ROWS)
     index: list[Entry] = []
-    groups, contents, sealer = 0, Contents({frame_bytes}), checksum.Sealer(file)
+    groups = 0
+    contents = Contents(frame_sizes={frame_bytes})
+    sealer = checksum.Sealer(file)
     with pq.ParquetWriter(
         sealer,
         SCHEMA,
@@ -95,11 +107,7 @@ def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) ->
                 writer.write_table(table)
                 groups += 1
             contents.note(episode.actions, has_last_frame=not table["frame"].null_count)
-            total = float(episode.rewards.sum())
-            score = total if episode.score is None else episode.score
-            summary = len(episode.actions), total, score, bool(episode.terminated)
-            known = episode.name, episode.family, episode.unfinished, episode.lives_lost
-            index.append(Entry(*summary, first, groups - first, *known))
+            index.append(_entry(episode, range(first, groups)))
         writer.add_key_value_metadata(
             {
                 _INDEX_KEY: _INDEX.dump_json(index, exclude_defaults=True),
@@ -111,22 +119,45 @@ def write_part(file: BinaryIO, episodes: Iterable[Episode], frame_bytes: int) ->
     sealer.seal()
 
 
-def _tables(episode: Episode, number: int, rows: int) -> Iterator[pa.Table]:
-    steps = len(episode.actions)
-    ends = np.arange(steps) == steps - 1
-    columns = (
-        episode.actions,
-        episode.rewards,
-        ends & episode.terminated,
-        ends & (not episode.terminated),
+def _entry(episode: Episode, groups: range) -> Entry:
+    total_reward = float(episode.rewards.sum())
+    return Entry(
+        steps=len(episode.actions),
+        total_reward=total_reward,
+        score=total_reward if episode.score is None else episode.score,
+        terminated=bool(episode.terminated),
+        first_group=groups.start,
+        groups=len(groups),
+        name=episode.name,
+        family=episode.family,
+        unfinished=episode.unfinished,
+        lives_lost=episode.lives_lost,
     )
+
+
+def _tables(episode: Episode, number: int, rows: int) -> Iterator[pa.Table]:
+    """Yield the episode's T + 1 rows as row groups of `rows`, but for the last."""
+    steps = len(episode.actions)
+    is_last = np.arange(steps) == steps - 1
+    step_columns = {
+        "action": episode.actions,
+        "reward": episode.rewards,
+        "terminated": is_last & episode.terminated,
+        "truncated": is_last & (not episode.terminated),
+    }
     frames = chain.from_iterable(episode.frames())
     for start in range(0, steps + 1, rows):
         count = min(rows, steps + 1 - start)
-        own = [frame.tobytes() for frame in islice(frames, count)]
-        cells = [[number] * count, own, *(each[start : start + count].tolist() for each in columns)]
-        assert len(own) >= len(cells[2]), "fewer frames than steps"
-        yield pa.table([each + [None] * (count - len(each)) for each in cells], schema=SCHEMA)
+        cells: dict[str, list[Any]] = {
+            "episode": [number] * count,
+            "frame": [frame.tobytes() for frame in islice(frames, count)],
+        }
+        for name, column in step_columns.items():
+            cells[name] = column[start : start + count].tolist()
+        assert len(cells["frame"]) >= len(cells["action"]), "fewer frames than steps"
+        for values in cells.values():
+            values += [None] * (count - len(values))  # the last row has at most a frame
+        yield pa.table(cells, schema=SCHEMA)
 
 
 @contextmanager
@@ -135,14 +166,14 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        problem = error.errors()[0]["msg"]
-        raise InputError(f"{path} has a damaged footer: {problem}") from error
+        raise InputError(f"{path} has a damaged footer: {first_problem(error)}") from error
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         reason = printable(str(error).strip())  # it may quote the damaged bytes
         raise InputError(f"{path} is not a whole part of a dataset: {reason}") from error
 
 
 def read_footer(path: Path) -> Footer:
+    """Return a part's footer, or raise an InputError if it is damaged."""
     with reading(path):
         stored = checksum.read_footer(path)
         metadata = pq.read_metadata(pa.BufferReader(stored))
@@ -162,11 +193,16 @@ def _check_groups(entries: Sequence[Entry], metadata: pq.FileMetaData) -> None:
     rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     end = 0
     for number, entry in enumerate(entries):
-        start, end = end, end + entry.groups
+        start = end
+        end += entry.groups
         if entry.first_group != start or sum(rows[start:end]) != entry.steps + 1:
             raise ValueError(f"its footer does not match the rows of episode {number}")
     if end != len(rows) or sum(rows) != metadata.num_rows:
         raise ValueError("its rows are not as many as its footer says")
+
+
+def _groups_of(entry: Entry) -> range:
+    return range(entry.first_group, entry.first_group + entry.groups)
 
 
 def _open(path: Path) -> pq.ParquetFile:
@@ -185,6 +221,8 @@ def _metadata(path: Path, size: int, modified: int) -> pq.FileMetaData:
 
 
 def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterator[Episode]:
+    """Yield the episodes of these entries. Their frames are read when they are asked for."""
+
     def frames(groups: range) -> Iterator[np.ndarray]:
         with reading(path):
             for group in groups:
@@ -195,39 +233,53 @@ def read_part(path: Path, entries: Sequence[Entry], frame_bytes: int) -> Iterato
     with reading(path):
         file = _open(path)  # and open for as long as its episodes live
         for entry in entries:
-            groups = range(entry.first_group, entry.first_group + entry.groups)
+            groups = _groups_of(entry)
             table = file.read_row_groups(groups, ["action", "reward"], use_threads=False)
             actions, rewards = (each.to_numpy() for each in table.slice(0, entry.steps).columns)
-            known = entry.score, entry.name, entry.family, entry.unfinished, entry.lives_lost
-            yield Episode(actions, rewards, entry.terminated, partial(frames, groups), *known)
+            yield Episode(
+                actions=actions,
+                rewards=rewards,
+                terminated=entry.terminated,
+                frames=partial(frames, groups),
+                score=entry.score,
+                name=entry.name,
+                family=entry.family,
+                unfinished=entry.unfinished,
+                lives_lost=entry.lives_lost,
+            )
 
 
 class Part:
-    """Reads any steps of a file, by the row groups that hold them."""
+    """A part reads any steps of its file, by the row groups that hold them."""
 
     def __init__(self, path: Path, frame_bytes: int, num_actions: int) -> None:
-        self.path, self._frame_bytes, self._num_actions = path, frame_bytes, num_actions
+        self.path = path
+        self._frame_bytes = frame_bytes
+        self._num_actions = num_actions
         with reading(path):
             self._file = _open(path)
 
     def _starts(self, entry: Entry) -> np.ndarray:
-        """The number of the first step in each of the episode's groups."""
-        groups = range(entry.first_group, entry.first_group + entry.groups - 1)
-        return np.cumsum([0, *(self._file.metadata.row_group(each).num_rows for each in groups)])
+        """Return the number of the first step in each of the episode's groups."""
+        metadata = self._file.metadata
+        rows = [metadata.row_group(group).num_rows for group in _groups_of(entry)[:-1]]
+        return np.cumsum([0, *rows])
 
     def groups_with(self, entry: Entry, start: int, stop: int) -> tuple[range, int]:
-        """The groups that hold these steps, and the number of the first step in them."""
+        """Return the groups that hold these steps, and the number of the first step in them."""
         starts = self._starts(entry)
         low, high = starts.searchsorted([max(start, 0), stop - 1], "right").tolist()
-        return range(entry.first_group + low - 1, entry.first_group + high), int(starts[low - 1])
+        groups = range(entry.first_group + low - 1, entry.first_group + high)
+        return groups, int(starts[low - 1])
 
     def steps(self, groups: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The frames, actions and rewards in groups of one episode, without its last frame."""
+        """Return the frames, actions and rewards in groups of one episode, but no last frame."""
         with reading(self.path):
             columns = ["frame", "action", "reward"]
             table = self._file.read_row_groups(groups, columns, use_threads=False)
             table = table.slice(0, len(table) - table["action"].null_count).combine_chunks()
-            actions, rewards = table["action"].to_numpy(), table["reward"].to_numpy()
+            actions = table["action"].to_numpy()
+            rewards = table["reward"].to_numpy()
             if not 0 <= actions.min() <= actions.max() < self._num_actions:
                 raise ValueError(f"it has an action beyond the header's {self._num_actions}")
             _, offsets, data = table["frame"].chunk(0).buffers()
@@ -242,7 +294,6 @@ class Part:
             return np.asarray(table["reward"].fill_null(0).to_numpy())
 
     def group_rewards(self, entry: Entry) -> np.ndarray:
-        """The sum in each of the episode's groups."""
-        groups = range(entry.first_group, entry.first_group + entry.groups)
+        """Return the sum of the rewards in each of the episode's groups."""
         with reading(self.path):
-            return np.add.reduceat(self.rewards(groups), self._starts(entry))
+            return np.add.reduceat(self.rewards(_groups_of(entry)), self._starts(entry))

@@ -43,10 +43,12 @@ def _frame_sizes(file: pq.ParquetFile) -> Iterator[np.ndarray]:
 def _compare(
     entries: list[Entry], table: pa.Table, sizes: np.ndarray, scores_are_returns: bool
 ) -> Contents:
+    """Return what the rows hold, or raise ValueError if the footer's entries say otherwise."""
     if not len(table) == len(sizes) == sum(entry.steps + 1 for entry in entries):
         raise ValueError("its rows are not as many as its footer says")
     columns = {name: table[name].to_numpy() for name in table.column_names}
-    contents, start = Contents(), 0
+    contents = Contents()
+    start = 0
     for number, entry in enumerate(entries):
         end = start + entry.steps
         steps = {name: column[start:end] for name, column in columns.items()}
@@ -54,14 +56,17 @@ def _compare(
         own_score = not scores_are_returns or entry.name is not None
         if not _agrees(entry, number, steps, own_score):
             raise ValueError(f"its footer does not match the rows of episode {number}")
-        contents.frame_sizes.update(np.unique(sizes[start : end + bool(sizes[end])]).tolist())
-        contents.note(steps["action"], has_last_frame=bool(sizes[end]))
+        has_last_frame = bool(sizes[end])
+        frames_end = end + 1 if has_last_frame else end
+        contents.frame_sizes.update(np.unique(sizes[start:frames_end]).tolist())
+        contents.note(steps["action"], has_last_frame)
         start = end + 1
     return contents
 
 
 def _agrees(entry: Entry, number: int, steps: dict[str, np.ndarray], own_score: bool) -> bool:
-    rewards, last = steps["reward"], np.arange(entry.steps) == entry.steps - 1
+    rewards = steps["reward"]
+    last = np.arange(entry.steps) == entry.steps - 1
     sums = [entry.total_reward] if own_score else [entry.total_reward, entry.score]
     slack = _ROUNDING * np.abs(rewards).sum()
     return bool(

@@ -11,14 +11,14 @@ COLUMNS = {"action": np.int32, "reward": np.float32, "terminated": bool, "last":
 
 
 class Tail(NamedTuple):
-    """The newest row of a stream, and the (incarnation, start) of the segment that follows it."""
+    """A tail is a stream's newest row, with the (incarnation, start) of its next segment."""
 
     serial: int
     continued_by: tuple[int, int]
 
 
 class Ring:
-    """Holds the newest `capacity` rows. Row number `serial` is in slot `serial % capacity`.
+    """The ring holds the newest `capacity` rows. Row `serial` is in slot `serial % capacity`.
 
     `before` and `after` link the rows of one episode. An episode's first row precedes itself,
     which repeats its frame in a stack. A missing neighbour is `void`, an extra slot that links
@@ -26,7 +26,8 @@ class Ring:
     """
 
     def __init__(self, capacity: int, stack: int, extras: tuple[str, ...] = ()) -> None:
-        self.capacity = self.void = capacity
+        self.capacity = capacity
+        self.void = capacity
         self.written = 0
         self._stack = stack
         self._tails: dict[int, Tail] = {}
@@ -35,9 +36,10 @@ class Ring:
         # Rows share their block, which is freed when the last of them is overwritten.
         self.blocks = np.empty(size, object)
         self.columns = {name: np.zeros(size, dtype) for name, dtype in self._sent.items()}
-        self.offset = self.columns["offset"] = np.zeros(size, np.uint8)
-        self.before = self.columns["before"] = np.full(size, self.void, np.int32)
-        self.after = self.columns["after"] = np.full(size, self.void, np.int32)
+        self.offset = np.zeros(size, np.uint8)  # of the row's frame in its block
+        self.before = np.full(size, self.void, np.int32)
+        self.after = np.full(size, self.void, np.int32)
+        self.columns.update(offset=self.offset, before=self.before, after=self.after)
         self.last = self.columns["last"]
         self.last[self.void] = True
 
@@ -45,15 +47,18 @@ class Ring:
         return min(self.written, self.capacity)
 
     def holds(self, serials: np.ndarray) -> np.ndarray:
+        """Return for each serial whether its row is in the ring."""
         return (serials >= self.written - len(self)) & (serials < self.written)
 
     def serials(self, slots: np.ndarray) -> np.ndarray:
+        """Return the serial of the row that is now in each slot."""
         newest = self.written - 1
         return newest - (newest - slots.astype(np.int64)) % self.capacity
 
     def append(self, segment: Segment) -> tuple[np.ndarray, np.ndarray]:
-        """Copy a segment in. Returns its serials, and the slots that lost their row or stack."""
-        length, envs = segment.length, len(segment.streams)
+        """Copy a segment in. Return its serials, and the slots that lost their row or stack."""
+        length = segment.length
+        envs = len(segment.streams)
         if length * envs > self.capacity:
             raise ValueError(f"{length * envs} rows do not fit a ring of {self.capacity}")
         serials = self.written + np.arange(envs * length).reshape(envs, length)
@@ -63,11 +68,13 @@ class Ring:
 
         for name in self._sent:
             self.columns[name][slots] = segment.columns[name].T
-        block, self.offset[slots] = np.divmod(np.arange(length), BLOCK_FRAMES)
+        block, offset = np.divmod(np.arange(length), BLOCK_FRAMES)
+        self.offset[slots] = offset
         self.blocks[slots] = np.array(segment.blocks, object)[:, block]
 
         first = segment.columns["first"].T
-        previous = np.column_stack([self._advance_tails(segment, serials[:, -1]), slots[:, :-1]])
+        tails = self._advance_tails(segment, serials[:, -1])
+        previous = np.column_stack([tails, slots[:, :-1]])
         self.before[slots] = np.where(first, slots, previous)
         self.after[slots] = self.void
         linked = ~first & (previous != self.void)
@@ -75,6 +82,7 @@ class Ring:
         return serials.ravel(), spoiled
 
     def _evict(self, slots: np.ndarray) -> np.ndarray:
+        """Unlink these rows. Return their slots, and those whose stacks reach back to them."""
         spoiled = [slots]
         for _ in range(self._stack - 1):
             spoiled.append(self.after[spoiled[-1]])
@@ -82,7 +90,7 @@ class Ring:
         return np.setdiff1d(np.concatenate(spoiled), self.void)
 
     def _advance_tails(self, segment: Segment, newest: np.ndarray) -> np.ndarray:
-        """The slot that each of the segment's streams continues from, or `void`."""
+        """Return the slot that each of the segment's streams continues from, or `void`."""
         previous = np.full(len(newest), self.void)
         following = (segment.incarnation, segment.start + segment.length)
         for env, stream in enumerate(segment.streams.tolist()):
@@ -103,13 +111,15 @@ class Ring:
             # A block is known by the serial of its first row. For these rows that one is gone, and
             # its serial is another's.
             cut = slots[slots - self.offset[slots] < self.written]
-            self.before[self.after[cut]] = self.before[cut] = self.void
-            self.after[cut], self.offset[cut] = self.void, 0
+            self.before[self.after[cut]] = self.void
+            self.before[cut] = self.void
+            self.after[cut] = self.void
+            self.offset[cut] = 0
         self.last[slots] |= self.after[slots] == self.void
         self.written += count
 
     def stacks(self, slots: np.ndarray) -> np.ndarray:
-        """The slots of each row's frame stack, oldest first: (*slots.shape, stack)."""
+        """Return the slots of each row's frame stack, oldest first: (*slots.shape, stack)."""
         history = [slots]
         for _ in range(self._stack - 1):
             history.append(self.before[history[-1]])
@@ -120,21 +130,22 @@ class Ring:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Follow each row for `n_step` steps, or to the end of its episode.
 
-        Returns the discounted reward, the discount on the value where the walk stopped (zero
+        Return the discounted reward, the discount on the value where the walk stopped (zero
         after a termination), and the slot there, which is `void` if that row is yet to arrive.
         """
-        returns, discount = np.zeros(len(slots)), np.ones(len(slots))
+        reward = np.zeros(len(slots))
+        discount = np.ones(len(slots))
         walking = np.ones(len(slots), bool)
         for _ in range(n_step):
             slots = np.where(walking, self.after[slots], slots)
             terminated = self.columns["terminated"][slots]
-            returns += walking * discount * self.columns["reward"][slots]
+            reward += walking * discount * self.columns["reward"][slots]
             discount *= np.where(walking, gamma * ~terminated, 1)
             walking &= ~(terminated | self.last[slots])
-        return returns.astype(np.float32), discount.astype(np.float32), slots
+        return reward.astype(np.float32), discount.astype(np.float32), slots
 
     def distinct_blocks(self, slots: np.ndarray) -> tuple[list[bytes], np.ndarray]:
-        """The blocks that hold these rows' frames, each once, and each row's index into them."""
+        """Return the blocks of these rows' frames, each once, and each row's index into them."""
         starts = self.serials(slots) - self.offset[slots]
         _, example, index = np.unique(starts, return_index=True, return_inverse=True)
         blocks = self.blocks[slots.ravel()[example]].tolist()

@@ -1,5 +1,7 @@
 """Sampling in proportion to a weight, for a whole batch at a time."""
 
+import math
+
 import numpy as np
 
 # A wide tree has few levels, and each level costs a few NumPy calls whatever the batch.
@@ -7,23 +9,28 @@ FAN_OUT = 16
 
 
 class SumTree:
-    """Parents are recomputed from their children, never adjusted, so rounding cannot build up."""
+    """The tree has a weight at each leaf, and the sum of its children at each other node.
+
+    Parents are recomputed from their children, never adjusted, so rounding cannot build up.
+    """
 
     def __init__(self, size: int) -> None:
         self._levels: list[np.ndarray] = []  # leaves first; each is (parents, FAN_OUT)
         while not self._levels or size > 1:
-            size = -(-size // FAN_OUT)
+            size = math.ceil(size / FAN_OUT)
             self._levels.append(np.zeros((size, FAN_OUT)))
 
     @property
     def total(self) -> float:
+        """Return the sum of all weights."""
         return float(self._levels[-1].sum())
 
     def get(self, leaves: np.ndarray) -> np.ndarray:
+        """Return the weights of these leaves."""
         return self._levels[0].take(leaves)
 
     def set(self, leaves: np.ndarray, weights: np.ndarray | float) -> None:
-        """Of the weights given for a repeated leaf, the last holds."""
+        """Set the weights of these leaves. Of those given for a repeated leaf, the last holds."""
         if not np.all(np.isfinite(weights) & (np.asarray(weights) >= 0)):
             raise ValueError("priorities must be finite and not negative")
         nodes = leaves
@@ -33,7 +40,7 @@ class SumTree:
             weights = level[nodes].sum(axis=1)
 
     def find(self, fractions: np.ndarray) -> np.ndarray:
-        """The leaves at these fractions of the cumulated weight. Never one of weight zero."""
+        """Return the leaves at these fractions of the cumulative weight, never one of weight 0."""
         if len(fractions) and self.total == 0:
             raise ValueError("cannot sample from an empty tree")
         rest = fractions * self.total

@@ -13,7 +13,8 @@ from typing import IO
 
 from playfield.replay.common.errors import InputError
 
-MAX_BYTES, MAX_FILES = 200 * 10**9, 30_000_000  # unpacked, of one archive
+MAX_BYTES = 200 * 10**9  # unpacked, of one archive
+MAX_FILES = 30_000_000
 # A zip with a password, or with a method that Python lacks, raises a RuntimeError.
 _ERRORS = OSError, EOFError, RuntimeError, zlib.error, tarfile.TarError, zipfile.BadZipFile
 
@@ -22,8 +23,10 @@ _ERRORS = OSError, EOFError, RuntimeError, zlib.error, tarfile.TarError, zipfile
 def unpacked(
     source: Path, scratch: Path, wanted: Callable[[PurePosixPath], bool]
 ) -> Iterator[Path]:
-    """A folder as it is, or one in `scratch` with an archive's wanted files. Only plain files are
-    made, so no link can lead a later entry out of it."""
+    """Yield a folder as it is, or one in `scratch` with an archive's wanted files.
+
+    Only plain files are made, so no link can lead a later entry out of it.
+    """
     if source.is_dir():
         yield source
         return
@@ -37,14 +40,16 @@ def unpacked(
 
 
 def _unpack(source: Path, folder: Path, wanted: Callable[[PurePosixPath], bool]) -> None:
-    total = files = 0
+    total = 0
+    files = 0
     for name, size, open_entry in _entries(source):
         path = PurePosixPath(name.replace("\\", "/"))
         if path.is_absolute() or ".." in path.parts:
             raise InputError(f"{source} has an entry that leads out of its folder: {name!r}")
         if not wanted(path):
             continue
-        total, files = total + size, files + 1
+        total += size
+        files += 1
         if total > MAX_BYTES or files > MAX_FILES:
             raise InputError(f"{source} holds over {MAX_BYTES / 1e9:g} GB or {MAX_FILES:,} files")
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -55,6 +60,7 @@ def _unpack(source: Path, folder: Path, wanted: Callable[[PurePosixPath], bool])
 
 
 def _entries(source: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes] | None]]]:
+    """Yield each plain file's name and size, and a function that opens it."""
     if source.suffix.lower() == ".zip":
         with zipfile.ZipFile(source) as zipped:
             for info in zipped.infolist():

@@ -22,27 +22,31 @@ _NAME = re.compile(r"\$store\$_observation_ckpt\.(\d+)\.gz")
 
 
 def find_files(source: Path) -> list[Path]:
-    """The observation files in or under `source`, by folder and number."""
-    # Unlike `rglob`, this follows links to folders.
-    paths = [path for depth in range(4) for path in source.glob("*/" * depth + "*.gz")]
-    paths = [source] if source.is_file() else paths
-    found = [(p.parent, int(match[1]), p) for p in paths if (match := _NAME.fullmatch(p.name))]
+    """Return the observation files in or under `source`, by folder and number."""
+    if source.is_file():
+        paths = [source]
+    else:  # unlike `rglob`, this follows links to folders
+        paths = [path for depth in range(4) for path in source.glob("*/" * depth + "*.gz")]
+    found = []
+    for path in paths:
+        if match := _NAME.fullmatch(path.name):
+            found.append((path.parent, int(match[1]), path))
     if not found:
         raise InputError(f"{source} has no $store$_observation_ckpt.N.gz")
     return [path for *_, path in sorted(found)]
 
 
 def game_of(file: Path) -> str | None:
-    """From <Game>/<run>/replay_logs/FILE."""
+    """Return the game of <Game>/<run>/replay_logs/FILE, or None for another layout."""
     folders = file.absolute().parent.parts
     return folders[-3] if len(folders) > 3 and folders[-1].lower() == "replay_logs" else None
 
 
 class Stream:
-    """A gzipped .npy file, read from start to end."""
+    """A stream reads a gzipped .npy file from start to end."""
 
     def __init__(self, path: Path, kinds: str, row_shape: tuple[int, ...] | None) -> None:
-        """`kinds` are the NumPy kinds of dtype to accept. A `row_shape` of None is a scalar."""
+        """Open a file whose dtype is of one of NumPy's `kinds`. No `row_shape` means a scalar."""
         self.path = path
         with self._reading():
             self._file = gzip.open(path)  # noqa: SIM115
@@ -50,15 +54,11 @@ class Stream:
             read_header = getattr(np.lib.format, f"read_array_header_{min(major, 2)}_0")
             shape, fortran, self._dtype = read_header(self._file)
         self.rows: int = shape[0] if shape else 1
-        self._row_shape, self._position = row_shape or (), 0
+        self._row_shape = row_shape or ()
+        self._position = 0
         expected = () if row_shape is None else (self.rows, *row_shape)
-        is_bytes = self._dtype.itemsize == 1
-        if (
-            shape != expected
-            or fortran
-            or self._dtype.kind not in kinds
-            or (row_shape and not is_bytes)
-        ):
+        has_wide_pixels = bool(row_shape) and self._dtype.itemsize != 1
+        if shape != expected or fortran or self._dtype.kind not in kinds or has_wide_pixels:
             raise InputError(f"{path} holds {self._dtype} {shape}, which is not DQN Replay's")
         if not 0 < self.rows <= MAX_ROWS:
             raise InputError(f"{path} has {self.rows:,} rows; it should have 1 to {MAX_ROWS:,}")
@@ -71,17 +71,23 @@ class Stream:
             raise InputError(f"cannot read {self.path}: {error}") from error
 
     def read(self, count: int) -> np.ndarray:
+        """Return the next `count` rows, each flattened."""
         size = count * self._dtype.itemsize * int(np.prod(self._row_shape))
         with self._reading():
-            if len(data := self._file.read(size)) < size:
+            data = self._file.read(size)
+            if len(data) < size:
                 raise EOFError(f"it ends before its {self.rows:,} rows do")
         self._position += count
         return np.frombuffer(data, self._dtype).reshape(count, -1)
 
+    def skip_to(self, row: int) -> None:
+        """Read and drop all rows before this one."""
+        while self._position < row:
+            self.read(min(_PIECE_ROWS, row - self._position))
+
     def pieces(self, start: int, end: int) -> Iterator[np.ndarray]:
-        """Rows `start` to `end`, which may not lie before those already read."""
-        while self._position < start:
-            self.read(min(_PIECE_ROWS, start - self._position))
+        """Yield rows `start` to `end` in pieces. They may not lie before those already read."""
+        self.skip_to(start)
         while self._position < end:
             yield self.read(min(_PIECE_ROWS, end - self._position))
 
@@ -93,7 +99,7 @@ class Stream:
 
 
 class Buffer:
-    """One checkpoint. Its small files are checked at once, and its frames as they are read."""
+    """A buffer is one checkpoint. Its small files are checked at once, and its frames when read."""
 
     def __init__(self, observations: Path, num_actions: int) -> None:
         self._path = observations
@@ -130,14 +136,22 @@ class Buffer:
         return column
 
     def episodes(self, advance: Callable[[int], None]) -> Iterator[Episode]:
-        """The whole ones. Their frames can be read once, and only until the next is taken."""
-        frames, begin = self._frames(), 0
-        for end in (np.flatnonzero(self._terminals[: self.rows]) + 1).tolist():
+        """Yield the whole episodes, and call `advance` with the rows that have been read.
+
+        An episode's frames can be read once, and only until the next is taken.
+        """
+        frames = self._frames()
+        begin = 0
+        ends = np.flatnonzero(self._terminals[: self.rows]) + 1
+        for end in ends.tolist():
             start = begin + _PADDING
             if start < end and not any(piece.any() for piece in frames.pieces(begin, start)):
-                rows, terminated = slice(start, end), end - start < MAX_EPISODE_STEPS
-                own = partial(frames.pieces, start, end)
-                yield Episode(self._actions[rows], self._rewards[rows], terminated, own)
+                yield Episode(
+                    actions=self._actions[start:end],
+                    rewards=self._rewards[start:end],
+                    terminated=end - start < MAX_EPISODE_STEPS,
+                    frames=partial(frames.pieces, start, end),
+                )
             elif begin == 0:
                 self.partial_steps += end
             else:
@@ -147,8 +161,8 @@ class Buffer:
                 )
             advance(end - begin)
             begin = end
-        self.partial_steps += max(0, self.rows - begin - (_PADDING if begin else 0))
-        for _ in frames.pieces(self.capacity, self.capacity):
-            pass
+        padding = _PADDING if begin else 0
+        self.partial_steps += max(0, self.rows - begin - padding)
+        frames.skip_to(self.capacity)
         frames.close()
         advance(self.capacity - begin)

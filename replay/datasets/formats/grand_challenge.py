@@ -16,7 +16,7 @@ from playfield.replay.datasets.formats.human_play import (
     screens_in,
 )
 from playfield.replay.datasets.formats.palettes import from_javatari
-from playfield.replay.datasets.formats.tables import Table
+from playfield.replay.datasets.formats.tables import Cells, Table
 
 GAMES = {
     "spaceinvaders": "space_invaders",
@@ -29,70 +29,97 @@ _COLUMNS = "frame", "reward", "score", "terminal", "action"
 
 
 def entries_of(source: Path, asked: str | None) -> Callable[[PurePosixPath], bool]:
-    """Picks one game's files. A second game is refused as soon as it shows, not hours later."""
+    """Return a test for one game's files in an archive.
+
+    If none was `asked` for, a second game is refused as soon as it shows, not hours later.
+    """
     found: set[str] = set()
 
     def wanted(entry: PurePosixPath) -> bool:
-        game = next((GAMES[part] for part in map(str.lower, entry.parts) if part in GAMES), None)
-        if game and not asked:
-            found.add(game)
-            choose_game(source, found, None)
-        return game is not None and asked in (game, None)
+        games = [GAMES[part] for part in map(str.lower, entry.parts) if part in GAMES]
+        if not games:
+            return False
+        if asked:
+            return games[0] == asked
+        found.add(games[0])
+        choose_game(source, found, None)
+        return True
 
     return wanted
 
 
 @dataclass(frozen=True)
 class Trajectory:
+    """A trajectory is a table and a folder of screenshots. Errors name the table as `shown`."""
+
     table: Path
     shown: str
     screens: Path | None
 
     def read(self, converter: Converter, scratch: Path) -> tuple[list[Episode], Skipped]:
-        if not (screens := screens_in(self.screens) if self.screens else {}):
+        """Return the trajectory's episodes, in ALE's colours, and what was skipped."""
+        screens = screens_in(self.screens) if self.screens else {}
+        if not screens:
             return [], Skipped(["trajectories with no screenshots"])
-        rows = []
-        for cells in Table(self.table, self.shown, _COLUMNS):
-            if (frame := cells.count("frame")) is None:
-                raise InputError(f"{cells.where}: the frame's number is missing")
-            values = cells.number("reward") or 0, cells.number("score")
-            over = bool(cells.count("terminal", 2))
-            rows.append(Row(frame, cells.count("action", ACTIONS), *values, over))
+        rows = [_row(cells) for cells in Table(self.table, self.shown, _COLUMNS)]
         rows.sort(key=lambda row: row.frame)  # a spreadsheet may have sorted them otherwise
         # Releases number their screenshots from 0 or from 1.
-        if rows and abs(shift := rows[0].frame - min(screens)) == 1:
+        shift = rows[0].frame - min(screens) if rows else 0
+        if abs(shift) == 1:
             screens = {number + shift: path for number, path in screens.items()}
         converter = replace(converter, recolor=from_javatari)
         return converter.episodes(self.table.stem, self.table.stem, rows, screens)
 
 
-def find(source: Path, folder: Path, asked: str | None) -> tuple[str, list[Trajectory], Skipped]:
-    """The game, its trajectories in order, and what is left. `folder` is `source`, unpacked."""
-    roots = [folder, *(each for each in folder.iterdir() if each.is_dir())]
-    root = next((each for each in roots if "trajectories" in _inside(each)), folder)
-    tables, screens = (_inside(_inside(root).get(name)) for name in ("trajectories", "screens"))
-    if not (found := {GAMES[name]: name for name in tables if name in GAMES}):
-        games = [name for name, game in GAMES.items() if asked in (game, None)] or GAMES
-        raise InputError(f"{source} has no trajectories/GAME for {', '.join(games)}")
-    game = choose_game(source, set(found), asked)
-    shots, files = _inside(screens.get(found[game])), _inside(tables[found[game]])
-    matches = [m for name in sorted(files) if (m := re.fullmatch(r"(\d+)\.(txt|csv)", name))]
-    numbered = {int(match[1]): files[match[0]] for match in matches}  # a .txt comes last, and wins
-    orphans = {int(name) for name in shots if name.isdecimal()} - numbered.keys()
-    skipped = {
-        "second tables": len(matches) - len(numbered),
-        "trajectories with no table": len(orphans),
-    }
-    return (
-        game,
-        [
-            Trajectory(path, str(source / path.relative_to(folder)), shots.get(path.stem))
-            for _, path in sorted(numbered.items())
-        ],
-        Skipped(skipped),
+def _row(cells: Cells) -> Row:
+    frame = cells.count("frame")
+    if frame is None:
+        raise InputError(f"{cells.where}: the frame's number is missing")
+    return Row(
+        frame=frame,
+        reward=cells.number("reward") or 0,
+        score=cells.number("score"),
+        game_over=bool(cells.count("terminal", 2)),
+        action=cells.count("action", ACTIONS),
     )
 
 
+def find(source: Path, folder: Path, asked: str | None) -> tuple[str, list[Trajectory], Skipped]:
+    """Return the game, its trajectories in order, and what was skipped.
+
+    `folder` is `source`, unpacked.
+    """
+    roots = [folder, *(each for each in folder.iterdir() if each.is_dir())]
+    root = next((each for each in roots if "trajectories" in _inside(each)), folder)
+    top = _inside(root)
+    table_folders = _inside(top.get("trajectories"))
+    screen_folders = _inside(top.get("screens"))
+    folder_names = {GAMES[name]: name for name in table_folders if name in GAMES}
+    if not folder_names:
+        games = [name for name, game in GAMES.items() if asked in (game, None)] or GAMES
+        raise InputError(f"{source} has no trajectories/GAME for {', '.join(games)}")
+    game = choose_game(source, set(folder_names), asked)
+    screens = _inside(screen_folders.get(folder_names[game]))
+
+    copies = []
+    for name, path in sorted(_inside(table_folders[folder_names[game]]).items()):
+        if match := re.fullmatch(r"(\d+)\.(txt|csv)", name):
+            copies.append((int(match[1]), path))
+    tables = dict(copies)  # a .txt comes last, and wins
+    with_screens = {int(name) for name in screens if name.isdecimal()}
+    skipped = {
+        "second tables": len(copies) - len(tables),
+        "trajectories with no table": len(with_screens - tables.keys()),
+    }
+    trajectories = [
+        Trajectory(path, str(source / path.relative_to(folder)), screens.get(path.stem))
+        for _, path in sorted(tables.items())
+    ]
+    return game, trajectories, Skipped(skipped)
+
+
 def _inside(folder: Path | None) -> dict[str, Path]:
-    is_there = folder and folder.is_dir()
-    return {path.name.lower(): path for path in folder.iterdir()} if folder and is_there else {}
+    """Return a folder's entries by their lower-case names, or none if it is missing."""
+    if folder is None or not folder.is_dir():
+        return {}
+    return {path.name.lower(): path for path in folder.iterdir()}

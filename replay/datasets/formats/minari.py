@@ -21,7 +21,7 @@ OWN_KEY = "playfield"  # in the metadata of an export and of its episodes
 
 
 class Notes(BaseModel):
-    """What an `Episode` knows, and Minari has no column for."""
+    """The notes hold what an `Episode` knows, and Minari has no column for."""
 
     model_config = ConfigDict(from_attributes=True, allow_inf_nan=False)
 
@@ -51,13 +51,13 @@ def write(path: Path, header: Header, episodes: Iterable[Episode]) -> None:
     def buffer(episode: Episode) -> EpisodeBuffer:
         notes.append(Notes.model_validate(episode).model_dump_json(exclude_defaults=True))
         arrays = obs.unpack(np.concatenate(list(episode.all_frames())))
-        seen: Any = {_key(view): _channels_last(view, arrays[view.name]) for view in obs.views}
+        by_key: Any = {_key(view): _channels_last(view, arrays[view.name]) for view in obs.views}
         steps = len(episode.actions)
         ends: Any = np.arange(steps) == steps - 1
         actions: Any = episode.actions.astype(np.int64)
         rewards: Any = episode.rewards
         return EpisodeBuffer(
-            observations=seen if len(obs.views) > 1 else seen[_key(obs.views[0])],
+            observations=by_key if len(obs.views) > 1 else by_key[_key(obs.views[0])],
             actions=actions,
             rewards=rewards,
             terminations=ends & episode.terminated,
@@ -69,6 +69,7 @@ def write(path: Path, header: Header, episodes: Iterable[Episode]) -> None:
 
 
 def check_name(path: Path) -> None:
+    """Refuse a folder whose name Minari would not take as a dataset's id."""
     if not re.fullmatch(r"[-\w]+-v\d+", path.name):
         raise InputError(f"{path}: Minari needs a name such as pong-v0")
 
@@ -87,6 +88,7 @@ def _key(view: View) -> str:
 
 
 def _channels_last(view: View, array: np.ndarray) -> np.ndarray:
+    """Turn images (N, C, H, W) into (N, H, W, C), or into (N, H, W) if C is 1."""
     if not view.is_image:
         return array
     return array[:, 0] if view.shape[0] == 1 else array.transpose(0, 2, 3, 1)
@@ -103,8 +105,9 @@ def pack_export(obs: ObsSpec, observations: list[Any]) -> np.ndarray:
     """Return the frames that `write` made these observations of."""
     arrays = {}
     for view in obs.views:
-        array = np.stack(
-            [each[_key(view)] if len(obs.views) > 1 else each for each in observations]
-        )
+        if len(obs.views) > 1:
+            array = np.stack([each[_key(view)] for each in observations])
+        else:
+            array = np.stack(observations)
         arrays[view.name] = array.transpose(0, 3, 1, 2) if array.ndim == 4 else array
     return obs.pack(arrays)

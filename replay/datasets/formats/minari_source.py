@@ -25,7 +25,7 @@ Stored = dict[str, Any]  # an episode, as Minari's storage gives it
 
 
 class Source:
-    """A dataset's folder, its `data` folder, or the id of one that Minari has downloaded."""
+    """A source is opened by its folder, its `data` folder, or an id that Minari has downloaded."""
 
     def __init__(self, source: Path) -> None:
         folder = source if source.exists() else get_dataset_path(str(source))
@@ -54,6 +54,7 @@ class Source:
         self._marks_ends = False
 
     def _own_header(self, text: str) -> Header:
+        """Return the header that an export of Playfield's carries, if it fits the spaces."""
         header = parse_header(text, self._metadata_file)
         actions: Actions = spaces.Discrete(header.num_actions)
         if (space_of(header.obs), actions) != (self.observations, self.actions):
@@ -71,6 +72,7 @@ class Source:
             raise InputError(f"cannot read {self.path} ({files}): {describe(error)}") from error
 
     def longest_episode(self) -> int:
+        """Return the steps of the longest episode, or 0 if the source does not tell."""
         with self._reading():
             episodes = self.dataset.storage.get_episode_metadata(range(len(self.dataset)))
             return max((int(each.get("total_steps", 0)) for each in episodes), default=0)
@@ -84,10 +86,13 @@ class Source:
                     yield episode
 
     def _episode(self, index: int, pack: Pack, space: Actions, last_frames: bool) -> Episode | None:
-        stored, subject = self._load(index), f"episode {index} of {self.path}"
+        """Read and check one episode. Return None if it has no steps."""
+        stored = self._load(index)
+        subject = f"episode {index} of {self.path}"
         actions = np.asarray(stored["actions"]).ravel() - np.float64(space.start)
         rewards = np.asarray(stored["rewards"], np.float64).ravel()
-        if not (steps := len(actions)):
+        steps = len(actions)
+        if not steps:
             return None
         lengths = {len(each) for each in (rewards, stored["terminations"], stored["truncations"])}
         seen = {len(pick(stored["observations"], keys)) for keys in leaves(self.observations)}
@@ -107,7 +112,8 @@ class Source:
             self._marks_ends = True
         elif self._marks_ends:  # some sources mark no end at all, and then this says nothing
             notes.unfinished = True
-        frames = partial(self._frames, [stored["observations"]], steps + last_frames, pack, subject)
+        frame_count = steps + 1 if last_frames else steps
+        frames = partial(self._frames, [stored["observations"]], frame_count, pack, subject)
         return Episode(actions.astype(np.int64), rewards, terminated, frames, **dict(notes))
 
     def _notes(self, index: int) -> Notes:
@@ -126,7 +132,7 @@ class Source:
 
         with self._reading():
             for start in range(0, count, _PIECE_ROWS):
-                rows = list(map(row, range(start, min(start + _PIECE_ROWS, count))))
+                rows = [row(t) for t in range(start, min(start + _PIECE_ROWS, count))]
                 try:
                     frames = pack(rows)
                 except (InputError, ValueError) as error:

@@ -8,6 +8,7 @@ _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 
 
 def _pattern(decimal_mark: str, grouping_mark: str) -> re.Pattern[str]:
+    """Return a pattern for numbers that are written with these marks."""
     between = f"[{grouping_mark}{_SPACES}{_APOSTROPHES}]"
     grouped = rf"[1-9]\d{{0,2}}(?:{between}\d{{2,3}})*{between}\d{{3}}"  # India groups by two
     return re.compile(

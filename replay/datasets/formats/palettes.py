@@ -44,13 +44,13 @@ JAVATARI = """
 
 
 def colors(palette: str) -> np.ndarray:
-    """(128, 3), in OpenCV's order: blue, green, red."""
+    """Return a palette as (128, 3), in OpenCV's order: blue, green, red."""
     return np.frombuffer(bytes.fromhex(palette), np.uint8).reshape(-1, 3)[:, ::-1]
 
 
 @cache
 def _table() -> np.ndarray:
-    """For each 16-bit colour, ALE's version of the nearest that Javatari has."""
+    """Return for each 16-bit colour ALE's version of the nearest that Javatari has."""
     codes = np.arange(2**16, dtype=np.uint16).view(np.uint8).reshape(1, -1, 2)
     pixels = cv2.cvtColor(codes, cv2.COLOR_BGR5652BGR)[0].astype(np.int32)
     gaps = [np.square(pixels - color).sum(1) for color in colors(JAVATARI)]
@@ -58,6 +58,6 @@ def _table() -> np.ndarray:
 
 
 def from_javatari(image: np.ndarray) -> np.ndarray:
-    """A screenshot (H, W, 3) as ALE would have drawn it."""
+    """Return a screenshot (H, W, 3) as ALE would have drawn it."""
     codes = cv2.cvtColor(image, cv2.COLOR_BGR2BGR565).view(np.uint16)[..., 0]
     return _table().take(codes, 0)

@@ -1,7 +1,7 @@
 """Transitions in Parquet, with the columns that RLlib's offline algorithms read by default."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -11,31 +11,36 @@ import pyarrow.parquet as pq
 from playfield.replay.datasets.episode import Episode, regroup
 from playfield.replay.spec import ObsSpec, View
 
-_GROUP_BYTES, _GROUPS_PER_FILE = 16 << 20, 16  # Ray Data shares out its work by the file
+_GROUP_BYTES = 16 << 20
+_GROUPS_PER_FILE = 16  # Ray Data shares out its work by the file
 
 
 def shape_of(obs: ObsSpec, view: View) -> tuple[int, ...]:
-    """Of one observation: a stack of images as channels, oldest first, or of vectors end to end."""
+    """Return an observation's shape: a stack of images as channels last, or vectors end to end."""
     channels, *sides = view.shape
     return (*sides, obs.stack * channels)
 
 
 def write(path: Path, obs: ObsSpec, view: View, episodes: Iterable[Episode]) -> None:
-    rows = max(1, _GROUP_BYTES // (8 * int(np.prod(shape_of(obs, view)))))
-    groups = _groups(
-        (table for each in enumerate(episodes) for table in _tables(obs, view, *each, rows)), rows
+    """Write one view of the episodes into the folder `path`, with a row for each transition."""
+    row_bytes = 8 * int(np.prod(shape_of(obs, view)))  # two observations of float32
+    rows = max(1, _GROUP_BYTES // row_bytes)
+    tables = chain.from_iterable(
+        _tables(obs, view, number, episode, rows) for number, episode in enumerate(episodes)
     )
-    for number, first in zip(count(), groups):
-        with pq.ParquetWriter(
-            path / f"{number:06}.parquet", first.schema, compression="zstd"
-        ) as file:
+    groups = _groups(tables, rows)
+    for number, first in enumerate(groups):
+        file_path = path / f"{number:06}.parquet"
+        with pq.ParquetWriter(file_path, first.schema, compression="zstd") as file:
             for table in chain([first], islice(groups, _GROUPS_PER_FILE - 1)):
                 file.write_table(table)
 
 
 def _groups(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Join short tables until each has at least `rows`, but for the last."""
     for first in tables:
-        group, length = [first], len(first)
+        group = [first]
+        length = len(first)
         while length < rows and (table := next(tables, None)) is not None:
             group.append(table)
             length += len(table)
@@ -45,14 +50,20 @@ def _groups(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
 def _tables(
     obs: ObsSpec, view: View, number: int, episode: Episode, rows: int
 ) -> Iterator[pa.Table]:
-    steps, start, history = len(episode.actions), 0, None
+    """Yield one episode's transitions, in tables of up to `rows`."""
+    steps = len(episode.actions)
+    start = 0
+    history = None  # the stack that step `start` sees
     for piece in regroup(episode.all_frames(), rows):
         frames = obs.unpack(piece)[view.name].astype(np.float32)
-        frames /= 255 if view.is_bytes else 1
+        if view.is_bytes:
+            frames /= 255
         if history is None:  # as in play, an episode starts with its first frame repeated
-            history, frames = frames[:1].repeat(obs.stack, 0), frames[1:]
+            history = frames[:1].repeat(obs.stack, 0)
+            frames = frames[1:]
         window = np.concatenate([history, frames])
-        history, end = window[-obs.stack :], start + len(frames)
+        history = window[-obs.stack :]
+        end = start + len(frames)
         if start == end:
             continue
         stacks = np.concatenate([window[i : i + len(frames) + 1] for i in range(obs.stack)], 1)

@@ -24,6 +24,7 @@ def leaves(space: Space, keys: Keys = ()) -> dict[Keys, Space]:
 
 
 def pick(value: Any, keys: Keys) -> Any:
+    """Return the part of a nested value that these keys lead to."""
     return reduce(getitem, keys, value)
 
 
@@ -38,4 +39,5 @@ def map_leaves(space: Space, value: Any, change: Callable[[Space, Any], Any]) ->
 
 
 def name_of(keys: Keys) -> str:
+    """Return the name of the view that these keys lead to."""
     return "/".join(map(str, keys)) or "obs"

@@ -12,7 +12,8 @@ from typing import TextIO
 from playfield.replay.common.errors import InputError
 from playfield.replay.datasets.formats.numbers import readings
 
-MAX_ROWS, MAX_BYTES = 5_000_000, 4 * 10**9
+MAX_ROWS = 5_000_000
+MAX_BYTES = 4 * 10**9
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -24,7 +25,7 @@ csv.field_size_limit(2**31 - 1)  # all of a frame's gaze may be in one cell
 
 @dataclass(frozen=True, slots=True)
 class Cells:
-    """One row of a table."""
+    """The cells are one row of a table, by the names of their columns."""
 
     table: "Table"
     line: int
@@ -32,6 +33,7 @@ class Cells:
 
     @property
     def where(self) -> str:
+        """Return the table and the line, for an error."""
         return f"{self.table.shown}, line {self.line}"
 
     def number(self, name: str) -> float | None:
@@ -45,7 +47,8 @@ class Cells:
         return None if value is None else int(value)
 
     def _read(self, name: str, allows: Allows, expected: str) -> float | None:
-        if not (text := self.text[name]):
+        text = self.text[name]
+        if not text:
             return None
         values = _allowed_readings(text, allows)
         if not values:
@@ -67,7 +70,7 @@ class Cells:
 
 
 class Table:
-    """A file whose header names these `columns`. Errors name it as `shown`.
+    """A table is a file whose header names these `columns`. Errors name it as `shown`.
 
     Its delimiter is the one that parts the header, which may lie below a title. In a `ragged`
     table, the last column runs on beyond the header, with pairs of numbers.
@@ -76,7 +79,9 @@ class Table:
     def __init__(
         self, path: Path, shown: str, columns: Sequence[str], ragged: bool = False
     ) -> None:
-        self._path, self.shown, self._ragged = path, shown, ragged
+        self.shown = shown
+        self._path = path
+        self._ragged = ragged
         self._marks: dict[str, str | None] = {}
         self.delimiter, self._header_line, header = self._find_header(columns)
         if twice := [name for name in columns if header.count(name) > 1]:
@@ -91,17 +96,24 @@ class Table:
                 if line > MAX_ROWS:
                     raise InputError(f"{self.shown} has more than {MAX_ROWS:,} rows")
                 row += [""] * (self._width + 1 - len(row))
-                cells = Cells(self, line, {name: _tidy(row[n]) for name, n in self._places.items()})
                 if not any(map(_tidy, row[: self._width])):
                     continue
-                # A number that was split at its comma pushes the last one out of the columns.
-                if not self._ragged and readings(extra := _tidy(row[self._width])):
-                    raise InputError(f"{cells.where}: the value {extra} lies beyond the columns")
-                if self._ragged and not _are_pairs(row[self._width - 1 :]):
-                    raise InputError(
-                        f"{cells.where} has a value too many; a number with a comma needs quotes"
-                    )
+                text = {name: _tidy(row[place]) for name, place in self._places.items()}
+                cells = Cells(self, line, text)
+                self._check_width(row, cells)
                 yield cells
+
+    def _check_width(self, row: list[str], cells: Cells) -> None:
+        """Refuse a row in which a number was split at its comma, which shifts the later ones."""
+        if self._ragged:
+            if not _are_pairs(row[self._width - 1 :]):
+                raise InputError(
+                    f"{cells.where} has a value too many; a number with a comma needs quotes"
+                )
+        else:
+            extra = _tidy(row[self._width])
+            if readings(extra):
+                raise InputError(f"{cells.where}: the value {extra} lies beyond the columns")
 
     def decimal_mark(self, name: str, allows: Allows) -> str | None:
         """Return the mark that a column's other cells show it to have, if they agree on one."""
@@ -112,6 +124,7 @@ class Table:
         return self._marks[name]
 
     def _find_header(self, columns: Sequence[str]) -> tuple[str, int, list[str]]:
+        """Return the delimiter, the header's line from 1, and the names in it."""
         names = {_letters(name): name for name in columns}
         with self._opened() as file:
             for number, line in enumerate(islice(file, _MOST_TITLE_LINES), 1):
@@ -154,9 +167,11 @@ class Table:
 
 
 def _are_pairs(cells: list[str]) -> bool:
-    """A single cell may hold all of the pairs, or null. Empty cells are padding."""
-    count = sum(map(bool, map(str.strip, cells)))
-    return count <= 1 or (count % 2 == 0 and not _NULLS.intersection([cells[1].strip().lower()]))
+    """Return whether these cells hold pairs. One may hold them all, and empty ones are padding."""
+    count = sum(map(bool, map(str.strip, cells)))  # there may be thousands in a row
+    if count <= 1:
+        return True
+    return count % 2 == 0 and cells[1].strip().lower() not in _NULLS
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -180,6 +195,7 @@ def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
 
 
 def _allowed_readings(text: str, allows: Allows) -> dict[str, float]:
+    """Return the cell's value under each decimal mark that gives an allowed one."""
     if text in _TRUTHS:
         values = dict.fromkeys(".,", _TRUTHS[text])
     elif text.isdecimal() and len(text) < 16:  # nearly every cell, and much faster to read
