@@ -14,14 +14,16 @@ from .native import DTYPES, TILE, Inputs, Kernel, backward_outputs, forward_outp
 
 
 def _kernel(inputs: Inputs) -> Kernel:
-    if (kernel := kernel_for(inputs.k.device)) is None:  # a graph that was exported elsewhere
+    kernel = kernel_for(inputs.k.device)
+    if kernel is None:  # a graph that was exported elsewhere
         raise RuntimeError(f"wkv has no compiled kernel on {inputs.k.device}")
     return kernel
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:6], output[2])
-    ctx.mark_non_differentiable(output[2])
+    _, _, checkpoints = output
+    ctx.save_for_backward(*inputs[:6], checkpoints)
+    ctx.mark_non_differentiable(checkpoints)
     ctx.set_materialize_grads(False)  # or autograd would fill a copy of the checkpoints with zeros
 
 
@@ -30,17 +32,19 @@ def _differentiate(
     ctx: Any,
     grad_y: Tensor | None,
     grad_new_state: Tensor | None,
-    _: None,
+    grad_checkpoints: None,
 ) -> tuple[Tensor | None, ...]:
     *arguments, checkpoints = ctx.saved_tensors
     inputs = Inputs._make(arguments)
     if checkpoints.shape[1] == 0:  # a graph that was traced without gradients
         with torch.no_grad():
-            checkpoints = torch.ops.playfield.wkv(*inputs, _kernel(inputs).tile)[2]
-    grad_y = torch.zeros_like(inputs.k) if grad_y is None else grad_y
+            *_, checkpoints = torch.ops.playfield.wkv(*inputs, _kernel(inputs).tile)
+    if grad_y is None:
+        grad_y = torch.zeros_like(inputs.k)
     grad_time, grad_k, grad_v, grad_state = backward(inputs, checkpoints, grad_y, grad_new_state)
-    grads = *grad_time.unbind(), grad_k, grad_v, None if inputs.state is None else grad_state
-    return *grads, None, None
+    grad_decay, grad_first = grad_time.unbind()
+    grad_given_state = None if inputs.state is None else grad_state
+    return grad_decay, grad_first, grad_k, grad_v, grad_given_state, None, None  # reset and tile
 
 
 def _backward_op(inputs: Inputs, *others: Tensor | None) -> Any:
@@ -48,18 +52,26 @@ def _backward_op(inputs: Inputs, *others: Tensor | None) -> Any:
 
 
 class Direct(torch.autograd.Function):
-    """The dispatcher would take longer than a GPU does for most problems."""
+    """This calls the kernels directly.
+
+    The dispatcher would take longer than a GPU does for most problems.
+    """
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Return y, the new state and the checkpoints, for the six `Inputs` and `tile`."""
         inputs = Inputs._make(arguments[:6])
-        ctx.kernel = kernel = _kernel(inputs)
-        output = kernel.forward(inputs, for_backward=arguments[6] > 0)
+        tile = arguments[6]
+        kernel = _kernel(inputs)
+        output = kernel.forward(inputs, for_backward=tile > 0)
+        ctx.kernel = kernel
         _save(ctx, arguments, output)
         return output
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        """Return a gradient or None for each argument of `forward`."""
+
         def direct(inputs: Inputs, *others: Any) -> Any:
             return ctx.kernel.backward(_contiguous(inputs), *others)
 
@@ -71,13 +83,15 @@ class Direct(torch.autograd.Function):
 
 
 def _contiguous(tensors: tuple[Any, ...]) -> Inputs:
-    """Hooks on saved tensors, and compilers, may hand back another layout."""
+    """Return contiguous inputs, since hooks and compilers may hand back another layout."""
     return Inputs._make(None if each is None else each.contiguous() for each in tensors)
 
 
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    inputs, tile = _contiguous(arguments[:6]), arguments[6]
-    kernel, k = _kernel(inputs), inputs.k
+    inputs = _contiguous(arguments[:6])
+    tile = arguments[6]
+    kernel = _kernel(inputs)
+    k = inputs.k
     dtypes = torch.float32, torch.float32, k.dtype, k.dtype, torch.float32, torch.bool
     wrong = any(x is not None and x.dtype != dtype for x, dtype in zip(inputs, dtypes, strict=True))
     if wrong or k.dtype not in DTYPES or not k.numel() or tile not in (0, kernel.tile):
@@ -92,12 +106,14 @@ def _backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 
 def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return forward_outputs(arguments[2], arguments[6])
+    inputs = Inputs._make(arguments[:6])
+    return forward_outputs(inputs.k, tile=arguments[6])
 
 
 def _fake_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     inputs = Inputs._make(arguments[:6])
-    return inputs.time_decay.new_empty(2, inputs.k.shape[2]), *backward_outputs(inputs)
+    grad_time = inputs.time_decay.new_empty(2, inputs.k.shape[2])
+    return grad_time, *backward_outputs(inputs)
 
 
 def _refuse_second_derivative(*_: Any) -> None:
@@ -105,7 +121,7 @@ def _refuse_second_derivative(*_: Any) -> None:
 
 
 def _register() -> None:
-    """Not `custom_op`, whose first call spends seconds importing the compiler."""
+    """Define both ops without `custom_op`, whose first call spends seconds on imports."""
     name = "playfield::wkv"
     inputs = (
         "Tensor time_decay, Tensor time_first, Tensor k, Tensor v, Tensor? state, Tensor? reset"

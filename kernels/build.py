@@ -18,45 +18,54 @@ _ABANDONED_SECONDS = 24 * 3600  # far above any build, and any difference betwee
 
 
 class BuildError(RuntimeError):
-    """Its message says what to mend."""
+    """A kernel could not be built or loaded. The message says what to fix."""
 
 
 class Compiler(NamedTuple):
+    """A compiler is a command, with all else that its output depends on."""
+
     command: tuple[str, ...]  # with its flags
     identity: str  # all else that decides the output: versions, and what `native` stands for
 
 
 def cpu_compiler() -> Compiler:
+    """Return the C++ compiler, set up for this machine's processor."""
     command = shlex.split(os.environ.get("CXX") or "c++")
     if not shutil.which(command[0]):
         raise BuildError(
             f"there is no C++ compiler `{command[0]}`; install g++, or name one in CXX"
         )
-    x86 = platform.machine() == "x86_64"
-    command += ["-march=native", "-mprefer-vector-width=512"] if x86 else ["-mcpu=native"]
+    if platform.machine() == "x86_64":
+        command += ["-march=native", "-mprefer-vector-width=512"]
+    else:
+        command += ["-mcpu=native"]
     # The last two let selects vectorise. Unlike -ffast-math, they change no result.
     command += ["-std=c++17", "-O3", "-fopenmp", "-fno-trapping-math", "-fno-math-errno"]
     macros = _run([*command, "-E", "-dM", "-x", "c++", os.devnull])
-    identity = _run([*command, "--version"]) + "".join(sorted(macros.splitlines(True)))
+    identity = _run([*command, "--version"]) + _sorted_lines(macros)
     return Compiler((*command, "-shared", "-fPIC"), identity)
 
 
 def cuda_compiler(capability: tuple[int, int]) -> Compiler:
+    """Return nvcc, set up for a GPU of this compute capability."""
     home = os.environ.get("CUDA_HOME")
     path = f"{home}/bin" if home else f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"
-    if not (nvcc := shutil.which("nvcc", path=path)):
+    nvcc = shutil.which("nvcc", path=path)
+    if not nvcc:
         raise BuildError(
             "there is no nvcc; install the CUDA toolkit, or name its folder in CUDA_HOME"
         )
-    arch = "{}{}".format(*capability)
+    major, minor = capability
+    arch = f"{major}{minor}"
     flags = ("-std=c++17", "-O3", f"-gencode=arch=compute_{arch},code=sm_{arch}")
     # The macros of a CUDA source give the version of the host compiler that nvcc picks.
     macros = _run([nvcc, *flags, "-E", "-Xcompiler", "-dM", "-x", "c++", os.devnull])
-    identity = _run([nvcc, "--version"]) + "".join(sorted(macros.splitlines(True)))
+    identity = _run([nvcc, "--version"]) + _sorted_lines(macros)
     return Compiler((nvcc, *flags, "-shared", "-Xcompiler", "-fPIC"), identity)
 
 
 def cache_folder() -> Path:
+    """Return the folder that holds the built libraries."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if not os.path.isabs(home):  # a user with no home, for one
         raise BuildError(f"there is no folder {home}; set XDG_CACHE_HOME to an absolute path")
@@ -64,7 +73,7 @@ def cache_folder() -> Path:
 
 
 def build(compiler: Compiler, source: Path, flags: Sequence[str] = ()) -> Path:
-    """The library made from `source`, which may include the headers in `SOURCES`.
+    """Return the library made from `source`, which may include the headers in `SOURCES`.
 
     There is no lock for a killed builder to leave. Each builds in a folder of its own, and renames
     it. Only the first rename succeeds, so a library that some node has loaded is never replaced.
@@ -99,6 +108,10 @@ def _remove_abandoned(cache: Path) -> None:
         with suppress(OSError):  # its builder has just finished, or another is removing it
             if time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
                 shutil.rmtree(folder)
+
+
+def _sorted_lines(text: str) -> str:
+    return "".join(sorted(text.splitlines(keepends=True)))
 
 
 def _run(command: list[str]) -> str:

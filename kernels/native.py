@@ -24,7 +24,7 @@ _POINTERS = """stream time_decay time_first k v state reset y new_state checkpoi
 
 
 class Problem(ctypes.Structure):
-    """csrc/problem.h describes the fields."""
+    """A problem is the C interface's one argument. csrc/problem.h describes the fields."""
 
     _fields_ = [(name, ctypes.c_int64) for name in _NUMBERS.split()] + [
         (name, ctypes.c_void_p) for name in _POINTERS.split()
@@ -32,7 +32,10 @@ class Problem(ctypes.Structure):
 
 
 class Inputs(NamedTuple):
-    """A kernel needs them contiguous, with the parameters and the state fp32, and `reset` bool."""
+    """These are the arguments of `wkv`.
+
+    A kernel needs them contiguous, with the parameters and the state fp32, and `reset` bool.
+    """
 
     time_decay: Tensor
     time_first: Tensor
@@ -42,6 +45,7 @@ class Inputs(NamedTuple):
     reset: Tensor | None
 
     def check(self) -> None:
+        """Raise ValueError unless the shapes, devices and dtypes fit one another."""
         k = self.k
         if k.ndim != 3:
             raise ValueError(f"wkv: k must be (B, T, C), not {tuple(k.shape)}")
@@ -65,18 +69,25 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Kernel:
+    """A kernel is a loaded library, with the sizes that its work is cut by."""
+
     library: ctypes.CDLL
     tile: int
     capacity: int = 0  # the threads that fill the GPU; 0 never cuts time
 
     def cut(self, batch: int, steps: int, channels: int) -> tuple[int, int]:
-        """The number of spans and their length. Cutting time reads the inputs twice, so it is done
-        only where the sequences and channels alone would leave over half of the GPU idle."""
-        tiles, wanted = -(-steps // self.tile), max(1, self.capacity // (batch * channels))
-        span_tiles = max(2, -(-tiles // wanted))
-        return -(-tiles // span_tiles), span_tiles * self.tile
+        """Return the number of spans in time, and their length.
+
+        Cutting time reads the inputs twice, so it is done only where the sequences and channels
+        alone would leave over half of the GPU idle.
+        """
+        tiles = _ceil_div(steps, self.tile)
+        wanted_spans = max(1, self.capacity // (batch * channels))
+        span_tiles = max(2, _ceil_div(tiles, wanted_spans))
+        return _ceil_div(tiles, span_tiles), span_tiles * self.tile
 
     def forward(self, inputs: Inputs, for_backward: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """Return y, the new state and the checkpoints, which are kept only `for_backward`."""
         y, new_state, checkpoints = forward_outputs(inputs.k, self.tile if for_backward else 0)
         self._call(inputs, y=y, new_state=new_state, checkpoints=checkpoints)
         return y, new_state, checkpoints
@@ -84,8 +95,10 @@ class Kernel:
     def backward(
         self, inputs: Inputs, checkpoints: Tensor, grad_y: Tensor, grad_new_state: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the gradients of the two time parameters as (2, C), of k, v and the state."""
         batch, steps, channels = inputs.k.shape
-        shares = checkpoints.new_empty(batch * self.cut(batch, steps, channels)[0], 2, channels)
+        spans, _ = self.cut(batch, steps, channels)
+        shares = checkpoints.new_empty(batch * spans, 2, channels)
         grad_k, grad_v, grad_state = backward_outputs(inputs)
         self._call(
             inputs,
@@ -118,24 +131,31 @@ class Kernel:
                 raise RuntimeError(f"wkv failed on {k.device}: {error.decode()}")
 
 
+def _ceil_div(number: int, divisor: int) -> int:
+    """Round up in whole numbers, which a tracer's symbolic sizes need."""
+    return (number + divisor - 1) // divisor
+
+
 def forward_outputs(k: Tensor, tile: int) -> tuple[Tensor, Tensor, Tensor]:
-    """y, the new state, and the checkpoints, of which a `tile` of 0 keeps none."""
-    batch, steps, channels = shape = k.shape
-    count = (steps + tile - 1) // tile + 1 if tile else 0
+    """Allocate y, the new state and the checkpoints, of which a `tile` of 0 keeps none."""
+    batch, steps, channels = k.shape
+    count = _ceil_div(steps, tile) + 1 if tile else 0
     return (
-        k.new_empty(shape),
+        k.new_empty(batch, steps, channels),
         k.new_empty(batch, 2, channels, dtype=torch.float32),
         k.new_empty(batch, count, 3, channels, dtype=torch.float32),
     )
 
 
 def backward_outputs(inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-    """For the gradients of k, of v, and of the state if there is one."""
-    k, state_shape = inputs.k, (0,) if inputs.state is None else inputs.state.shape
+    """Allocate the gradients of k, of v, and of the state, which is empty if there is none."""
+    k = inputs.k
+    state_shape = (0,) if inputs.state is None else inputs.state.shape
     return k.new_empty(k.shape), k.new_empty(k.shape), inputs.time_decay.new_empty(state_shape)
 
 
 def load(compiler: Compiler, source: Path, tile: int) -> ctypes.CDLL:
+    """Build `source` unless it is in the cache, and load it."""
     path = build(compiler, source, (f"-DWKV_TILE={tile}", f"-DWKV_SCRATCH_ROWS={_SCRATCH_ROWS}"))
     try:
         library = ctypes.CDLL(str(path))
@@ -148,6 +168,7 @@ def load(compiler: Compiler, source: Path, tile: int) -> ctypes.CDLL:
 
 
 def load_cuda(capability: tuple[int, int], device_index: int) -> ctypes.CDLL:
+    """Load the CUDA kernel, and check that the driver can run it on this GPU."""
     library = load(cuda_compiler(capability), SOURCES / "cuda.cu", TILE["cuda"])
     library.wkv_check.restype = ctypes.c_char_p
     if error := library.wkv_check(device_index):
@@ -156,6 +177,7 @@ def load_cuda(capability: tuple[int, int], device_index: int) -> ctypes.CDLL:
 
 
 def make_kernel(device: torch.device) -> Kernel:
+    """Return a kernel for this CPU or GPU, or raise BuildError."""
     if device.type == "cpu":
         return Kernel(load(cpu_compiler(), SOURCES / "cpu.cpp", TILE["cpu"]), TILE["cpu"])
     gpu = torch.cuda.get_device_properties(device)
@@ -165,12 +187,15 @@ def make_kernel(device: torch.device) -> Kernel:
 
 
 _kernels: dict[torch.device, Kernel | None] = {}
-_said: set[str] = set()
+_said: set[str] = set()  # the types of device that have had their warning
 
 
 def kernel_for(device: torch.device) -> Kernel | None:
-    """Built on first use; None where plain PyTorch has to do. Threads that get here together all
-    build, which is safe, while a lock would hang a child forked in the meantime."""
+    """Return the device's kernel, built on first use, or None where plain PyTorch has to do.
+
+    Threads that get here together all build, which is safe, while a lock would hang a child forked
+    in the meantime.
+    """
     if device not in _kernels:
         try:
             _kernels[device] = make_kernel(device) if device.type in TILE else None

@@ -1,4 +1,4 @@
-"""`wkv`: checks its input, and picks the way to compute it."""
+"""`wkv` checks its input, and picks the way to compute it."""
 
 from typing import Any
 
@@ -19,10 +19,10 @@ def wkv(
     state: Tensor | None = None,
     reset: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """RWKV-4's attention (Peng et al. 2023): per channel, y[t] is a weighted mean of v[:t + 1].
+    """Compute RWKV-4's attention (Peng et al. 2023), and return it with the new state.
 
-    With w = exp(time_decay), token i < t weighs exp(k[i] - (t - 1 - i) * w), and token t itself
-    weighs exp(time_first + k[t]).
+    In each channel, y[t] is a weighted mean of v[:t + 1]. With w = exp(time_decay), token i < t
+    weighs exp(k[i] - (t - 1 - i) * w), and token t itself weighs exp(time_first + k[t]).
 
     `time_decay` and `time_first` are (C,); `k`, `v` and the result `y` are (B, T, C). Where `reset`
     (B, T) is nonzero, the history is cleared before that token. To go on with a sequence, pass the
@@ -31,29 +31,37 @@ def wkv(
     Inputs(time_decay, time_first, k, v, state, reset).check()
     dtype = torch.promote_types(k.dtype, v.dtype)
     if k.numel() == 0:  # the sum keeps every input in the graph
-        y, nothing = (k + v + time_decay + time_first).to(dtype), empty_state(k.to(dtype))
-        return y, nothing if state is None else state.to(nothing.dtype, copy=True)
-    reset = None if reset is None else reset.bool().contiguous()
+        y = (k + v + time_decay + time_first).to(dtype)
+        new_state = empty_state(k.to(dtype))
+        if state is not None:
+            new_state = state.to(new_state.dtype, copy=True)
+        return y, new_state
+    if reset is not None:
+        reset = reset.bool().contiguous()
     # The kernels have only a backward derivative.
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if dtype == torch.float64 or transformed or not (tile := _tile(k.device)):
+    tile = 0 if dtype == torch.float64 or transformed else _tile(k.device)
+    if not tile:
         return wkv_reference(time_decay, time_first, k.to(dtype), v.to(dtype), state, reset)
 
     # Few CPU compilers vectorise conversions from fp16, and torch does.
     stored = torch.float32 if dtype == torch.float16 and k.is_cpu else dtype
+    dense_k = _dense(k, stored)
     floats = (
         _dense(time_decay),
         _dense(time_first),
-        _dense(k, stored),
+        dense_k,
         _dense(v, stored),
         None if state is None else _dense(state),
     )
     learning = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in floats)
     traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
-    direct = not traced and type(floats[2]) is Tensor
+    direct = not traced and type(dense_k) is Tensor
     run: Any = Direct.apply if direct else torch.ops.playfield.wkv
     y, new_state, _ = run(*floats, reset, tile if learning else 0)
-    return y if stored == dtype else y.to(dtype), new_state
+    if stored != dtype:
+        y = y.to(dtype)
+    return y, new_state
 
 
 def _dense(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -61,7 +69,7 @@ def _dense(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
 
 
 def _tile(device: torch.device) -> int:
-    """The tokens between this device's checkpoints, or 0 if it has no kernel."""
+    """Return the tokens between this device's checkpoints, or 0 if it has no kernel."""
     kernel = kernel_for(device)
     return kernel.tile if kernel else 0
 

@@ -1,4 +1,4 @@
-"""`export`. What it makes gets its name only once it is whole."""
+"""The `export` command. What it makes gets its name only once it is whole."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,20 +10,27 @@ from playfield.replay.common.stores import is_uri, local_path
 from playfield.replay.datasets.dataset import Dataset, Header
 from playfield.replay.datasets.episode import Episode, counted
 
+Writer = Callable[[Path, Iterable[Episode]], None]  # fills a folder
+
 
 def export_data(name: str, place: str, target: str, view_name: str | None) -> int:
-    if name not in ("minari", "rllib"):
-        raise unknown("format", name, ("minari", "rllib"))
+    """Write the dataset at `place` to a new folder in the format `name`. Return the exit code."""
+    formats = {"minari": _to_minari, "rllib": _to_rllib}
+    if name not in formats:
+        raise unknown("format", name, formats)
     if is_uri(target):
         raise InputError(f"out = {target}: an export is written to a local folder")
-    check_unused(out := Path(target), "choose another --out")
-    dataset, terminal = Dataset(local_path(place)), Terminal()
-    header, index = dataset.header, dataset.index()
+    out = Path(target)
+    check_unused(out, "choose another --out")
+    dataset = Dataset(local_path(place))
+    header = dataset.header
+    index = dataset.index()
     steps = sum(entry.steps for entries in index.values() for entry in entries)
     if not steps:
         raise InputError(f"{place} has no episode")
-    write, advice = (_to_minari if name == "minari" else _to_rllib)(header, out, view_name)
+    write, advice = formats[name](header, out, view_name)
     dataset.verify()
+    terminal = Terminal()
     with whole_folder(out) as folder, terminal.bar("steps", steps) as advance:
         write(folder, counted(dataset.episodes(index), advance))
     terminal.print(f"Wrote {steps:,} steps to {out}. {advice}")
@@ -32,10 +39,8 @@ def export_data(name: str, place: str, target: str, view_name: str | None) -> in
     return 0
 
 
-Writer = Callable[[Path, Iterable[Episode]], None]
-
-
 def _to_minari(header: Header, out: Path, view_name: str | None) -> tuple[Writer, str]:
+    """Check the options, and return the writer and advice on opening its result."""
     from playfield.replay.datasets.formats import minari
 
     if view_name:
@@ -46,6 +51,7 @@ def _to_minari(header: Header, out: Path, view_name: str | None) -> tuple[Writer
 
 
 def _to_rllib(header: Header, out: Path, view_name: str | None) -> tuple[Writer, str]:
+    """Check the options, and return the writer and the spaces to give RLlib."""
     from playfield.replay.datasets.formats import rllib
 
     views = {view.name: view for view in header.obs.views}

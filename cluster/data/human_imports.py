@@ -1,4 +1,4 @@
-"""`import atari-head` and `import grand-challenge`: people's games, a row for each frame."""
+"""`import atari-head` and `import grand-challenge`: people's play, a row for each frame."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,16 +23,18 @@ from playfield.replay.datasets.formats.archives import unpacked
 from playfield.replay.datasets.formats.human_play import Converter, Skipped
 
 Log = atari_head.Trial | grand_challenge.Trajectory
+_MOST_THREADS = 8  # decoding leaves Python's lock free
 
 
 def import_atari_head(
     source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
 ) -> None:
+    """Fill `folder` with a dataset of one game's trials."""
     asked = _asked_game(settings)
     with _opened(source, folder, atari_head.wanted, terminal) as found:
-        game, trials, skipped, chains = atari_head.find(source, found, _envs(), asked)
+        game, trials, skipped, knows_chains = atari_head.find(source, found, _envs(), asked)
         _convert("Atari-HEAD", game, trials, skipped, folder, settings, terminal)
-    if not chains:
+    if not knows_chains:
         terminal.print(
             "With no meta_data.csv, a trial may be held out apart from one that it resumes"
         )
@@ -41,6 +43,7 @@ def import_atari_head(
 def import_grand_challenge(
     source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
 ) -> None:
+    """Fill `folder` with a dataset of one game's trajectories."""
     asked = _asked_game(settings)
     with _opened(source, folder, grand_challenge.entries_of(source, asked), terminal) as found:
         game, trajectories, skipped = grand_challenge.find(source, found, asked)
@@ -51,6 +54,7 @@ def import_grand_challenge(
 def _opened(
     source: Path, scratch: Path, wanted: Callable[[PurePosixPath], bool], terminal: Terminal
 ) -> Iterator[Path]:
+    """Yield the source as a folder, with a progress bar while an archive is unpacked."""
     with ExitStack() as stack:
         with terminal.bar("files of the archive", None) as advance:
 
@@ -63,16 +67,18 @@ def _opened(
 
 
 def _envs() -> dict[str, str]:
-    """For each game, the id that plays as the people did: with no sticky actions."""
+    """Return for each game the id that plays as the people did: with no sticky actions."""
     ids = (name for name in gym.registry if name.endswith("NoFrameskip-v4"))
     return {game: name for name in ids if (game := game_of(name))}
 
 
 def _asked_game(settings: Mapping[str, Any]) -> str | None:
+    """Check the settings, and return the game that `--env` names, if it is given."""
     config = validated(EnvConfig, settings)
     if "env" not in settings:
         return None
-    if not (game := game_of(config.env)):
+    game = game_of(config.env)
+    if not game:
         raise InputError(f"env = {config.env}: should be an Atari id, such as {_envs()['qbert']}")
     return game
 
@@ -86,6 +92,7 @@ def _convert(
     settings: Mapping[str, Any],
     terminal: Terminal,
 ) -> None:
+    """Write the logs' episodes to a new dataset, and print all that was skipped."""
     config = validated(EnvConfig, {"env": _envs().get(game), "all_actions": True, **settings})
     spec, _ = probe(config)
     if "wrappers" in spec.protocol or not all(view.is_bytes for view in spec.obs.views):
@@ -95,10 +102,11 @@ def _convert(
     converter = Converter(spec.obs, spec.protocol["frame_skip"])
 
     def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
-        threads = int(min(this_machine().cpus, 8))  # decoding leaves Python's lock free
-        for own, left in prefetch(logs, lambda log: log.read(converter, folder), threads, threads):
-            skipped.update(left)
-            yield from own
+        threads = int(min(this_machine().cpus, _MOST_THREADS))
+        results = prefetch(logs, lambda log: log.read(converter, folder), threads, threads)
+        for log_episodes, log_skipped in results:
+            skipped.update(log_skipped)
+            yield from log_episodes
             advance(1)
 
     with terminal.bar("logs", len(logs)) as advance:

@@ -1,4 +1,4 @@
-"""`import`. What it makes gets its name only once it is whole."""
+"""The `import` command. What it makes gets its name only once it is whole."""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -25,7 +25,10 @@ from playfield.replay.datasets.formats import dqn_replay
 
 
 def import_data(name: str, source: Path, out: str, settings: Mapping[str, Any]) -> int:
-    """`settings` are an env's. Only sources of whole screenshots take others than `env`."""
+    """Make a dataset at `out` of a source in the format `name`, and return the exit code.
+
+    `settings` are an env's. Only sources of whole screenshots take others than `env`.
+    """
     importers = {
         "dqn-replay": _import_dqn_replay,
         "minari": import_minari,
@@ -35,7 +38,8 @@ def import_data(name: str, source: Path, out: str, settings: Mapping[str, Any]) 
     }
     if name not in importers:
         raise unknown("format", name, importers)
-    if name in ("dqn-replay", "minari") and (others := settings.keys() - {"env"}):
+    others = settings.keys() - {"env"}
+    if others and name in ("dqn-replay", "minari"):
         raise InputError(f"--{min(others).replace('_', '-')} is not a setting of import {name}")
     check_place(out, "choose another --out")
     terminal = Terminal()
@@ -51,15 +55,15 @@ def import_data(name: str, source: Path, out: str, settings: Mapping[str, Any]) 
 def _import_dqn_replay(
     source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
 ) -> None:
-    files, env = dqn_replay.find_files(source), settings.get("env")
+    files = dqn_replay.find_files(source)
+    env = settings.get("env")
     games = {dqn_replay.game_of(file) for file in files}
     if len(games - {None}) > 1:
         raise InputError(f"{source} holds several games; import one game's folder")
     if env is None:
         if None in games:
             raise InputError(f"{source} is not laid out as <Game>/<run>/replay_logs; give --env")
-        env = f"ALE/{games.pop()}-v5"
-        env = {name.lower(): name for name in gym.registry}.get(env.lower(), env)
+        env = _as_registered(f"ALE/{games.pop()}-v5")
     config = EnvConfig.model_validate(
         {"env": env, "max_noops": 0, "max_episode_steps": dqn_replay.MAX_EPISODE_STEPS}
     )
@@ -72,7 +76,8 @@ def _import_dqn_replay(
     header = header.model_copy(update={"clipped_rewards": True, "last_frames": False})
     # A fault in the small files of the last checkpoint should not wait for all the frames.
     total = sum(dqn_replay.Buffer(file, spec.num_actions).capacity for file in files)
-    dataset, skipped = Dataset.create(folder, header), 0
+    dataset = Dataset.create(folder, header)
+    skipped = 0
     with terminal.bar("rows", total) as advance:
         for file in files:
             buffer = dqn_replay.Buffer(file, spec.num_actions)
@@ -81,29 +86,40 @@ def _import_dqn_replay(
     terminal.print(f"Read {len(files)} file(s), and left out {skipped:,} steps of cut episodes")
 
 
+def _as_registered(env: str) -> str:
+    """Return the id in the registry's letter case, which a folder's name may not have."""
+    spellings = {name.lower(): name for name in gym.registry}
+    return spellings.get(env.lower(), env)
+
+
 def _import_doom_hdf5(
     source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
 ) -> None:
     from playfield.replay.datasets.formats import doom_hdf5
 
     files = doom_hdf5.find_files(source)
-    if not (config := validated(EnvConfig, settings)).is_doom:
+    config = validated(EnvConfig, settings)
+    if not config.is_doom:
         raise InputError("these files do not name their scenario; give --env doom/NAME or a .cfg")
     spec, _ = probe(config)
-    sizes = len(spec.protocol["variables"]), len(spec.protocol["buttons"]), spec.num_actions
+    num_variables = len(spec.protocol["variables"])
+    num_buttons = len(spec.protocol["buttons"])
 
     def pack(screens: np.ndarray, variables: np.ndarray) -> np.ndarray:
         space = gym.spaces.Box(0, 255, screens.shape[1:], np.uint8)
         read = ImageReader("screen", space, config.model_copy(update=spec.settings), Rules())
-        return spec.obs.pack({"screen": np.stack(list(map(read, screens))), "variables": variables})
+        images = np.stack([read(screen) for screen in screens])
+        return spec.obs.pack({"screen": images, "variables": variables})
 
     def episodes(advance: Callable[[int], None]) -> Iterator[Episode]:
         for file in files:
-            yield from filter(None, [doom_hdf5.read(file, *sizes, pack)])
+            episode = doom_hdf5.read(file, num_variables, num_buttons, spec.num_actions, pack)
+            if episode is not None:
+                yield episode
             advance(1)
 
     with terminal.bar("files", len(files)) as advance:
         dataset = Dataset.create(folder, header_of(config, spec, "ViZDoom episodes in HDF5"))
         dataset.add_all(episodes(advance))
-    empty = len(files) - sum(map(len, dataset.index().values()))
+    empty = len(files) - len(dataset.listed())
     terminal.print(f"Read {len(files):,} file(s), {empty:,} of them empty. They hold no rewards")

@@ -1,5 +1,6 @@
 """The settings under which Playfield's Atari protocol shows what a Minari dataset holds."""
 
+import math
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,11 +17,12 @@ from playfield.replay.common.errors import InputError
 # Where AtariEnv is, and where it was before ale-py 0.9.
 _ENTRY_POINTS = atari.ENTRY_POINT, "shimmy.atari_env:AtariEnv", "ale_py.env.gym:AtariEnv"
 _FULL_ACTION_SET = 18
+_DEFAULT_EPISODE_FRAMES = 108_000
 
 
 @dataclass(frozen=True)
 class Game:
-    """An AtariEnv's arguments, and the wrappers around it."""
+    """A game is described by an AtariEnv's arguments, and the wrappers around it."""
 
     options: dict[str, Any]
     wrappers: list[Wrapper]
@@ -42,13 +44,13 @@ class Game:
 
     @property
     def shows_screen(self) -> bool:
-        """Whether it observes the screen and nothing else."""
+        """Return whether it observes the screen and nothing else."""
         return self.options.get("obs_type") != "ram" and not self.options.get("sound_obs")
 
 
 @dataclass
 class Recipe:
-    """How to play as the source did, and how to get single screens from its observations."""
+    """A recipe says how to play as the source did, and how to get screens from its data."""
 
     settings: dict[str, Any] = field(default_factory=dict)
     takes_screens: bool = False  # otherwise the observations are those of the env's own wrappers
@@ -57,15 +59,19 @@ class Recipe:
     clipped_rewards: bool = False
 
     def screen_space(self, stored: gym.Space[Any]) -> gym.Space[Any]:
+        """Return the space of one screen, given that of the source's observations."""
         assert stored.shape is not None
-        return gym.spaces.Box(0, 255, stored.shape[self.stacked :], np.uint8)
+        shape = stored.shape[1:] if self.stacked else stored.shape
+        return gym.spaces.Box(0, 255, shape, np.uint8)
 
     def screen(self, obs: np.ndarray) -> np.ndarray:
+        """Return the newest screen in one of the source's observations, from 0 to 255."""
         newest = obs[-1] if self.stacked else obs
         return (newest * 255).round() if self.scaled else newest
 
 
 def game_played(played: Registration | None) -> Game | None:
+    """Return the game of a source's spec, or None unless that names an AtariEnv."""
     if played is None or played.entry_point not in _ENTRY_POINTS:
         return None
     return Game(played.kwargs, wrappers_of(played))
@@ -102,7 +108,7 @@ def recipe_for(env: str, ours: Game, theirs: Game, num_actions: int) -> Recipe:
             f"the source drew each step's frame skip from {theirs.frame_skip}, but {env} is "
             "played with a fixed one"
         )
-    # An AtariEnv shows the last frame of a step alone, and starts every game alike.
+    # An AtariEnv shows the last frame of a step alone, and starts every episode alike.
     recipe = Recipe({"frame_skip": theirs.frame_skip, "max_pool": False, "max_noops": 0})
     if theirs.options.get("full_action_space") and num_actions == _FULL_ACTION_SET:
         recipe.settings["all_actions"] = True
@@ -113,10 +119,11 @@ def recipe_for(env: str, ours: Game, theirs: Game, num_actions: int) -> Recipe:
                 f"{_listed(theirs.wrappers)} and a frame skip of {theirs.frame_skip}"
             )
         return recipe
-    kind = theirs.options.get("obs_type", "rgb")
+    obs_type = theirs.options.get("obs_type", "rgb")
     recipe.takes_screens = theirs.shows_screen and ours.shows_screen
     for place, wrapper in enumerate(theirs.wrappers):
-        if not (recipe.takes_screens and _imitate(wrapper, place == 0, kind, recipe)):
+        is_innermost = place == 0
+        if not recipe.takes_screens or not _imitate(wrapper, is_innermost, obs_type, recipe):
             raise InputError(
                 f"{env} cannot play as the source did under {_listed([wrapper])}; give an --env "
                 "that is registered with the same wrappers"
@@ -126,17 +133,21 @@ def recipe_for(env: str, ours: Game, theirs: Game, num_actions: int) -> Recipe:
 
 def _imitate(wrapper: Wrapper, is_innermost: bool, obs_type: str, recipe: Recipe) -> bool:
     """Add the settings that do what the wrapper did, and return whether there are any."""
-    options, settings = wrapper.options, recipe.settings
+    options = wrapper.options
+    settings = recipe.settings
     if not wrapper.is_gymnasiums:
         return False
     if wrapper.name == "AtariPreprocessing" and is_innermost:
-        skip, size = options.get("frame_skip", 4), options.get("screen_size", 84)
+        skip = options.get("frame_skip", 4)
+        size = options.get("screen_size", 84)
         width, height = size if isinstance(size, list) else (size, size)
-        settings |= {"frame_skip": skip * settings["frame_skip"], "max_pool": skip > 1}
-        settings |= {"max_noops": options.get("noop_max", 30), **_size(height, width)}
+        settings["frame_skip"] *= skip
+        settings["max_pool"] = skip > 1
+        settings["max_noops"] = options.get("noop_max", 30)
+        settings |= _size(height, width)
         settings["grayscale"] = options.get("grayscale_obs", True)
         recipe.scaled = options.get("scale_obs", False)
-        return not options.get("terminal_on_life_loss")  # its episodes are lives, and not games
+        return not options.get("terminal_on_life_loss")  # its episodes end at each lost life
     if wrapper.name == "ResizeObservation" and is_innermost:
         settings |= {"grayscale": obs_type == "grayscale", **_size(*options["shape"])}
         return True
@@ -152,11 +163,11 @@ def _imitate(wrapper: Wrapper, is_innermost: bool, obs_type: str, recipe: Recipe
 
 def step_limit(game: Game, own_limit: int | None, frames_per_step: int, longest: int) -> int:
     """Return the steps at which the source's episodes were cut. Its `longest` has so many."""
-    frames = game.options.get("max_num_frames_per_episode") or 108_000
-    steps = -(-frames // frames_per_step)
+    frames = game.options.get("max_num_frames_per_episode") or _DEFAULT_EPISODE_FRAMES
+    steps = math.ceil(frames / frames_per_step)
     if own_limit:
         # A spec does not say whether its limit lay beneath the wrappers that repeat actions.
-        beneath = -(-own_limit * game.frame_skip // frames_per_step)
+        beneath = math.ceil(own_limit * game.frame_skip / frames_per_step)
         steps = min(steps, beneath if longest <= beneath else own_limit)
     return int(min(max(steps, longest), MAX_EPISODE_STEPS))
 

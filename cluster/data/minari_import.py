@@ -1,4 +1,4 @@
-"""`import minari`."""
+"""The `import minari` command."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -15,11 +15,13 @@ from playfield.replay.datasets.episode import counted
 def import_minari(
     source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
 ) -> None:
+    """Fill `folder` with a Minari dataset's episodes, as the env that matches it shows them."""
     from playfield.cluster.data.minari_matching import Match, match_env
     from playfield.replay.datasets.formats.minari import pack_export
     from playfield.replay.datasets.formats.minari_source import Source
 
-    reader, env = Source(source), settings.get("env")
+    reader = Source(source)
+    env = settings.get("env")
     if int(reader.actions.n) > MAX_ACTIONS:
         raise InputError(f"{source} has more than {MAX_ACTIONS:,} actions")
     if header := reader.exported_header:

@@ -24,7 +24,7 @@ from playfield.replay.datasets.formats.spaces import Actions, Space, map_leaves
 
 @dataclass(frozen=True)
 class Match:
-    """How a source becomes a dataset."""
+    """A match says how a source becomes a dataset."""
 
     header: Header
     pack: Pack
@@ -41,7 +41,8 @@ def match_env(source: Source, env: str | None) -> Match:
     if game := atari.game_played(played):
         # With no env, nothing would keep training from playing under another protocol.
         return _with_env(source, atari.id_like(game))
-    if not (found := _same_id(played)):
+    found = _same_id(played)
+    if found is None:
         return _without_env(source, "none that runs here is known to match; --env gives one")
     try:
         return _with_env(source, found)
@@ -50,10 +51,12 @@ def match_env(source: Source, env: str | None) -> Match:
 
 
 def _same_id(played: Registration | None) -> str | None:
-    if played is None or (known := gym.registry.get(played.id)) is None:
+    """Return the source's id if the env that is registered under it here plays alike."""
+    if played is None or played.id not in gym.registry:
         return None
+    known = gym.registry[played.id]
     ours, theirs = (as_stored(each.kwargs) | {"render_mode": None} for each in (known, played))
-    is_same = (known.entry_point, ours) == (played.entry_point, theirs)
+    is_same = known.entry_point == played.entry_point and ours == theirs
     if not is_same or not are_alike(wrappers_of(known), wrappers_of(played)):
         return None
     # Our own limit can cut an episode short, and cannot lift the env's.
@@ -63,8 +66,10 @@ def _same_id(played: Registration | None) -> str | None:
 
 
 def _with_env(source: Source, name: str) -> Match:
+    """Match the source to this env, or raise an InputError that says how they differ."""
     played = source.dataset.env_spec
-    env, recipe = Playable(validated(EnvConfig, {"env": name})), atari.Recipe()
+    env = Playable(validated(EnvConfig, {"env": name}))
+    recipe = atari.Recipe()
     if env.spec.is_atari:
         env, recipe = _as_the_source_played(source, env)
     elif game := atari.game_played(played):
@@ -96,15 +101,17 @@ def _with_env(source: Source, name: str) -> Match:
 
 
 def _as_the_source_played(source: Source, env: Playable) -> tuple[Playable, atari.Recipe]:
-    played, name = source.dataset.env_spec, env.config.env
+    """Return the Atari env under the settings that the source played with, and their recipe."""
+    played = source.dataset.env_spec
+    name = env.config.env
     ours = atari.game_behind(name)
     theirs = atari.game_played(played)
     if theirs is None:
         # With a factory's spec, or with none, we have the user's word that it was this env.
         theirs = atari.Game(ours.options, wrappers_of(played) if played else ours.wrappers)
     recipe = atari.recipe_for(name, ours, theirs, int(source.actions.n))
-    # Data of unknown making may have been shrunk, pooled or skipped in any way.
-    recipe.takes_screens &= played is not None
+    if played is None:  # data of unknown making may have been shrunk, pooled or skipped in any way
+        recipe.takes_screens = False
     config = validated(EnvConfig, {"env": name, **recipe.settings})
     frames_per_step = Playable(config).spec.protocol["frame_skip"]
     own_limit = played.max_episode_steps if played else None
@@ -113,6 +120,7 @@ def _as_the_source_played(source: Source, env: Playable) -> tuple[Playable, atar
 
 
 def _without_env(source: Source, reason: str) -> Match:
+    """Match the source to its own spaces."""
     defaults = EnvConfig.model_construct(env=_title(source))  # the name is for errors
     observer = Observer(source.observations, defaults, Rules())
     header = Header(
@@ -123,7 +131,8 @@ def _without_env(source: Source, reason: str) -> Match:
         num_actions=int(source.actions.n),
         layout=layout_of(source.observations, source.actions),
     )
-    return Match(header, _packer(observer, _checker(source.observations)), source.actions, reason)
+    pack = _packer(observer, _checker(source.observations))
+    return Match(header, pack, source.actions, why_no_env=reason)
 
 
 def _title(source: Source) -> str:

@@ -18,27 +18,35 @@ _BYSTANDERS = {
 
 
 class Wrapper(NamedTuple):
+    """A wrapper is known by its class's name and module, and the arguments that it was given."""
+
     name: str
     module: str
     options: dict[str, Any]
 
     @property
     def is_gymnasiums(self) -> bool:
+        """Return whether it is one of Gymnasium's own."""
         return self.module.startswith("gymnasium.wrappers")
 
 
 def wrappers_of(spec: Registration | None) -> list[Wrapper]:
-    """Return those that matter, from the innermost to the outermost."""
-    wrappers = [
-        Wrapper(each.name, each.entry_point.partition(":")[0], as_stored(each.kwargs or {}))
-        for each in (spec.additional_wrappers if spec else ())
-    ]
-    return [each for each in wrappers if not (each.is_gymnasiums and each.name in _BYSTANDERS)]
+    """Return the wrappers that matter, from the innermost to the outermost."""
+    if spec is None:
+        return []
+    wrappers = []
+    for listed in spec.additional_wrappers:
+        module = listed.entry_point.partition(":")[0]
+        wrapper = Wrapper(listed.name, module, as_stored(listed.kwargs or {}))
+        if not (wrapper.is_gymnasiums and wrapper.name in _BYSTANDERS):
+            wrappers.append(wrapper)
+    return wrappers
 
 
 def are_alike(ours: list[Wrapper], theirs: list[Wrapper]) -> bool:
     """Compare all but their modules, which differ between a script and an import of it."""
-    own, other = ([(each.name, each.options) for each in side] for side in (ours, theirs))
+    own = [(each.name, each.options) for each in ours]
+    other = [(each.name, each.options) for each in theirs]
     return own == other
 
 
