@@ -22,9 +22,10 @@ if __name__ == "__main__":
     sys.modules["playfield"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["playfield"])
 
+from playfield.actors.settings import Mark
 from playfield.cluster.backends.signals import unwinding_on_signals
 from playfield.learners.core.config.build import build_config, left_to_the_env, read_file
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.common import trust
 from playfield.replay.common.errors import InputError, PlayfieldError, describe, unknown
@@ -61,12 +62,14 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_settings(
-        self, config_type: type[RunConfig], names: Iterable[str], several: Iterable[str] = ()
+        self, config_type: type[Config], names: Iterable[str], several: Iterable[str] = ()
     ) -> None:
         """A flag for each field, grouped by the class that declares it. Values stay text."""
         groups: dict[type, Any] = {}
         for name in names:
-            if not (field := config_type.model_fields.get(name)) or name == "automatic":
+            if not (field := config_type.model_fields.get(name)) or name in config_type.marked(
+                Mark.INTERNAL
+            ):
                 continue
             owner = next(c for c in config_type.mro() if name in vars(c).get("__annotations__", ()))
             if owner not in groups:
@@ -86,12 +89,12 @@ class Parser(argparse.ArgumentParser):
                 options |= {"nargs": "+"} if name in several else {}
                 groups[owner].add_argument(f"--{flag}", metavar="X", help=text, **options)
 
-    def add_each_algorithms(self, settings: Callable[[type[RunConfig]], Iterable[str]]) -> None:
+    def add_each_algorithms(self, settings: Callable[[type[Config]], Iterable[str]]) -> None:
         """For a command that learns the algorithm only from the run."""
         for algorithm in ALGORITHMS.values():
-            names = settings(algorithm.config_type)
+            names = settings(algorithm.Config)
             taken = {action.dest for action in self._actions}
-            self.add_settings(algorithm.config_type, [name for name in names if name not in taken])
+            self.add_settings(algorithm.Config, [name for name in names if name not in taken])
 
 
 def train(argv: list[str]) -> int:
@@ -121,7 +124,7 @@ def train(argv: list[str]) -> int:
     found, _ = early.parse_known_args([word for word in argv if word not in asks_help])
     settings = left_to_the_env(read_file(found.config)) if found.config else {}
     algo = found.algo or settings.get("algo")
-    config_type = type(build_config({"algo": algo})) if algo or not asks_help else RunConfig
+    config_type = type(build_config({"algo": algo})) if algo or not asks_help else Config
     parser.add_settings(config_type, config_type.model_fields, GRID_SETTINGS)
 
     flags = parser.read(argv)
@@ -153,7 +156,7 @@ def resume(argv: list[str]) -> int:
         help="Set the learning rate as if the run had had this budget from its start. Without "
         "this, it goes on from where it was.",
     )
-    parser.add_each_algorithms(lambda kind: kind.resume_settings)
+    parser.add_each_algorithms(lambda kind: kind.resumable())
     flags = parser.read(argv)
     from playfield.cluster.tasks import train as commands
 
@@ -168,7 +171,7 @@ def evaluate(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--video", type=Path, metavar="FILE.mp4", help="Film the first game.")
     parser.add_argument("--watch", action="store_true", help="Show the games in a window.")
-    parser.add_each_algorithms(lambda kind: kind.play_settings)
+    parser.add_each_algorithms(lambda kind: kind.marked(Mark.PLAY))
     flags = parser.read(argv)
     from playfield.cluster.tasks import evaluate as evaluation
 
@@ -182,8 +185,8 @@ def record(argv: list[str]) -> int:
     parser.add_argument("--out", required=True, metavar="DATASET", help="A new folder or URI.")
     parser.add_argument("--episodes", type=int, default=100, metavar="N", help="Games [100]")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="Picks the games [0]")
-    parser.add_settings(RunConfig, ["inline", "address", "nodes", "actors"])
-    parser.add_each_algorithms(lambda kind: kind.play_settings)
+    parser.add_settings(Config, ["inline", "address", "nodes", "actors"])
+    parser.add_each_algorithms(lambda kind: kind.marked(Mark.PLAY))
     flags = parser.read(argv)
     from playfield.cluster.tasks import record as recording
 
@@ -215,7 +218,7 @@ def import_data(argv: list[str]) -> int:
     parser.add_argument("--out", required=True, metavar="DATASET", help="A new folder or URI.")
     parser.add_argument("--env", metavar="ID", help="Where it was played [as the source says]")
     views = ["frame_size", "frame_width", "grayscale", "doom_variables", "doom_resolution"]
-    parser.add_settings(RunConfig, [*views, "frame_skip", "max_noops", "max_episode_steps"])
+    parser.add_settings(Config, [*views, "frame_skip", "max_noops", "max_episode_steps"])
     parser.add_trust()
     flags = {name: value for name, value in parser.read(argv).items() if value is not None}
     from playfield.cluster.data import imports
@@ -249,7 +252,7 @@ def report(argv: list[str]) -> int:
 
 def doctor(argv: list[str]) -> int:
     parser = Parser("doctor", "Check this machine, or every node of the cluster that it is in.")
-    parser.add_settings(RunConfig, ["address"])
+    parser.add_settings(Config, ["address"])
     flags = parser.read(argv)
     from playfield.cluster.tasks import doctor
 

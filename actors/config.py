@@ -1,12 +1,13 @@
 """Settings of the environment."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
+
+from playfield.actors.settings import Count, Mark, PluginSettings
 
 DOOM_PREFIX = "doom/"
-WORKING_FOLDER = "PLAYFIELD_WORKING_FOLDER"  # tells a worker where the user's modules may be
 MAX_ACTIONS, MAX_EPISODE_STEPS = 4_096, 10**7
 MIN_IMAGE_SIDE, MAX_IMAGE_SIDE = 36, 512  # the towers need the first
 
@@ -21,15 +22,6 @@ ATARI_SETTINGS: tuple[str, ...] = (
 DOOM_SETTINGS = ("doom_resolution", "doom_buttons", "doom_variables", "doom_depth", "doom_labels")
 
 
-def _read_count(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return float(value) if isinstance(value, str) and "e" in value.lower() else value
-
-
-Count = Annotated[int, BeforeValidator(_read_count)]  # an integer, also when written as 1e6
-
-
 def is_cfg(env: str) -> bool:
     """Whether the env is the path of a ViZDoom scenario."""
     return env.lower().endswith(".cfg")
@@ -40,16 +32,8 @@ def runs_code(env: str) -> bool:
     return ":" in env or is_cfg(env)
 
 
-class Settings(BaseModel):
-    """A field's docstring is the help of its flag."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
-
-
-class EnvConfig(Settings):
-    """Environment"""
+class EnvConfig(PluginSettings):
+    """These settings choose the environment, and how it is played."""
 
     env: str = "PongNoFrameskip-v4"
     """A Gymnasium id (`module:Id` imports it first), hexagon, doom/SCENARIO, or a ViZDoom .cfg."""
@@ -62,7 +46,7 @@ class EnvConfig(Settings):
     image_bytes: bool = False
     """Scale images of floats or large integers to bytes, by their bounds. That takes a quarter of
     the memory, and loses any detail finer than 1/255 of the bounds."""
-    frame_stack: Count | None = Field(None, ge=1, le=32)
+    frame_stack: Annotated[Count | None, Mark.INHERITED] = Field(None, ge=1, le=32)
     """Frames in one observation; auto is 4 for images and 1 for vectors."""
     reward_scale: float = Field(1, gt=0, le=1e9)
     """Learn from rewards multiplied by this, before any clipping. Scores stay raw."""
@@ -85,11 +69,11 @@ class EnvConfig(Settings):
     """Atari: learn as if a lost life ended the episode. The game itself goes on."""
     emulator_threads: Count = Field(1, ge=1, le=256)
     """Atari: threads that step one actor's games. More help if the actors leave a core idle."""
-    doom_resolution: str = "160x120"
+    doom_resolution: Annotated[str, Mark.WORD] = "160x120"
     """ViZDoom: the size that the engine draws at."""
     doom_buttons: Count = Field(1, ge=1, le=8)
     """ViZDoom: the most buttons that one action presses together."""
-    doom_variables: str | None = None
+    doom_variables: Annotated[str | None, Mark.WORD] = None
     """ViZDoom: the game variables to observe, with commas between; auto is those of the .cfg."""
     doom_depth: bool = False
     """ViZDoom: observe the depth buffer too."""
@@ -119,3 +103,6 @@ class EnvConfig(Settings):
     @property
     def is_doom(self) -> bool:
         return self.env.lower().startswith(DOOM_PREFIX) or is_cfg(self.env)
+
+
+ENV_SETTINGS = frozenset(EnvConfig.model_fields) - {"code"}

@@ -10,7 +10,7 @@ import numpy as np
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.interfaces import Step
 from playfield.actors.envs.make import make_envs
-from playfield.actors.interfaces import PolicyState, TimeStep
+from playfield.actors.interfaces import StateArrays, TimeStep
 from playfield.actors.recording import Recorder
 from playfield.replay.common.stores import Store
 from playfield.replay.frames import FrameStack
@@ -21,7 +21,7 @@ class Move(NamedTuple):
 
     checksum: int  # of the frame that it saw
     action: np.ndarray
-    memory: PolicyState | None  # that it was left with, if its video shows that
+    state: StateArrays | None  # that it was left with, if its video shows that
 
 
 class EvaluationEpisode:
@@ -44,7 +44,7 @@ class EvaluationEpisode:
         self._moves: deque[Move] | None = None
         self._screen: np.ndarray | None = None
         self.length = 0
-        self.memory: PolicyState = {}
+        self.state: StateArrays = {}
         try:
             self._play(np.zeros(1, np.int64))
         except BaseException:
@@ -56,20 +56,22 @@ class EvaluationEpisode:
         self._moves = deque()
         return self._moves
 
-    def move(self, action: np.ndarray, memory: PolicyState, shows_memory: bool) -> None:
+    def move(self, action: np.ndarray, state: StateArrays, shows_state: bool) -> None:
         if self._script and self._script[0].checksum == self._checksum:
             _, action, kept = self._script.popleft()
-            memory = kept or memory
+            state = kept or state
         else:
             self._script.clear()
         if self._moves is not None:
-            self._moves.append(Move(self._checksum, action, memory if shows_memory else None))
-        self.memory = memory
+            self._moves.append(Move(self._checksum, action, state if shows_state else None))
+        self.state = state
         self._play(action)
 
     def _play(self, action: np.ndarray) -> None:
         step = self.envs.step(action)
-        self.timestep = TimeStep(self._stack.push(step.frame, step.first), step.reward, step.first)
+        self.timestep = TimeStep(
+            self._stack.push(step.frame, step.first), step.reward, step.first, action
+        )
         self.score = float(step.score[0])
         self.length = 0 if step.first[0] else self.length + 1  # a lost game starts over
         self.over = bool(step.truncated[0] or step.terminated[0])

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,20 +15,16 @@ from playfield.actors import seeds
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.episode import EvaluationEpisode, Move
-from playfield.actors.interfaces import (
-    ActorContext,
-    Ensemble,
-    Narrator,
-    Policy,
-    PolicyState,
-    TimeStep,
-    Weights,
-)
+from playfield.actors.interfaces import ActorContext, TimeStep, Weights
 from playfield.actors.video.film import Film, titled
 from playfield.actors.video.window import Window
 from playfield.replay.common.errors import fitting
+from playfield.replay.common.handle import Worker
 from playfield.replay.common.stores import Store
 from playfield.replay.common.text import score_text
+
+if TYPE_CHECKING:
+    from playfield.actors.runner import PolicyRunner
 
 GAMES_AT_ONCE = 32
 _NO_FILM = None, None
@@ -75,39 +71,32 @@ class Evaluation:
         return text
 
 
-def _initial_state(policy: Policy, player: int) -> PolicyState:
-    return policy.initial_state_of(player) if isinstance(policy, Ensemble) else policy.memory(1)
-
-
 def _side_by_side(
-    games: list[EvaluationEpisode], policy: Policy, names: Sequence[str]
+    games: list[EvaluationEpisode], policy: "PolicyRunner", names: Sequence[str]
 ) -> np.ndarray:
     pictures = []
     for game, name in zip(games, names, strict=True):
         screen = titled(game.screen(), f"{name}: {game.score:g}") if name else game.screen()
-        narrates = isinstance(policy, Narrator) and policy.narrate
-        pictures.append(narrates(screen, game.timestep, game.memory) if narrates else screen)
+        pictures.append(policy.narrate(screen, game.timestep, game.state))
     return np.hstack(pictures)
 
 
-def _play_once(policy: Policy, games: list[EvaluationEpisode]) -> None:
+def _play_once(policy: "PolicyRunner", games: list[EvaluationEpisode]) -> None:
     timestep = TimeStep(*map(np.concatenate, zip(*(game.timestep for game in games), strict=True)))
-    memory = {
-        name: np.concatenate([game.memory[name] for game in games]) for name in games[0].memory
-    }
-    actions, _, memory = policy.act(timestep, memory)
+    state = {name: np.concatenate([game.state[name] for game in games]) for name in games[0].state}
+    actions, _, state = policy.act(timestep, state)
     for row, game in enumerate(games):
-        own = {name: column[row : row + 1] for name, column in memory.items()}
-        game.move(actions[row : row + 1], own, isinstance(policy, Narrator))
+        own = {name: column[row : row + 1] for name, column in state.items()}
+        game.move(actions[row : row + 1], own, policy.narrates)
 
 
-class Evaluator:
+class Evaluator(Worker):
     """Plays in short slices, so that its caller stays in control through a long game."""
 
     def __init__(
         self,
         config: EnvConfig,
-        make_policy: Callable[[EnvSpec, ActorContext], Policy],
+        make_policy: "Callable[[EnvSpec, ActorContext], PolicyRunner]",
         threads: int,
         record: Store | None = None,
     ) -> None:
@@ -161,7 +150,7 @@ class Evaluator:
             policy = self._make_policy(spec, context)
             with fitting():
                 policy.load(weights)
-            names, begun = policy.names if isinstance(policy, Ensemble) else [""], 0
+            names, begun = policy.players or [""], 0
             while live or begun < episodes:
                 watched = bool(window and window.is_open)
                 room = not live if watched else len(live) < GAMES_AT_ONCE
@@ -169,7 +158,7 @@ class Evaluator:
                     games = list(live.values()) if not begun else []
                     games += [begin(begun, watched) for _ in names[len(games) :]]
                     for player, game in enumerate(games):
-                        game.memory = _initial_state(policy, player)
+                        game.state = policy.initial_state_of(player)
                     begun += 1
                     shown[:] = games
                     show()
@@ -186,14 +175,14 @@ class Evaluator:
                     closing.callback(game.close)
         video, problem = (yield from self._film(policy, names, seed, scripts)) if film else _NO_FILM
         scores, lengths, capped, prints = zip(*(results[n] for n in sorted(results)), strict=True)
-        players = list(names) * episodes if isinstance(policy, Ensemble) else []
+        players = list(policy.players) * episodes
         counts = sum(capped), len(set(prints))
         yield Evaluation(
             list(scores), list(lengths), *counts, spec.protocol, video, problem, players
         )
 
     def _film(
-        self, policy: Policy, names: Sequence[str], seed: int, scripts: list[deque[Move]]
+        self, policy: "PolicyRunner", names: Sequence[str], seed: int, scripts: list[deque[Move]]
     ) -> Generator[None, None, tuple[bytes | None, str | None]]:
         """Play the first game again, and return its video or the reason that there is none.
 
@@ -209,7 +198,7 @@ class Evaluator:
                             self._config, _seed_of(seed, 0), True, None, script
                         )
                     )
-                    game.memory = _initial_state(policy, player)
+                    game.state = policy.initial_state_of(player)
                 film.shoot(draw)
                 while not film.problem and (going := [each for each in games if not each.over]):
                     _play_once(policy, going)

@@ -1,56 +1,33 @@
-"""What a rollout needs of a policy."""
+"""These values pass between the code that steps envs and a policy.
 
-from collections.abc import Sequence
+A policy gets and returns tensors. The workers around it hold the same values as NumPy arrays.
+"""
+
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+Array = TypeVar("Array")
 Weights = dict[str, np.ndarray]
-PolicyState = dict[str, np.ndarray]  # what a policy carries from step to step; each is (N, ...)
+StateArrays = dict[str, np.ndarray]  # a policy's state, outside the policy
 
 
-class TimeStep(NamedTuple):
-    """What a policy gets of each env."""
+class TimeStep(NamedTuple, Generic[Array]):
+    """What a policy sees of N envs."""
 
-    obs: np.ndarray  # (N, stack, bytes)
-    reward: np.ndarray  # raw, paid on the way here
-    first: np.ndarray
-
-
-class PolicyOutput(NamedTuple):
-    actions: np.ndarray
-    extras: dict[str, np.ndarray]  # each (N, ...), stored with the actions
-    memory: PolicyState
+    obs: Array  # (N, stack, bytes) uint8, which an `Encoder` takes
+    reward: Array  # (N,) raw, paid on the way here
+    is_first: Array  # (N,) whether an episode opens here
+    last_action: Array  # (N,) meaningless where `is_first`
 
 
-class Policy(Protocol):
-    def load(self, weights: Weights) -> None:
-        """Copy the weights. Until the first call the policy acts at random."""
+class PolicyOutput(NamedTuple, Generic[Array]):
+    """What a policy decides for N envs."""
 
-    def memory(self, count: int) -> PolicyState:
-        """For envs that have not begun."""
-
-    def act(self, timestep: TimeStep, memory: PolicyState) -> PolicyOutput:
-        """The policy itself forgets an env's past where `timestep.first` is set."""
-
-
-@runtime_checkable
-class Ensemble(Protocol):
-    """A policy that holds several players. An evaluation gives each the same games."""
-
-    names: Sequence[str]
-
-    def initial_state_of(self, player: int) -> PolicyState:
-        """For one env, in which that player then acts."""
-
-
-@runtime_checkable
-class Narrator(Protocol):
-    """A policy with something to show beside its game."""
-
-    def narrate(self, screen: np.ndarray, timestep: TimeStep, memory: PolicyState) -> np.ndarray:
-        """The picture to show for one env, whose last action left this memory."""
+    action: Array  # (N,) integers
+    extras: dict[str, Array] = {}  # noqa: RUF012  # each (N, ...), stored with the actions
+    state: dict[str, Array] = {}  # noqa: RUF012  # each (N, ...), given back at the next step
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from playfield.actors.config import EnvConfig
+from playfield.actors.config import ENV_SETTINGS, EnvConfig
 from playfield.actors.envs.interfaces import EnvSpec, Step
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import (
@@ -87,7 +87,7 @@ class Recorder:
 def header_of(config: EnvConfig, spec: EnvSpec, source: str) -> Header:
     return Header(
         source=source,
-        env=config.model_dump(include=set(EnvConfig.model_fields)) | spec.settings,
+        env=config.model_dump(include=set(ENV_SETTINGS)) | spec.settings,
         protocol=spec.protocol,
         obs=spec.obs,
         num_actions=spec.num_actions,

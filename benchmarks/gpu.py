@@ -18,7 +18,7 @@ from playfield.benchmarks import wkv_peers as peers
 from playfield.benchmarks.common import verdict
 from playfield.kernels import native
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.learners.core.device import set_up
 from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.spec import ObsSpec, View
@@ -167,7 +167,7 @@ FROM_DATASET = {
 }
 
 
-def _updater(config: RunConfig, device: str, precision: str) -> Callable[[], Tensor]:
+def _updater(config: Config, device: str, precision: str) -> Callable[[], Tensor]:
     """Each call is one update on the same batch, and returns its loss."""
     torch.manual_seed(0)
     batch = {

@@ -46,7 +46,7 @@ class ShardProcess:
     def __init__(self, pool: ProcessPoolExecutor) -> None:
         self._pool = pool
 
-    def call(self, method: str, *args: Any) -> Future:
+    def call(self, method: str, *args: Any) -> Future[Any]:
         return self._pool.submit(_in_shard_process, method, *args)
 
 

@@ -98,7 +98,9 @@ class Player:
         return Collected(16 * rows, [], version, Spent())
 
 
-def drive(backend: Backend, actors: list[Handle], weight_bytes: int) -> tuple[float, float, float]:
+def drive(
+    backend: Backend, actors: list[Handle[Any]], weight_bytes: int
+) -> tuple[float, float, float]:
     """The steps of an order, and the driver's CPU milliseconds for one and for a version."""
     config, counters = build_config(SETTINGS | {"minutes": SECONDS / 60}), Counters()
     # A warm-up that never ends lets the actors run free.

@@ -3,15 +3,26 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
+from typing_extensions import override
 
-from playfield.replay.common.errors import WorkerLostError
-from playfield.replay.common.handle import Handle, unless_lost
+from playfield.replay.common.errors import InputError, WorkerLostError
+from playfield.replay.common.handle import unless_lost
 from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
 from playfield.replay.segment import Rollout
 from playfield.replay.spec import ObsSpec
-from playfield.replay.table import PlainReader
+from playfield.replay.table import (
+    Demand,
+    Reader,
+    ReaderContext,
+    Shard,
+    Sharding,
+    Shards,
+    Table,
+    share_of_batch,
+)
 
 
 @dataclass(frozen=True)
@@ -22,15 +33,13 @@ class Unroll:
     blocks: list[bytes]
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
-        """`obs` (T + 1, N, stack, frame_bytes), and the rest (T, N), about the step from obs[t]
-        to obs[t + 1]: `action` and the policy's extras, `reward`, `terminated`, and `mask`, which
-        is false where obs[t] closes an episode and obs[t + 1] opens the next."""
+        """Return the arrays that `QueueTable` describes."""
         columns = {name: column.copy() for name, column in self.columns.items()}
         obs = decompress(spec, self.blocks, columns.pop("block"), columns.pop("offset"))
         return columns | {"obs": obs}
 
 
-def cut(rollout: Rollout, length: int) -> list[Unroll]:
+def cut(rollout: Rollout, length: int, gamma: float) -> list[Unroll]:
     """Unrolls of `length` steps, which share their blocks."""
     envs, rows = rollout.frames.shape[:2]
     stack = rows - rollout.length
@@ -43,9 +52,11 @@ def cut(rollout: Rollout, length: int) -> list[Unroll]:
     blocks = [each for stream in rollout.frames for each in compress(stream)]
 
     steps = rollout.choices | {
-        name: rollout.outcomes[name][1:] for name in ("reward", "terminated")
+        "reward": rollout.outcomes["reward"][1:],
+        "discount": np.float32(gamma) * ~rollout.outcomes["terminated"][1:],
+        "is_first": rollout.outcomes["first"][:-1],
+        "mask": ~rollout.outcomes["first"][1:],
     }
-    steps["mask"] = ~rollout.outcomes["first"][1:]
     frames = {"block": block.astype(np.int32), "offset": offset.astype(np.uint8)}
     return [
         Unroll(
@@ -67,9 +78,10 @@ def join(unrolls: Sequence[Unroll]) -> Unroll:
     return Unroll({name: np.hstack([part[name] for part in parts]) for name in parts[0]}, blocks)
 
 
-class QueueShard:
-    """Holds unrolls by ticket. The driver asks only for those that have arrived, so nothing blocks,
-    and it gives a lost actor's tickets to another, so a ticket may arrive twice."""
+class QueueShard(Shard):
+    """Holds unrolls by their sequence numbers. The driver asks only for those that have arrived,
+    so nothing blocks. It gives a lost actor's numbers to another, so a number may arrive twice.
+    A checkpoint keeps none of these few steps."""
 
     def __init__(self) -> None:
         self._waiting: dict[int, Unroll] = {}
@@ -91,54 +103,86 @@ class QueueShard:
     def status_line(self) -> str:
         return f"{len(self._waiting)} rollouts waiting"
 
-    def seal(self) -> None:
-        """Nothing is saved, so a late rollout does no harm."""
-
-    def num_pieces(self) -> int:
-        """Nothing is saved: a resumed run goes without these few steps."""
-        return 0
-
 
 @dataclass(frozen=True)
-class QueueTable:
-    """There is a shard for each learner, which gets its share of the envs in every rollout."""
+class QueueTable(Table):
+    """A queue of fresh rollouts, each of which is trained on once.
+
+    A batch is T = `rollout_steps` steps of N = `rollouts_per_update` x `envs_per_actor` envs. It
+    has `obs` (T + 1, N, stack, bytes), and these, each (T, N), about the step from obs[t] to
+    obs[t + 1]: `action`, `reward` and the policy's extras; `discount`, which is `gamma`, or 0 after
+    a termination; `is_first`, where obs[t] opens an episode; and `mask`, which is false where
+    obs[t] closes one. Such a row is no step, and must be left out of the loss.
+    """
+
+    takes_steps: ClassVar[bool] = True
 
     rollout_steps: int
-    rollouts_per_update: int
+    gamma: float
+    rollouts_per_update: int = 1
+    max_lag_updates: int = 2  # by which the weights that played a rollout may trail the learner's
 
-    def shard(self, seed: int, incarnation: int) -> QueueShard:
+    @property
+    def window(self) -> int:
+        """The most rollouts that may be asked for and not yet trained on."""
+        return self.rollouts_per_update * (self.max_lag_updates + 1)
+
+    @override
+    def max_actors(self, envs_per_actor: int, segment_steps: int) -> int:
+        return self.window
+
+    @override
+    def rows_for_one_batch(self) -> int:
+        return self.rollout_steps * self.rollouts_per_update
+
+    @override
+    def sharding(self, demand: Demand) -> Sharding:
+        """Each learner has a shard, which gets its share of the envs in every rollout."""
+        if demand.shards not in (None, 1, demand.learners):
+            raise InputError(
+                f"shards = {demand.shards}, but a queue has one shard for each learner"
+            )
+        envs = share_of_batch("envs_per_actor", demand.envs_per_actor, demand.learners)
+        rows = self.window * self.rollout_steps * envs
+        return Sharding(demand.learners, rows, f"max_lag_updates = {self.max_lag_updates:,}")
+
+    @override
+    def shard(self, rows: int, seed: int, incarnation: int) -> QueueShard:
         return QueueShard()
 
-    def writer(self, shards: Sequence[Handle], num_streams: int) -> "QueueWriter":
-        return QueueWriter(shards, self.rollout_steps)
+    @override
+    def writer(self, shards: Shards, num_streams: int) -> "QueueWriter":
+        return QueueWriter(shards, self.rollout_steps, self.gamma)
 
-    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "QueueReader":
-        return QueueReader(shards, rank, self.rollouts_per_update)
+    @override
+    def reader(self, context: ReaderContext) -> "QueueReader":
+        return QueueReader(context.shards, context.rank, self.rollouts_per_update)
 
 
 @dataclass
 class QueueWriter:
-    shards: Sequence[Handle]
+    shards: Shards
     rollout_steps: int
+    gamma: float
 
     def add(self, rollout: Rollout) -> None:
         calls = [
-            shard.call("add", rollout.sequence, cut(part, self.rollout_steps))
+            shard.call(QueueShard.add, rollout.sequence, cut(part, self.rollout_steps, self.gamma))
             for shard, part in zip(self.shards, rollout.split(len(self.shards)), strict=True)
         ]
         for call in calls:
             unless_lost(call)
 
 
-class QueueReader(PlainReader):
-    def __init__(self, shards: Sequence[Handle], rank: int, rollouts_per_update: int) -> None:
+class QueueReader(Reader):
+    def __init__(self, shards: Shards, rank: int, rollouts_per_update: int) -> None:
         self.shards, self._rank, self._size = shards, rank, rollouts_per_update
         self._sequence = 0
         self._last: Unroll | None = None
 
     def take(self, count: int) -> list[Unroll]:
         size, total = self._size, count * self._size
-        taken = unless_lost(self.shards[self._rank].call("take", self._sequence, total))
+        taken = unless_lost(self.shards[self._rank].call(QueueShard.take, self._sequence, total))
         self._sequence += total
         unrolls = [self._or_blank(unroll) for unroll in taken or [None] * total]
         return [join(unrolls[start : start + size]) for start in range(0, total, size)]

@@ -1,5 +1,6 @@
 """What a rollout needs of an environment."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +21,10 @@ class EnvSpec:
     protocol: dict[str, Any]  # all that must match for two scores to be comparable
     action_names: tuple[str, ...] = ()  # if the env has any
     settings: dict[str, Any] = field(default_factory=dict)  # those that it uses, as in force
+
+    def stored_protocol(self) -> dict[str, Any]:
+        """Return the protocol as a JSON file holds it, so that the two can be compared."""
+        return dict(json.loads(json.dumps(self.protocol)))
 
     @property
     def is_atari(self) -> bool:

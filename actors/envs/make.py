@@ -1,8 +1,6 @@
 """From an env id to a batch of running envs."""
 
 import importlib
-import os
-import sys
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -10,12 +8,13 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 
-from playfield.actors.config import WORKING_FOLDER, EnvConfig
+from playfield.actors.config import EnvConfig
 from playfield.actors.envs.atari import vector as atari
 from playfield.actors.envs.atari.wrapper import Maker
 from playfield.actors.envs.gym_envs import GymEnvs
 from playfield.actors.envs.interfaces import Envs, EnvSpec
 from playfield.actors.envs.working_folder import envs_own_folder
+from playfield.replay.common import plugins
 from playfield.replay.common.errors import InputError, unknown
 from playfield.replay.frames import BLOCK_FRAMES, compress
 
@@ -45,9 +44,7 @@ def make_envs(
 
 
 def _import(module: str, name: str) -> None:
-    # The folder joins the path only now: it may be someone else's run, with modules in it.
-    if (folder := os.environ.get(WORKING_FOLDER) or os.getcwd()) not in sys.path:
-        sys.path.append(folder)
+    plugins.add_working_folder()
     try:
         with envs_own_folder():
             importlib.import_module(module)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import psutil
 
-from playfield.replay.common.handle import Future, Handle
+from playfield.replay.common.handle import Future, Handle, Worker
+
+AnyWorker = TypeVar("AnyWorker", bound=Worker)
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,21 @@ class Backend(Protocol):
     def nodes(self) -> list[Resources]:
         """What is free on each machine, the driver's first."""
 
-    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
+    def spawn(
+        self, name: str, build: Callable[[], AnyWorker], claim: Resources
+    ) -> Handle[AnyWorker]:
         """Start the worker that `build` makes."""
 
-    def wait(self, futures: Sequence[Future], timeout: float) -> list[Future]:
+    def address_of(self, handle: Handle[Any]) -> Future[str]:
+        """Ask for the IP address of a worker's machine."""
+
+    def wait(self, futures: Sequence[Future[Any]], timeout: float) -> list[Future[Any]]:
         """Those that are done, in the given order, as soon as any is."""
 
     def put(self, value: Any) -> Any:
         """A stand-in for `value` as an argument of many calls."""
 
-    def kill(self, handle: Handle) -> None: ...
+    def kill(self, handle: Handle[Any]) -> None: ...
 
     def report(self, run: str, metrics: Mapping[str, float]) -> None:
         """Offer the latest figures to whatever monitors the machines."""

@@ -16,12 +16,12 @@ from playfield.cluster.backends.backend import Backend, Resources, spin_briefly,
 from playfield.cluster.backends.embedded import embedded_ray
 from playfield.cluster.backends.inline import InlineBackend
 from playfield.cluster.cli.terminal import Terminal
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common import clock
 from playfield.replay.common.errors import InputError
 
 
-def cluster_address(config: RunConfig) -> str | None:
+def cluster_address(config: Config) -> str | None:
     """The cluster to join, if any. Ray sets RAY_ADDRESS for a submitted job."""
     address = None if config.inline else config.address or os.environ.get("RAY_ADDRESS") or "here"
     if address not in ("auto", "here"):
@@ -84,7 +84,7 @@ def wait_for_nodes(backend: Backend, count: int, minutes: float, terminal: Termi
 
 @contextmanager
 def open_backend(
-    config: RunConfig, terminal: Terminal, check_fit: Callable[[Resources], object]
+    config: Config, terminal: Terminal, check_fit: Callable[[Resources], object]
 ) -> Iterator[Backend]:
     """`check_fit` refuses what this machine cannot hold, before the wait for an embedded Ray."""
     if config.inline:

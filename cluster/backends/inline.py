@@ -50,11 +50,12 @@ class InlineHandle:
     plays: bool = False
     _abandoned: bool = False
 
-    def call(self, method: str, *args: Any) -> Future:
+    def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        name = method.__name__
         _calls.append(_Call(self.plays, clock.now()))
         try:
-            if not self._abandoned or method == "finish_recording":  # it then steps no env
-                return Done(getattr(self.worker, method)(*args))
+            if not self._abandoned or name == "finish_recording":  # it then steps no env
+                return Done(getattr(self.worker, name)(*args, **kwargs))
         except Exception as error:
             return Done(None, error)
         except _Abandoned:
@@ -75,16 +76,19 @@ class InlineBackend:
 
         return [this_machine(torch.cuda.device_count())]
 
-    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
+    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle[Any]:
         return InlineHandle(build(), plays=name.startswith(("actor", "evaluator", "recorder")))
 
-    def wait(self, futures: Sequence[Future], timeout: float) -> list[Future]:
+    def address_of(self, handle: Handle[Any]) -> Future[str]:
+        return Done("127.0.0.1")
+
+    def wait(self, futures: Sequence[Future[Any]], timeout: float) -> list[Future[Any]]:
         return list(futures)
 
     def put(self, value: Any) -> Any:
         return value
 
-    def kill(self, handle: Handle) -> None:
+    def kill(self, handle: Handle[Any]) -> None:
         """There is no process to end."""
 
     def report(self, run: str, metrics: Mapping[str, float]) -> None:

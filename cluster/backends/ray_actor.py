@@ -1,19 +1,20 @@
 """The Ray actor around a worker, and the log that the dashboard shows for it."""
 
 import os
+import pickle
 import sys
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import ray
 
-from playfield.actors.config import WORKING_FOLDER
 from playfield.cluster.backends.backend import spin_briefly
 from playfield.cluster.backends.signals import leave_signals_to_the_driver
+from playfield.replay.common.handle import Worker
+from playfield.replay.common.plugins import WORKING_FOLDER
 from playfield.replay.common.text import without_secrets
 
 LOG_SECONDS = 10
@@ -22,7 +23,8 @@ LOG_SECONDS = 10
 class RayActor:
     """It builds the worker itself, so the driver need not import what the worker does."""
 
-    def __init__(self, name: str, build: Callable[[], object], cwd: str, home: str | None) -> None:
+    def __init__(self, name: str, build: bytes, cwd: str, home: str | None) -> None:
+        """`build` is still pickled, since unpickling it imports plug-ins, which may fail."""
         self._name = name
         if home is not None:  # this is the run's own Ray
             os.environ["HOME"] = home  # only Ray's own processes keep the private one
@@ -32,7 +34,7 @@ class RayActor:
         self._error: Exception | None = None
         started = time.monotonic()
         try:
-            self._worker = build()
+            self._worker: Worker = pickle.loads(build)()
             self._log(
                 f"ready on {ray.util.get_node_ip_address()} in {time.monotonic() - started:.1f} s"
             )
@@ -45,18 +47,20 @@ class RayActor:
     def __repr__(self) -> str:
         return self._name
 
-    def call(self, method: str, *args: Any) -> Any:
+    def address(self) -> str:
+        """Return the IP address of this machine."""
+        return str(ray.util.get_node_ip_address())
+
+    def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if self._error is not None:
             raise self._error
-        if method == "address":
-            return ray.util.get_node_ip_address()
         started = time.monotonic()
         try:
-            result = getattr(self._worker, method)(*args)
+            result = getattr(self._worker, method)(*args, **kwargs)
         except Exception:
             self._log(traceback.format_exc())
             raise
-        if method != "__str__":
+        if method != Worker.ping.__name__:
             self._count(method, started)
         return result
 
@@ -66,11 +70,8 @@ class RayActor:
         self._busy += now - started
         if (elapsed := now - self._logged) >= self._log_seconds:
             calls = ", ".join(f"{count} x {name}" for name, count in self._calls.items())
-            # A worker may tell more about itself.
-            status_line = (
-                f"; {self._worker.status_line()}" if hasattr(self._worker, "status_line") else ""
-            )
-            self._log(f"{calls} in {elapsed:.0f} s, busy {self._busy / elapsed:.0%}{status_line}")
+            work = f"{calls} in {elapsed:.0f} s, busy {self._busy / elapsed:.0%}"
+            self._log("; ".join(filter(None, [work, self._worker.status_line()])))
             self._calls.clear()
             self._busy, self._logged, self._log_seconds = 0.0, now, LOG_SECONDS
 

@@ -13,6 +13,7 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 import ray
+import ray.cloudpickle
 from ray._private.state import available_resources_per_node
 from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.metrics import Gauge
@@ -22,10 +23,13 @@ from playfield.cluster.backends.backend import Resources
 from playfield.cluster.backends.embedded import ROOT
 from playfield.cluster.backends.ray_actor import RayActor
 from playfield.cluster.backends.signals import keeping_handlers
-from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
+from playfield.replay.common.errors import (
+    SOURCE_FOLDERS,
+    InputError,
+    PlayfieldError,
+    WorkerLostError,
+)
 from playfield.replay.common.handle import Future, Handle
-
-PACKAGES = ("actors", "cluster", "kernels", "learners", "replay")
 
 
 @dataclass(eq=False)
@@ -51,9 +55,9 @@ class RayHandle:
     name: str
     actor: Any
 
-    def call(self, method: str, *args: Any) -> Future:
-        call = self.actor.call.options(name=f"{self.name}.{method}")
-        return RayFuture(self.name, call.remote(method, *args))
+    def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        call = self.actor.call.options(name=f"{self.name}.{method.__name__}")
+        return RayFuture(self.name, call.remote(method.__name__, *args, **kwargs))
 
 
 class RayBackend:
@@ -74,7 +78,7 @@ class RayBackend:
             nodes.append(Resources(cpus, gpus, memory, node, address=alive[node]))
         return nodes
 
-    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle:
+    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle[Any]:
         role = name.partition("-")[0].title()  # the dashboard groups actors by class
         if role not in self._roles:
             self._roles[role] = ray.remote(type(role, (RayActor,), {}))
@@ -89,11 +93,15 @@ class RayBackend:
                 memory=int(claim.memory) or None,
                 scheduling_strategy=near or "SPREAD",
             )
-            .remote(name, build, os.getcwd(), self._home)
+            .remote(name, ray.cloudpickle.dumps(build), os.getcwd(), self._home)
         )
         return RayHandle(name, actor)
 
-    def wait(self, futures: Sequence[Future], timeout: float) -> list[Future]:
+    def address_of(self, handle: Handle[Any]) -> Future[str]:
+        worker = cast(RayHandle, handle)
+        return RayFuture(worker.name, worker.actor.address.remote())
+
+    def wait(self, futures: Sequence[Future[Any]], timeout: float) -> list[Future[Any]]:
         refs = [cast(RayFuture, future).ref for future in futures]
         done = set(ray.wait(refs, timeout=timeout)[0])
         if done and len(refs) > 1:
@@ -103,7 +111,7 @@ class RayBackend:
     def put(self, value: Any) -> Any:
         return ray.put(value)
 
-    def kill(self, handle: Handle) -> None:
+    def kill(self, handle: Handle[Any]) -> None:
         ray.kill(cast(RayHandle, handle).actor)
 
     def report(self, run: str, metrics: Mapping[str, float]) -> None:
@@ -144,7 +152,7 @@ def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
 def _copy_package(folder: Path) -> str:
     """Copy the source into `folder`, without the runs and data that a clone also holds."""
     package = folder / "package" / "playfield"
-    for name in PACKAGES:
+    for name in SOURCE_FOLDERS:
         shutil.copytree(ROOT / name, package / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "__init__.py", package)
     return str(package)

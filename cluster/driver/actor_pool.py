@@ -1,16 +1,17 @@
-"""The driver's side of the actors: who is ready, whose turn it is, and who must be replaced."""
+"""The driver keeps track of which actors are ready, whose turn it is, and who must be replaced."""
 
 from collections import Counter
 from collections.abc import Container, Iterator
 from typing import Any
 
-from playfield.actors.actor import Collected
+from playfield.actors.actor import Actor, Collected
 from playfield.cluster.driver.pending_calls import PendingCalls
+from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.driver.shutdown import EXIT_PATIENCE_SECONDS
 from playfield.cluster.driver.workers import MAX_LOSSES_IN_A_ROW, START_SECONDS, Workers
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.learners.core.checkpoint import Counters
-from playfield.learners.core.limiters import CALLS_IN_FLIGHT, RateLimiter, RolloutRequest
+from playfield.learners.core.limiters import CALLS_IN_FLIGHT, RolloutRequest
 from playfield.replay.common import clock
 from playfield.replay.common.errors import PlayfieldError, WorkerLostError
 from playfield.replay.common.handle import Future, Handle
@@ -23,78 +24,90 @@ class ActorPool:
     def __init__(
         self,
         workers: Workers,
-        limiter: RateLimiter,
+        schedule: PhaseSchedule,
         counters: Counters,
         monitor: Monitor,
         patience: float,
     ) -> None:
-        self._workers, self._limiter, self._counters, self._monitor = (
-            workers,
-            limiter,
-            counters,
-            monitor,
-        )
+        self._workers = workers
+        self._schedule = schedule
+        self._counters = counters
+        self._monitor = monitor
         self._patience = patience
-        self._ready: dict[
-            int, PendingCalls[RolloutRequest]
-        ] = {}  # who has waited longest comes first
-        self._starting: dict[Future, int] = {}
+        # The actor that has waited longest comes first.
+        self._ready: dict[int, PendingCalls[RolloutRequest, Collected]] = {}
+        self._starting: dict[Future[None], int] = {}
         self._stragglers: list[int] = []  # who did not answer in time for the last save
         self._losses = Counter[int]()
-        self._manned = clock.now()  # when there last was a ready actor
+        self._last_had_an_actor = clock.now()
         for index in range(len(workers.actors)):
-            self._greet(index)
+            self._ping(index)
 
     def __len__(self) -> int:
         return len(self._ready)
 
-    def _greet(self, index: int) -> None:
-        self._starting[self._workers.actors[index].call("__str__")] = index
+    @property
+    def has_stragglers(self) -> bool:
+        """Whether an actor may still be working on a request that was given up on."""
+        return bool(self._stragglers)
 
-    def hand_out(self, weights: Any) -> None:
+    def hand_out(self, weights: Any, progress: float) -> None:
+        """Send as many requests as the rate limiter allows, each with the newest weights."""
         # Idle actors come first, and take turns. Otherwise a slow learner would leave all the work
         # to the first few, with their exploration rates and their shard.
         for depth in range(CALLS_IN_FLIGHT):
-            for index in [each for each, lane in self._ready.items() if len(lane.calls) == depth]:
-                if (order := self._limiter.order(self._counters)) is None:
+            for index in [each for each, pending in self._ready.items() if len(pending) == depth]:
+                request = self._schedule.limiter.next_request(self._counters)
+                if request is None:
                     return
-                version = self._counters.weights_version
-                request = (order.rows, version, weights, order.sequence, order.segments)
-                lane = self._ready[index] = self._ready.pop(index)
-                lane.send(self._workers.actors[index].call("collect", *request), order)
+                future = self._workers.actors[index].call(
+                    Actor.collect,
+                    request.rows,
+                    self._counters.weights_version,
+                    weights,
+                    request.sequence,
+                    request.segments,
+                    progress,
+                )
+                self._ready[index] = self._ready.pop(index)  # to the back of the line
+                self._ready[index].add(future, request)
 
-    def orders(self) -> list[Future]:
-        return [future for lane in self._ready.values() for future in lane.calls]
+    def requests_in_flight(self) -> list[Future[Any]]:
+        """Return the calls that collect steps."""
+        return [future for pending in self._ready.values() for future in pending.calls]
 
-    def greetings(self) -> list[Future]:
+    def pings_in_flight(self) -> list[Future[Any]]:
+        """Return the calls whose answers will show that an actor has started."""
         return list(self._starting)
 
-    @property
-    def has_stragglers(self) -> bool:
-        return bool(self._stragglers)
-
-    def started(self) -> list[Handle]:
+    def started(self) -> list[Handle[Actor]]:
+        """Return the actors that have answered at some time."""
         return [self._workers.actors[index] for index in (*self._ready, *self._stragglers)]
 
-    def take_in(self, done: Container[Future], ending: bool = False) -> Iterator[Collected]:
-        """A run that is `ending` replaces no actor, and waits only briefly for a silent one."""
-        for lane in self._ready.values() if ending else ():
-            lane.patience = min(self._patience, EXIT_PATIENCE_SECONDS)
-        for index, lane in list(self._ready.items()):
+    def take_in(self, done: Container[Future[Any]], ending: bool = False) -> Iterator[Collected]:
+        """Yield what has arrived, and replace lost actors. A run that is `ending` replaces none,
+        and waits only briefly for a silent one."""
+        limiter = self._schedule.limiter
+        for index, pending in list(self._ready.items()):
+            if ending:
+                pending.patience = min(self._patience, EXIT_PATIENCE_SECONDS)
             try:
-                for order, collected in lane.take(done):
-                    self._limiter.delivered(order)
+                for request, collected in pending.take(done):
+                    limiter.delivered(request)
                     self._losses[index] = 0
                     yield collected
             except WorkerLostError as error:
-                for order in self._ready.pop(index).calls.values():
-                    self._limiter.lost(order)
+                for request in self._ready.pop(index).calls.values():
+                    limiter.lost(request)
                 if ending:
                     self._stragglers.append(index)
                 else:
                     self._replace(index, error)
         if ending:
             self._starting.clear()
+        self._admit_started(done)
+
+    def _admit_started(self, done: Container[Future[Any]]) -> None:
         for future in [each for each in self._starting if each in done]:
             index = self._starting.pop(future)
             try:
@@ -103,15 +116,18 @@ class ActorPool:
             except WorkerLostError as error:
                 self._replace(index, error)
         if self._ready or not self._starting:
-            self._manned = clock.now()
-        elif clock.now() - self._manned > START_SECONDS:
+            self._last_had_an_actor = clock.now()
+        elif clock.now() - self._last_had_an_actor > START_SECONDS:
             raise PlayfieldError(f"no actor has started in {START_SECONDS} s")
+
+    def _ping(self, index: int) -> None:
+        self._starting[self._workers.actors[index].call(Actor.ping)] = index
 
     def _replace(self, index: int, error: WorkerLostError) -> None:
         self._losses[index] += 1
         if self._losses[index] >= MAX_LOSSES_IN_A_ROW:
             raise PlayfieldError(f"{error} ({MAX_LOSSES_IN_A_ROW} times in a row)") from error
         self._workers.replace_actor(index, last=not self._ready)
-        self._greet(index)
+        self._ping(index)
         self._counters.actor_restarts += 1
         self._monitor.say(f"{error}; starting another")

@@ -1,14 +1,15 @@
 """Evaluates checkpoints beside the training, and keeps track of the best."""
 
 from collections.abc import Container
+from typing import Any
 
 from playfield.actors import seeds
-from playfield.actors.evaluation import Evaluation
+from playfield.actors.evaluation import Evaluation, Evaluator
 from playfield.cluster.driver.workers import Workers
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.checkpoint import Checkpoint
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common import clock
 from playfield.replay.common.errors import WorkerLostError, describe
 from playfield.replay.common.files import write_atomically
@@ -16,11 +17,9 @@ from playfield.replay.common.handle import Future
 
 
 class CheckpointEvaluator:
-    def __init__(
-        self, config: RunConfig, workers: Workers, run: RunFolder, monitor: Monitor
-    ) -> None:
+    def __init__(self, config: Config, workers: Workers, run: RunFolder, monitor: Monitor) -> None:
         self._config, self._workers, self._run, self._monitor = config, workers, run, monitor
-        self._future: Future | None = None
+        self._future: Future[Any] | None = None
         self._asked = 0.0
         self.checkpoint: Checkpoint | None = None  # the one being evaluated
         self.result: Evaluation | None = None  # of the last one started
@@ -32,17 +31,20 @@ class CheckpointEvaluator:
             self._retries = 1
             self.checkpoint, self.result, self.problem = checkpoint, None, None
             seed = seeds.derive(self._config.seed, "evaluation")
-            self._request = (checkpoint.read("weights"), episodes, seed, film)
-            self._ask("start", *self._request)
+            self._request = checkpoint.read("weights"), episodes, seed, film
+            self._begin()
 
-    def _ask(self, method: str, *args: object) -> None:
-        self._future = self._workers.evaluator.call(method, *args)
+    def _begin(self) -> None:
+        self._await(self._workers.evaluator.call(Evaluator.start, *self._request))
+
+    def _await(self, future: Future[Evaluation | None]) -> None:
+        self._future = future
         self._asked = clock.now()
 
-    def futures(self) -> list[Future]:
+    def futures(self) -> list[Future[Any]]:
         return [] if self._future is None else [self._future]
 
-    def take_in(self, done: Container[Future]) -> None:
+    def take_in(self, done: Container[Future[Any]]) -> None:
         if self._future is None or self.checkpoint is None:
             return
         try:
@@ -55,13 +57,13 @@ class CheckpointEvaluator:
             self._workers.replace_evaluator()
             if self._retries:
                 self._retries -= 1
-                self._ask("start", *self._request)
+                self._begin()
                 return
             self.problem = describe(error)
             self._monitor.say(f"{self.problem}; {self.checkpoint.path} is not evaluated")
         else:
             if self.result is None:
-                self._ask("advance")
+                self._await(self._workers.evaluator.call(Evaluator.advance))
                 return
             self._record(self.checkpoint, self.result)
         self._future = self.checkpoint = None

@@ -1,17 +1,19 @@
-"""The training loop: hand out work at the right pace, take in results, save at intervals."""
+"""The training loop hands out work at the right pace, takes in results, and saves at intervals."""
 
 import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from playfield.actors.actor import Collected
 from playfield.actors.interfaces import Weights
 from playfield.cluster.backends.backend import Backend
 from playfield.cluster.driver.actor_pool import ActorPool
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
+from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.pending_calls import PendingCalls, StalledError
+from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.driver.rescue import patiently
 from playfield.cluster.driver.shutdown import EXIT_PATIENCE_SECONDS, finish_recording
 from playfield.cluster.driver.workers import (
@@ -22,16 +24,13 @@ from playfield.cluster.driver.workers import (
 )
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.algorithm import Phase
 from playfield.learners.core.checkpoint import Checkpoint, Counters
-from playfield.learners.core.config.sections import RunConfig
-from playfield.learners.core.limiters import CALLS_IN_FLIGHT, Every, RateLimiter
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.limiters import CALLS_IN_FLIGHT
+from playfield.learners.core.worker import LearnerWorker, Trained
 from playfield.replay.common import clock
 from playfield.replay.common.errors import DiskError, LearnerError, PlayfieldError, WorkerLostError
-from playfield.replay.common.handle import Future
-
-if TYPE_CHECKING:
-    from playfield.learners.core.worker import Trained
+from playfield.replay.common.handle import Future, Worker
 
 SAVE_AGAIN_SECONDS = 30  # after a save that the disk refused
 PING_SECONDS = 1  # between calls that only ask whether a shard is there
@@ -39,68 +38,68 @@ SETTLED_SECONDS = 60  # a shard that lasts this long has not been lost "in a row
 
 
 class Driver:
-    """Replaces lost actors and shards. A lost learner is raised, as a WorkerLostError."""
+    """Runs the loop. It replaces lost actors and shards, and raises when a learner is lost."""
 
     def __init__(
         self,
-        config: RunConfig,
+        config: Config,
         backend: Backend,
         workers: Workers,
-        limiter: RateLimiter,
+        schedule: PhaseSchedule,
         counters: Counters,
         run: RunFolder,
         evaluator: CheckpointEvaluator,
         monitor: Monitor,
     ) -> None:
-        self._config, self._backend, self._workers, self._limiter = (
-            config,
-            backend,
-            workers,
-            limiter,
-        )
-        self._counters, self._run, self._evaluator, self._monitor = (
-            counters,
-            run,
-            evaluator,
-            monitor,
-        )
+        self._config = config
+        self._backend = backend
+        self._workers = workers
+        self._schedule = schedule
+        self._counters = counters
+        self._run = run
+        self._evaluator = evaluator
+        self._monitor = monitor
         patience = config.stall_seconds
-        self._pool = ActorPool(workers, limiter, counters, monitor, patience)
+        shards = range(len(workers.shards))
+        self._pool = ActorPool(workers, schedule, counters, monitor, patience)
         self._learners = [
-            PendingCalls[int](f"learner-{i}", patience) for i in range(config.learners)
+            PendingCalls[int, Trained](f"learner-{rank}", patience)
+            for rank in range(config.learners)
         ]
         # A silent shard holds up all who call it, so it must be found out before they are.
         self._shards = [
-            PendingCalls[None](f"shard-{i}", patience / 2) for i in range(len(workers.shards))
+            PendingCalls[None, None](f"shard-{index}", patience / 2) for index in shards
         ]
-        self._time_to_ping = Every(PING_SECONDS * (1 + len(self._shards) // 32), counters.seconds)
-        self._losses = Counter[int]()
-        self._born = dict.fromkeys(range(len(workers.shards)), counters.seconds)
-        self._weights: Any = None  # actors play at random until there are some
-        self._interrupted: Callable[[], bool] = bool
+        self._time_to_ping = Every(PING_SECONDS * (1 + len(shards) // 32), counters.seconds)
+        self._shard_losses = Counter[int]()
+        self._shard_started = dict.fromkeys(shards, counters.seconds)
+        self._weights: Any = None  # until there are some, actors play with their own first ones
+        self._interrupted: Callable[[], bool] = lambda: False
         self._failing = False
         self._last_fault = ""
         self._saved_at = counters.env_steps, counters.updates
+        self._save_again_at = math.inf
 
     def publish(self, weights: Weights) -> None:
+        """Make these the weights that go with every later request to an actor."""
         self._weights = self._backend.put(weights)
         self._counters.weights_version += 1
 
     def train(self, interrupted: Callable[[], bool]) -> Checkpoint:
         """Run until the budget is spent or `interrupted`, and return the final checkpoint."""
-        counters, self._interrupted = self._counters, interrupted
+        counters, schedule = self._counters, self._schedule
+        self._interrupted = interrupted
         self._origin = clock.now() - counters.seconds
         time_to_save = Every(60 * self._config.save_every_minutes, counters.seconds)
-        self._save_again_at = math.inf
-        if self._limiter.phase:
-            self._begin(self._limiter.phase)
-        while not (interrupted() or self._limiter.finished(counters)):
-            ending = self._limiter.phase
-            if phase := self._limiter.next_phase(counters):
+        if schedule.has_rounds:
+            self._begin_phase()
+        while not (interrupted() or schedule.finished(counters)):
+            last_phase = schedule.phase
+            if schedule.advance(counters):
                 self._monitor.log()
-                if ending and ending.offline:
-                    self._monitor.assessed(self._workers.assess())
-                self._begin(phase)
+                if not last_phase.has_actors:
+                    self._monitor.validated(self._workers.validate())
+                self._begin_phase()
             if time_to_save(counters.seconds) or counters.seconds > self._save_again_at:
                 self._save_in_passing()
             self._hand_out()
@@ -110,7 +109,7 @@ class Driver:
         final = patiently(self._save)
         self._finish_recording(interrupted)
         if not interrupted():
-            self._monitor.assessed(self._workers.assess())
+            self._monitor.validated(self._workers.validate())
         return final
 
     def _finish_recording(self, hurry: Callable[[], bool]) -> None:
@@ -121,7 +120,8 @@ class Driver:
     def wind_down(self, save: Callable[[], None]) -> None:
         """After an error, count the work that is still in flight, `save` if there is anything new,
         and keep the games in play. Further errors are most likely the first one again."""
-        self._failing, deadline = True, clock.now() + 2 * EXIT_PATIENCE_SECONDS
+        self._failing = True
+        deadline = clock.now() + 2 * EXIT_PATIENCE_SECONDS
         for shard in self._shards:
             shard.calls.clear()
         while self._work() and clock.now() < deadline:
@@ -144,41 +144,43 @@ class Driver:
             self._monitor.say(f"{error}; the run goes on, and will try again")
             return
         self._save_again_at = math.inf
-        self._monitor.assessed(self._workers.assess())
+        self._monitor.validated(self._workers.validate())
         if self._evaluator.checkpoint is None:
             self._evaluator.start(checkpoint, film=False)
 
-    def _begin(self, phase: Phase) -> None:
-        self._monitor.phase = phase.name
-        self.publish(self._workers.begin(phase))
+    def _begin_phase(self) -> None:
+        self._monitor.phase = self._schedule.phase.name
+        self.publish(self._workers.begin_phase(self._schedule.phase))
 
     def _hand_out(self) -> None:
-        counters, workers, limiter = self._counters, self._workers, self._limiter
-        self._pool.hand_out(self._weights)
+        counters, limiter = self._counters, self._schedule.limiter
+        progress = self._config.schedule_progress(counters)
+        self._pool.hand_out(self._weights, progress)
         # Every rank gets the same calls, and the first reports for all.
-        first, alone = self._learners[0], limiter.phase and limiter.phase.offline
-        plays, progress = (
-            bool(workers.actors) and not alone,
-            self._config.schedule_progress(counters),
-        )
-        while len(first.calls) < CALLS_IN_FLIGHT and not self._interrupted():
-            if not (updates := limiter.updates_to_run(counters, sum(first.calls.values()))):
+        first = self._learners[0]
+        while len(first) < CALLS_IN_FLIGHT and not self._interrupted():
+            updates = limiter.updates_to_run(counters, sum(first.calls.values()))
+            if not updates:
                 break
-            for lane, learner in zip(self._learners, workers.learners, strict=True):
-                publish = lane is first and plays
-                lane.send(learner.call("train", updates, progress, publish), updates)
+            for pending, learner in zip(self._learners, self._workers.learners, strict=True):
+                publish = pending is first and self._schedule.phase.has_actors
+                pending.add(learner.call(LearnerWorker.train, updates, progress, publish), updates)
 
-    def _work(self) -> list[Future]:
-        return [*(future for lane in self._learners for future in lane.calls), *self._pool.orders()]
+    def _work(self) -> list[Future[Any]]:
+        return [
+            *(future for pending in self._learners for future in pending.calls),
+            *self._pool.requests_in_flight(),
+        ]
 
     def _take_in(self) -> None:
         if self._time_to_ping(self._counters.seconds) and not self._failing:
             for shard, handle in zip(self._shards, self._workers.shards, strict=True):
                 if not shard.calls:
-                    shard.send(handle.call("__str__"), None)
-        pings = [future for lane in self._shards for future in lane.calls]
-        futures = self._work() + pings + self._pool.greetings()
-        futures += [] if self._failing else self._evaluator.futures()
+                    shard.add(handle.call(Worker.ping), None)
+        pings = [future for pending in self._shards for future in pending.calls]
+        futures = self._work() + pings + self._pool.pings_in_flight()
+        if not self._failing:
+            futures += self._evaluator.futures()
         done = set(self._backend.wait(futures, timeout=0.5))
         self._counters.seconds = clock.now() - self._origin
         for index, shard in enumerate(self._shards):
@@ -187,59 +189,61 @@ class Driver:
             except WorkerLostError as error:
                 self._replace_shard(index, error)
                 return  # that took a while, so what is done has changed
-        for lane in self._learners:
+        for pending in self._learners:
             try:
-                results = lane.take(done)
+                results = pending.take(done)
             except StalledError as error:  # its own code is stuck, and would be again
                 raise LearnerError(str(error)) from error
-            for _, trained in results if lane is self._learners[0] else ():
-                self._on_trained(trained)
+            if pending is self._learners[0]:
+                for _, trained in results:
+                    self._on_trained(trained)
         for collected in self._pool.take_in(done, self._failing or self._interrupted()):
             self._on_collected(collected)
         if not self._failing:
             self._evaluator.take_in(done)
         self._monitor.tick(self._config.progress(self._counters))
 
-    def _on_trained(self, trained: "Trained") -> None:
+    def _on_trained(self, trained: Trained) -> None:
         self._counters.updates += trained.updates
         if trained.weights is not None:
             self.publish(trained.weights)
-        metrics = trained.metrics | self._limiter.metrics(self._counters, trained.metrics)
+        metrics = trained.metrics | self._schedule.metrics(self._counters, trained.metrics)
         self._monitor.note("learner", trained.spent, metrics)
 
     def _on_collected(self, collected: Collected) -> None:
         counters = self._counters
         counters.env_steps += collected.steps
         counters.episodes += len(collected.scores)
-        counters.recent_scores = (counters.recent_scores + collected.scores)[
-            -self._config.recent_games :
-        ]
+        scores = counters.recent_scores + collected.scores
+        counters.recent_scores = scores[-self._config.recent_games :]
         if lost := collected.lost_episodes:
             counters.lost_episodes += lost
             if collected.last_fault != self._last_fault:
                 self._last_fault = collected.last_fault
                 self._monitor.say(f"{self._last_fault}; that env restarts, and its game is dropped")
-        lag, actors = counters.weights_version - collected.weights_version, max(len(self._pool), 1)
+        lag = counters.weights_version - collected.weights_version
+        actors = max(len(self._pool), 1)
         metrics: dict[str, float] = {"weight_lag_versions": lag, "actors": actors}
         self._monitor.note("actor", collected.spent, metrics, among=actors)
 
     def _replace_shard(self, index: int, error: WorkerLostError) -> None:
         counters = self._counters
-        settled = counters.seconds - self._born[index] > SETTLED_SECONDS
-        self._losses[index] = 1 if settled else self._losses[index] + 1
-        if self._losses[index] >= MAX_LOSSES_IN_A_ROW:
+        settled = counters.seconds - self._shard_started[index] > SETTLED_SECONDS
+        self._shard_losses[index] = 1 if settled else self._shard_losses[index] + 1
+        if self._shard_losses[index] >= MAX_LOSSES_IN_A_ROW:
             raise PlayfieldError(f"{error} ({MAX_LOSSES_IN_A_ROW} times in a row)") from error
         self._monitor.say(f"{error}; starting another")
         counters.shard_restarts += 1
-        self._born[index] = counters.seconds
+        self._shard_started[index] = counters.seconds
         self._shards[index].calls.clear()
         try:
-            self._workers.replace_shard(index, saved := self._run.latest())
+            saved = self._run.latest()
+            self._workers.replace_shard(index, saved)
         except WorkerLostError as again:
             return self._replace_shard(index, again)
         except TimedOutError as late:  # which would otherwise pass for a silent learner
             raise PlayfieldError(str(late)) from late
-        self._limiter.shard_replaced(
+        self._schedule.limiter.shard_replaced(
             counters, saved.manifest.counters if saved and saved.has_replay else None
         )
 

@@ -1,4 +1,4 @@
-"""The calls in flight to one worker, which answers them in order."""
+"""A worker answers its calls in order, and is taken for lost if it stays silent."""
 
 from collections.abc import Container
 from itertools import takewhile
@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from playfield.replay.common import clock
 from playfield.replay.common.errors import WorkerLostError
-from playfield.replay.common.handle import Future
+from playfield.replay.common.handle import Future, Result
 
 Work = TypeVar("Work")
 
@@ -15,20 +15,26 @@ class StalledError(WorkerLostError):
     """A worker is silent, though its process may be alive."""
 
 
-class PendingCalls(Generic[Work]):
+class PendingCalls(Generic[Work, Result]):
+    """The calls in flight to one worker, each with the work that it stands for."""
+
     def __init__(self, name: str, patience: float) -> None:
-        self.calls: dict[Future, Work] = {}
+        self.calls: dict[Future[Result], Work] = {}
         self.name = name
         self.patience = patience  # seconds of silence to accept
         self._heard = 0.0
 
-    def send(self, future: Future, work: Work) -> None:
+    def __len__(self) -> int:
+        return len(self.calls)
+
+    def add(self, future: Future[Result], work: Work) -> None:
+        """Note a call that has been started."""
         if not self.calls:
             self._heard = clock.now()
         self.calls[future] = work
 
-    def take(self, done: Container[Future]) -> list[tuple[Work, Any]]:
-        """The results that have arrived. Raises WorkerLostError if the worker is dead or silent."""
+    def take(self, done: Container[Future[Any]]) -> list[tuple[Work, Result]]:
+        """Return the results that have arrived. Raise WorkerLostError if it is dead or silent."""
         results = []
         for future in list(takewhile(done.__contains__, self.calls)):
             try:

@@ -1,108 +1,89 @@
-"""The pace of a whole run: one throughout, or rounds of phases that each have their own."""
+"""A run goes through its phases in rounds, until the budget is spent."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
-from playfield.learners.core.algorithm import DatasetNeeds, Needs, Phase, QueueNeeds, RoundsNeeds
 from playfield.learners.core.checkpoint import Counters
-from playfield.learners.core.config.sections import RunConfig
-from playfield.learners.core.limiters import (
-    OfflineLimiter,
-    PolicyLagLimiter,
-    RateLimiter,
-    ReplayRatioLimiter,
-    RolloutRequest,
-    segments_per_request,
-)
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.limiters import RateLimiter, Scope
+from playfield.learners.core.phase import Phase
 
 
-class RecordingLimiter(RateLimiter):
-    """Nothing is learned, so actors never wait."""
-
-    def __init__(self, config: RunConfig, actors: int, episodes: int) -> None:
-        super().__init__(config)
-        self._segments, self._episodes = segments_per_request(actors), episodes
-
-    def order(self, done: Counters) -> RolloutRequest | None:
-        if done.episodes >= self._episodes or self._steps_ordered(done) >= self._last_step:
-            return None
-        return self._issue(self._config.segment_steps * self._segments, 1, self._segments)
-
-    def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
-        return 0
-
-    def finished(self, done: Counters) -> bool:
-        return super().finished(done) or (done.episodes >= self._episodes and not self._open)
-
-
-class RoundsPace(RateLimiter):
-    """The counters hold the position: the number of the phase, and where it began."""
+class PhaseSchedule:
+    """Knows the present phase. The counters hold its number and where it began, so a checkpoint
+    may fall anywhere."""
 
     def __init__(
         self,
-        config: RunConfig,
-        needs: RoundsNeeds,
+        config: Config,
+        phases: Sequence[Phase],
         actors: int,
-        start: Counters,
-        most_updates: int | None,
+        done: Counters,
+        most_updates_per_call: Mapping[str, int] | None = None,
     ) -> None:
-        super().__init__(config, most_updates)
-        self._needs, self._actors = needs, actors
-        if not (start.env_steps or start.updates):
-            start.phase = needs.first
-        self._enter(start)
-
-    def _enter(self, done: Counters) -> None:
-        config, phases = self._config, self._needs.phases
-        self.phase = phase = phases[done.phase % len(phases)]
-        end = done.phase_start + phase.length
-        self._inner: RateLimiter
-        if phase.records:
-            self._inner = RecordingLimiter(config, self._actors, end)
-        elif phase.offline:
-            self._inner = OfflineLimiter(config, self._per_call, end)
-        else:
-            self._inner = PolicyLagLimiter(
-                config, self._needs, self._actors, done, end, self.next_sequence
-            )
-
-    def next_phase(self, done: Counters) -> Phase | None:
-        if not self._inner.finished(done) or self.finished(done):
-            return None
-        if isinstance(self._inner, PolicyLagLimiter):  # the queue counts on
-            self.next_sequence = self._inner.next_sequence
-        done.phase += 1
-        phases = self._needs.phases
-        done.phase_start = getattr(done, phases[done.phase % len(phases)].unit)
+        """`most_updates_per_call` names the phases whose updates are slow."""
+        self._config = config
+        self._phases = phases
+        self._actors = actors
+        self._most_updates = most_updates_per_call or {}
+        self.has_rounds = len(phases) > 1
         self._enter(done)
-        return self.phase
 
-    def order(self, done: Counters) -> RolloutRequest | None:
-        return self._inner.order(done)
+    @property
+    def limiter(self) -> RateLimiter:
+        """The present phase's rate limiter."""
+        return self.phase.limiter
 
-    def delivered(self, order: RolloutRequest) -> None:
-        self._inner.delivered(order)
-
-    def lost(self, order: RolloutRequest) -> None:
-        self._inner.lost(order)
-
-    def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
-        return self._inner.updates_to_run(done, updates_in_flight)
-
-    def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
-        return {"round": 1 + done.phase // len(self._needs.phases)}
+    def advance(self, done: Counters) -> bool:
+        """Move on if the present phase is over and the run is not. Return whether it did."""
+        if not self.limiter.finished(done) or self.finished(done):
+            return False
+        done.phase += 1
+        self._skip_to_next_phase(done)
+        done.phase_start = getattr(done, self._phase_at(done).limiter.counts)
+        self._enter(done)
+        return True
 
     def finished(self, done: Counters) -> bool:
-        spent = done.env_steps >= self._last_step and self._inner.finished(done)
-        return spent or self._out_of_time(done)
+        """Tell whether the budget is spent, and the work that it paid for is done."""
+        config = self._config
+        if done.seconds >= 60 * (config.minutes or math.inf):
+            return True
+        return config.position(done) >= (config.steps or math.inf) and self.limiter.finished(done)
 
+    def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
+        """Return figures about the pace and the round, for the run's metrics."""
+        metrics = self.limiter.metrics(done, learner)
+        if self.has_rounds:
+            metrics["round"] = 1 + done.phase // len(self._phases)
+        return metrics
 
-def make_pace(
-    config: RunConfig, needs: Needs, actors: int, start: Counters, most_updates: int | None = None
-) -> RateLimiter:
-    if isinstance(needs, DatasetNeeds):
-        return OfflineLimiter(config, most_updates, config.steps)
-    if isinstance(needs, RoundsNeeds):
-        return RoundsPace(config, needs, actors, start, most_updates)
-    if isinstance(needs, QueueNeeds):
-        return PolicyLagLimiter(config, needs, actors, start)
-    return ReplayRatioLimiter(config, needs, actors, most_updates)
+    def _phase_at(self, done: Counters) -> Phase:
+        return self._phases[done.phase % len(self._phases)]
+
+    def _skip_to_next_phase(self, done: Counters) -> None:
+        while done.phase < len(self._phases) and not self._phase_at(done).in_first_round:
+            done.phase += 1
+
+    def _enter(self, done: Counters) -> None:
+        config = self._config
+        self._skip_to_next_phase(done)
+        self.phase = phase = self._phase_at(done)
+        ends = {"env_steps": math.inf, "updates": math.inf, "episodes": math.inf}
+        if config.steps:
+            ends["updates" if config.offline else "env_steps"] = config.steps
+        if phase.length:
+            counter = phase.limiter.counts
+            ends[counter] = min(ends[counter], done.phase_start + phase.length)
+        per_call = config.publish_every_updates
+        scope = Scope(
+            actors=self._actors,
+            envs_per_actor=config.envs_per_actor,
+            segment_steps=config.segment_steps,
+            publish_every_updates=per_call,
+            updates_per_call=min(per_call, self._most_updates.get(phase.name, per_call)),
+            last_step=ends["env_steps"],
+            last_update=ends["updates"],
+            last_episode=ends["episodes"],
+        )
+        phase.limiter.begin(scope, done)

@@ -12,7 +12,7 @@ from playfield.cluster.driver.workers import TimedOutError, Workers
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import claim
 from playfield.learners.core.checkpoint import Counters
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common import clock
 from playfield.replay.common.errors import DiskError
 
@@ -31,7 +31,7 @@ def patiently(write: Callable[[], Result]) -> Result:
 
 
 def save_what_can_be_saved(
-    run: RunFolder, config: RunConfig, counters: Counters, workers: Workers
+    run: RunFolder, config: Config, counters: Counters, workers: Workers
 ) -> str | None:
     """Try ever more modest saves. Return where the run is saved, or None if it could not be."""
     for with_replay in (True, False):

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
+from playfield.actors.actor import Actor
 from playfield.cluster.backends.backend import Backend
 from playfield.replay.common import clock
 from playfield.replay.common.errors import WorkerLostError
-from playfield.replay.common.handle import Future, Handle
+from playfield.replay.common.handle import Future, Handle, Worker
 
 EXIT_PATIENCE_SECONDS = 10  # whoever sent a signal will not wait long for a stuck env
 _RECORDING_SECONDS = 60  # once the run is saved, a slow env may take longer
@@ -22,13 +23,16 @@ def watch_envs(
 
 
 def finish_recording(
-    backend: Backend, actors: Sequence[Handle], stall_seconds: float, hurry: Callable[[], bool]
+    backend: Backend,
+    actors: Sequence[Handle[Actor]],
+    stall_seconds: float,
+    hurry: Callable[[], bool],
 ) -> int:
     """Have the actors record their last games: to their ends, or as they stand in a `hurry`.
     Return how many of them did not answer."""
 
-    def ask(actor: Handle) -> Future:
-        return actor.call("finish_recording", not hurry())
+    def ask(actor: Handle[Actor]) -> Future[bool]:
+        return actor.call(Actor.finish_recording, not hurry())
 
     calls = {ask(actor): actor for actor in actors}
     heard, errors, lost = clock.now(), [], 0
@@ -50,11 +54,11 @@ def finish_recording(
     return lost + len(calls)
 
 
-def close_all(backend: Backend, players: list[Handle]) -> None:
+def close_all(backend: Backend, players: Sequence[Handle[Worker]]) -> None:
     """Let envs release what they hold, then end their workers."""
     deadline = clock.now() + _CLOSING_SECONDS
     with backend.watching(lambda: _CLOSING_SECONDS):
-        for closing in [player.call("close") for player in players]:
+        for closing in [player.call(Worker.close) for player in players]:
             backend.wait([closing], timeout=max(0, deadline - clock.now()))
     for player in players:
         backend.kill(player)

@@ -4,6 +4,7 @@ import shlex
 import traceback
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -17,21 +18,20 @@ from playfield.cluster.backends.signals import deferred_signals
 from playfield.cluster.cli.terminal import Terminal, program
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.loop import Driver
-from playfield.cluster.driver.phases import make_pace
+from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.driver.rescue import patiently, save_what_can_be_saved
 from playfield.cluster.driver.shutdown import watch_envs
-from playfield.cluster.driver.workers import MAX_LOSSES_IN_A_ROW, Data, TimedOutError, Workers
-from playfield.cluster.metrics.banner import introduce, remarks_on_schedules
+from playfield.cluster.driver.workers import MAX_LOSSES_IN_A_ROW, SharedData, TimedOutError, Workers
+from playfield.cluster.metrics.banner import banner, remarks_on_schedules
 from playfield.cluster.metrics.curve import plot_curve
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.metrics.profile import bottleneck, describe_time, time_shares
+from playfield.cluster.run.experiment import Experiment, examine
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import claim
-from playfield.cluster.run.resolve import Experiment, default_preset, examine, parent_of, resolve
+from playfield.cluster.run.resolve import default_preset, parent_of, resolve_config
 from playfield.cluster.run.rewind import rewind
-from playfield.learners.core.algorithm import ReplayNeeds, RoundsNeeds
 from playfield.learners.core.checkpoint import Checkpoint, Counters
-from playfield.learners.core.config.dataset import DatasetConfig
 from playfield.replay.common import clock
 from playfield.replay.common.errors import (
     InputError,
@@ -54,10 +54,10 @@ _NOT_IN_SUMMARY |= {"phase_start", "schedule_start", "budget_start"}
 
 def start_new(settings: Mapping[str, Any], run: RunFolder, locked: bool = False) -> int:
     """Train from the first step, and return the exit code."""
-    experiment, terminal = examine(resolve(settings), settings), Terminal()
+    experiment, terminal = examine(resolve_config(settings), settings), Terminal()
     with open_backend(experiment.config, terminal, lambda own: experiment.plan([own])) as backend:
         if (preset := default_preset(experiment.config, backend)) != "quick":
-            experiment = examine(resolve(settings, preset), settings)
+            experiment = examine(resolve_config(settings, preset), settings)
         return Training(experiment, backend, run, terminal).run(locked)
 
 
@@ -69,11 +69,12 @@ class Training:
     def __init__(
         self, experiment: Experiment, backend: Backend, run: RunFolder, terminal: Terminal
     ) -> None:
-        self._teacher = experiment.teacher
-        self._spec, self._needs = experiment.spec, experiment.needs
         self._plan = experiment.plan(backend.nodes(), backend.is_cluster)
-        shards = self._plan.shards if isinstance(self._needs, ReplayNeeds) else None
+        # A resumed run must know how its replay was split.
+        shards = self._plan.shards if experiment.saves_replay else None
         self._config = experiment.config.model_copy(update={"shards": shards})
+        self._experiment = replace(experiment, config=self._config)
+        self._spec = experiment.spec
         self._backend, self._run, self._terminal = backend, run, terminal
         self._facts: dict[str, Any] = {}  # for the summary
         self._rescued: str | None = None  # where the run was saved after an error
@@ -112,7 +113,7 @@ class Training:
                 run.sync()
             device = self._facts["learner"]
             self._terminal.print(
-                *introduce(config, self._spec, self._plan, run, self._data, device, checkpoint),
+                *banner(self._experiment, self._plan, run, self._data, device, checkpoint),
                 *remarks_on_schedules(self._counters),
             )
             try:
@@ -122,23 +123,22 @@ class Training:
                 raise self._failure(error) from error
             return 128 + signals[0] if signals else 0
 
-    def _share_data(self) -> Data:
-        config, place, dataset = self._config, self._config.record, None
-        if isinstance(self._needs, RoundsNeeds):
+    def _share_data(self) -> SharedData:
+        dataset = None
+        if source := self._config.dataset_place:
+            dataset = dataset_ref(source, share(self._backend, "dataset", source))
+        place = self._config.record
+        if self._experiment.has_recording_phase:
             place = place or str(self._run.path / "dataset")
-        if isinstance(config, DatasetConfig) and config.dataset:
-            dataset = dataset_ref(config.dataset, share(self._backend, "dataset", config.dataset))
         if not place:
-            return Data(None, None, dataset, self._teacher)
+            return SharedData(dataset=dataset)
         parts = len(store_at(place).sizes().keys() - {HEADER})
-        return Data(place, share(self._backend, "record", place), dataset, self._teacher, parts)
+        return SharedData(place, share(self._backend, "record", place), dataset, parts)
 
     def _start_workers(self, checkpoint: Checkpoint | None, again: bool = False) -> Weights | None:
         """Returns the weights that actors are to start with."""
         plan, counters = self._plan, self._counters
-        self._workers = Workers(
-            self._backend, self._config, self._spec, plan, counters, self._data, again
-        )
+        self._workers = Workers(self._backend, self._experiment, plan, counters, self._data, again)
         learner = self._workers.wait_until_ready()
         self._facts = {"actors": plan.actors, "shards": plan.shards, "learner": learner}
         if checkpoint:
@@ -190,19 +190,19 @@ class Training:
         self, start: Checkpoint | None, weights: Weights | None, signals: list[int]
     ) -> tuple[Checkpoint, Evaluation | None]:
         config, plan, counters, run = self._config, self._plan, self._counters, self._run
-        limiter = make_pace(
-            config, self._needs, plan.max_actors, counters, plan.most_updates_per_call
+        phases = self._experiment.phases()
+        schedule = PhaseSchedule(
+            config, phases, plan.max_actors, counters, plan.most_updates_per_call
         )
         if start and not start.has_replay:
-            limiter.shard_replaced(counters, None)
-        if config.steps and config.steps <= limiter.warmup:
-            self._terminal.print(
-                f"Nothing is learned in the first {limiter.warmup:,} steps, the warm-up"
-            )
+            schedule.limiter.shard_replaced(counters, None)
+        warmup = schedule.limiter.warmup
+        if config.steps and config.steps <= warmup:
+            self._terminal.print(f"Nothing is learned in the first {warmup:,} steps, the warm-up")
         monitor = Monitor(config, counters, run, self._terminal, self._backend.report)
         evaluator = CheckpointEvaluator(config, self._workers, run, monitor)
         driver = Driver(
-            config, self._backend, self._workers, limiter, counters, run, evaluator, monitor
+            config, self._backend, self._workers, schedule, counters, run, evaluator, monitor
         )
         if weights is not None and plan.actors:
             driver.publish(weights)
@@ -237,7 +237,7 @@ class Training:
         rows: list[dict[str, Any]] = []
         while not signals and (more := self._workers.label_more()):
             rows += more
-        if rows and not signals and isinstance(self._config, DatasetConfig):
+        if rows and not signals:
             patiently(lambda: self._run.write_episodes(rows))
             self._terminal.print(*self._config.remarks_on_labels(rows))
 
@@ -253,8 +253,9 @@ class Training:
         self._run.sync()
         if self._config.parent and not counters.episodes:
             say("No game ended, so the agent has learned nothing from its own play")
-        if isinstance(self._needs, RoundsNeeds) and counters.phase < len(self._needs.phases) - 1:
-            say(f"The run ended before its first {self._needs.phases[-1].name} phase")
+        phases = self._experiment.phases()
+        if counters.phase < len(phases) - 1:
+            say(f"The run ended before its first {phases[-1].name} phase")
         if lost := counters.lost_episodes:
             say(f"{lost:,} game(s) were dropped because their env failed")
         for line in describe_time(shares):

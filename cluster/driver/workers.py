@@ -1,35 +1,33 @@
-"""The workers of one run: starting them, and moving their state to and from a checkpoint."""
+"""The driver starts a run's workers here, and moves their state to and from checkpoints."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from playfield.actors import seeds
 from playfield.actors.actor import Actor
-from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.evaluation import Evaluator
 from playfield.actors.interfaces import ActorContext, Weights
+from playfield.actors.settings import Mark
 from playfield.cluster.backends.backend import Backend, Resources
 from playfield.cluster.backends.sharing import dataset_ref
 from playfield.cluster.driver.placement import Plan
 from playfield.cluster.driver.shutdown import close_all
-from playfield.learners.core.algorithm import Phase
+from playfield.cluster.run.experiment import Experiment
 from playfield.learners.core.checkpoint import Arrays, Checkpoint, Counters
-from playfield.learners.core.config.build import build_config, completed
-from playfield.learners.core.config.sections import RunConfig
-from playfield.learners.core.registry import ALGORITHMS
-from playfield.learners.styles.teacher import Teacher
-from playfield.replay.common import clock
+from playfield.learners.core.factories import make_phases, make_runner
+from playfield.learners.core.phase import Phase, fed_table
+from playfield.learners.core.worker import LearnerJob, LearnerWorker
+from playfield.replay.common import clock, plugins
 from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
-from playfield.replay.common.handle import Future, Handle
+from playfield.replay.common.handle import Future, Handle, Result, Worker
 from playfield.replay.common.stores import DatasetRef, Store, scratch_folder
-from playfield.replay.table import Table
+from playfield.replay.table import Shard, Table
 
 if TYPE_CHECKING:
     from playfield.learners.core.data_parallel import Rendezvous
-    from playfield.learners.core.worker import LearnerWorker
 
 START_SECONDS = 300
 # Learners never time each other out: only the driver can tell a stall from a pause.
@@ -43,165 +41,318 @@ class TimedOutError(PlayfieldError):
 
 
 class ShardLostError(WorkerLostError):
+    """The shard with this `index` was lost while it was being saved."""
+
     def __init__(self, index: int, cause: Exception) -> None:
         super().__init__(str(cause))
         self.index = index
 
 
 @dataclass(frozen=True)
-class Data:
+class SharedData:
     """What the run reads and writes, as a worker on any machine reaches it."""
 
     record_place: str | None = None
     record: Store | None = None
     dataset: DatasetRef | None = None
-    teacher: Teacher | None = None
     parts_recorded: int = 0  # before this stretch of the run
 
 
 class Workers:
+    """The shards, learners, actors and evaluator of one run."""
+
     def __init__(
         self,
         backend: Backend,
-        config: RunConfig,
-        spec: EnvSpec,
+        experiment: Experiment,
         plan: Plan,
         counters: Counters,
-        data: Data,
+        data: SharedData,
         again: bool = False,
     ) -> None:
         """When starting `again`, machines may be gone. The learners and one actor then claim no
         cores, so that they fit on whatever is left; a GPU is waited for as a node is."""
-        self._backend, self._config, self._plan, self._counters = backend, config, plan, counters
-        self._data, self._phase = data, cast(Phase | None, None)
+        self._backend = backend
+        self._experiment = experiment
+        self._config = config = experiment.config
+        self._plan = plan
+        self._counters = counters
+        self._data = data
+        self._phase: Phase | None = None  # of a run that has several
         self.records = data.record is not None
-        self._learner_seconds = max(START_SECONDS, again * 60 * config.wait_minutes)
-        if data.dataset:
-            self._learner_seconds += sum(data.dataset.sizes.values()) / _COPIED_BYTES_PER_SECOND
-        algorithm = ALGORITHMS[config.algo]
-        self._make_policy = partial(algorithm.policy, config)
-        self._table = cast(Table, algorithm.table(config, spec, plan.shard_capacity))
+        phases = experiment.phases()
+        self._table = fed_table(phases)
+        self._has_recording_phase = any(phase.records for phase in phases)
+        self._learner_seconds = _copying_seconds(data.dataset)
+        self._learner_seconds += max(START_SECONDS, 60 * config.wait_minutes if again else 0)
+
         self._first = incarnation = self._new_incarnation()
-        self.shards = [self._spawn_shard(i, incarnation) for i in range(plan.shards)]
-        seed = self._seed("learner", incarnation)
+        self.shards = [self._spawn_shard(index, incarnation) for index in range(plan.shards)]
         self.learners = [
-            backend.spawn(
-                f"learner-{rank}.{incarnation}",
-                partial(_trainer, config, spec, plan, data.dataset, list(self.shards), seed, rank),
-                replace(
-                    plan.learner_claim, node=node, cpus=0 if again else plan.learner_claim.cpus
-                ),
-            )
-            for rank, node in enumerate(plan.homes)
+            self._spawn_learner(rank, incarnation, claims=not again)
+            for rank in range(len(plan.homes))
         ]
         self.actors = [
-            self._spawn_actor(i, incarnation, i > 0 or not again) for i in range(plan.actors)
+            self._spawn_actor(index, incarnation, claims=index > 0 or not again)
+            for index in range(plan.actors)
         ]
         self.evaluator = self._spawn_evaluator(incarnation)
 
     def wait_until_ready(self) -> str:
-        """For all but the actors. Returns the learner's description of its device."""
-        for handle in self.shards:
-            self.result(handle.call("__str__"), "starting a shard", START_SECONDS)
-        device = self._ask_learners(
-            "starting the learner", "__str__", seconds=self._learner_seconds
-        )[0]
-        if len(precisions := set(self._ask_learners("starting the learner", "precision"))) > 1:
+        """Wait for all but the actors. Return the learner's description of its device."""
+        for shard in self.shards:
+            self.result(shard.call(Worker.ping), "starting a shard", START_SECONDS)
+        doing = "starting the learner"
+        devices = self._ask_learners(
+            doing, lambda each: each.call(LearnerWorker.device), self._learner_seconds
+        )
+        precisions = set(self._ask_learners(doing, lambda each: each.call(LearnerWorker.precision)))
+        if len(precisions) > 1:
             raise InputError(
                 f"the learners' devices would use {' and '.join(sorted(precisions))}, whose "
                 "gradients cannot be mixed; choose one with --precision"
             )
-        if self._data.teacher:
-            self._ask_learners("loading the teacher", "consult", self._data.teacher)
         if len(self.learners) > 1:
             self._join_learners()
-        # Asked for only now, so that they cannot take what the others need.
+        # These are asked for only now, so that they cannot take what the others need.
         waiting = range(len(self.actors), self._plan.max_actors)
-        self.actors += [self._spawn_actor(i, self._first) for i in waiting]
-        return str(device)
-
-    def _join_learners(self) -> None:
-        doing, patience = "joining the learners", _COLLECTIVE_SECONDS
-        addresses = self._ask_learners(doing, "address")
-        rendezvous: Rendezvous
-        if self._backend.is_cluster:
-            rendezvous = (
-                addresses[0],
-                self.result(self.learners[0].call("open", addresses[0]), doing),
-            )
-        else:  # a TCP store would ask a name server about the loopback address
-            rendezvous = str(scratch_folder() / "learners")
-        pairs = zip(self.learners, addresses, strict=True)
-        self.results([each.call("join", rendezvous, patience, own) for each, own in pairs], doing)
+        self.actors += [self._spawn_actor(index, self._first) for index in waiting]
+        return devices[0]
 
     def wait_for_actors(self) -> None:
-        """Those that there was room for, so that a bad env is known before training starts."""
-        for handle in (*self.actors[: self._plan.actors], self.evaluator):
+        """Wait for those that there was room for, so that a bad env is known before training."""
+        players: list[Handle[Worker]] = [*self.actors[: self._plan.actors], self.evaluator]
+        for player in players:
             with suppress(WorkerLostError):  # the driver will replace it
-                self.result(handle.call("__str__"), "starting a worker", START_SECONDS)
+                self.result(player.call(Worker.ping), "starting a worker", START_SECONDS)
 
     def replace_actor(self, index: int, last: bool) -> None:
-        """The `last` one claims no core, since its machine may be gone and no other have any."""
+        """Start another. The `last` claims no core, since the only free machine may be gone."""
         self._backend.kill(self.actors[index])
         self.actors[index] = self._spawn_actor(index, self._new_incarnation(), claims=not last)
 
     def replace_evaluator(self) -> None:
+        """Start another evaluator."""
         self._backend.kill(self.evaluator)
         self.evaluator = self._spawn_evaluator(self._new_incarnation())
 
     def replace_shard(self, index: int, checkpoint: Checkpoint | None) -> None:
+        """Start another shard, fill it from the checkpoint, and tell its users."""
         self._backend.kill(self.shards[index])
         self.shards[index] = self._spawn_shard(index, self._new_incarnation())
-        self.result(self.shards[index].call("__str__"), "starting a shard", START_SECONDS)
+        self.result(self.shards[index].call(Worker.ping), "starting a shard", START_SECONDS)
         if checkpoint:
-            self._restore_shard(index, checkpoint)
-        for user in (*self.actors, *self.learners):
-            user.call("use_shards", list(self.shards))  # before any later call of ours
+            self._restore_shards([index], checkpoint)
+        # These calls run before any later one of ours.
+        for actor in self.actors:
+            actor.call(Actor.use_shards, list(self.shards))
+        for learner in self.learners:
+            learner.call(LearnerWorker.use_shards, list(self.shards))
 
-    def _spawn_shard(self, index: int, incarnation: int) -> Handle:
-        build = partial(self._table.shard, self._seed("shard", index, incarnation), incarnation)
+    def begin_phase(self, phase: Phase) -> Weights:
+        """Tell the workers, with no call in flight. Return the weights for the actors."""
+        self._phase = phase
+        if phase.has_actors:
+            for actor in self.actors:
+                self._tell_phase(actor, phase)
+        recorded = None
+        if self._has_recording_phase:
+            assert self._data.record_place and self._data.record
+            recorded = dataset_ref(self._data.record_place, self._data.record, grows=True)
+        threads = self._plan.threads_in(phase)
+        weights = self._ask_learners(
+            "starting a phase",
+            lambda each: each.call(LearnerWorker.begin_phase, phase.name, threads, recorded),
+            START_SECONDS + _copying_seconds(recorded),
+        )
+        return weights[0]
+
+    def validate(self) -> dict[str, float]:
+        """Return the learner's figures for the held-out data."""
+        return self.result(
+            self.learners[0].call(LearnerWorker.validate), "scoring the held-out data"
+        )
+
+    def label_more(self) -> list[dict[str, Any]]:
+        """Return the learner's labels of the dataset's next episodes."""
+        return self.result(
+            self.learners[0].call(LearnerWorker.label_more), "labelling the episodes"
+        )
+
+    def seal_shards(self) -> None:
+        """Have the shards take no more steps, since an actor may still send some during a save."""
+        for shard in self.shards:
+            shard.call(Shard.seal)  # which runs before any later call of ours
+
+    def flush(self) -> None:
+        """Wait until the shards have all that the learners sent them."""
+        self._ask_learners("saving the learner", lambda each: each.call(LearnerWorker.flush))
+
+    def save(self, with_replay: bool = True) -> Iterator[tuple[str, Arrays]]:
+        """Yield a checkpoint's files, one in memory at a time. No other call may be in flight."""
+        weights, state = self.result(
+            self.learners[0].call(LearnerWorker.save), "saving the learner"
+        )
+        yield "weights", weights
+        yield "learner", state
+        if not with_replay:
+            return
+        doing = "saving the replay"
+        for index, shard in enumerate(self.shards):
+            try:
+                for piece in range(self.result(shard.call(Shard.num_pieces), doing)):
+                    arrays = self.result(shard.call(Shard.save_piece, piece), doing)
+                    yield f"replay-{index}-{piece}", arrays
+            except (WorkerLostError, TimedOutError) as error:
+                raise ShardLostError(index, error) from error
+
+    def restore(self, checkpoint: Checkpoint) -> Weights:
+        """Restore the shards and the learners, and return the weights."""
+        self._restore_shards(range(len(self.shards)), checkpoint)
+        return self.restore_learner(checkpoint)
+
+    def restore_learner(self, checkpoint: Checkpoint) -> Weights:
+        """Restore only the learners, and return the weights."""
+        weights = checkpoint.read("weights")
+        with checkpoint.loading():
+            state = checkpoint.read("learner")
+            self._ask_learners(
+                "restoring the learner",
+                lambda each: each.call(LearnerWorker.restore, weights, state),
+            )
+        return weights
+
+    def close(self) -> None:
+        """End all workers. The actors come last, since they may be waiting for the others."""
+        for learner in self.learners:
+            self._backend.kill(learner)
+        for shard in self.shards:
+            self._backend.kill(shard)
+        close_all(self._backend, [self.evaluator, *self.actors])
+
+    def result(self, future: Future[Result], doing: str, seconds: float | None = None) -> Result:
+        """Wait for one call, but not for ever."""
+        return self.results([future], doing, seconds)[0]
+
+    def results(
+        self, futures: list[Future[Result]], doing: str, seconds: float | None = None
+    ) -> list[Result]:
+        """Wait for all calls, but not for ever, and not for the others once one has failed."""
+        seconds = seconds or self._config.stall_seconds
+        deadline = clock.now() + seconds
+        values: dict[Future[Result], Result] = {}
+        while waiting := [future for future in futures if future not in values]:
+            if clock.now() > deadline:
+                raise TimedOutError(f"{doing} stalled: no answer in {seconds:g} s")
+            values |= {each: each.result() for each in self._backend.wait(waiting, timeout=0.25)}
+        return [values[future] for future in futures]
+
+    def _ask_learners(
+        self,
+        doing: str,
+        ask: Callable[[Handle[LearnerWorker]], Future[Result]],
+        seconds: float | None = None,
+    ) -> list[Result]:
+        return self.results([ask(learner) for learner in self.learners], doing, seconds)
+
+    def _join_learners(self) -> None:
+        doing = "joining the learners"
+        addresses = self._ask_learners(doing, self._backend.address_of)
+        rendezvous: Rendezvous
+        if self._backend.is_cluster:
+            opening = self.learners[0].call(LearnerWorker.open_rendezvous, addresses[0])
+            rendezvous = addresses[0], self.result(opening, doing)
+        else:  # a TCP store would ask a name server about the loopback address
+            rendezvous = str(scratch_folder() / "learners")
+        joining = [
+            learner.call(LearnerWorker.join, rendezvous, _COLLECTIVE_SECONDS, address)
+            for learner, address in zip(self.learners, addresses, strict=True)
+        ]
+        self.results(joining, doing)
+
+    def _spawn_shard(self, index: int, incarnation: int) -> Handle[Shard]:
+        assert self._table is not None
+        snapshot = plugins.find_snapshot(self._config.code)
+        seed = self._seed("shard", index, incarnation)
+        build = partial(
+            _make_shard, snapshot, self._table, self._plan.rows_per_shard, seed, incarnation
+        )
         homes = self._plan.homes  # batches are far more bytes than segments
         claim = replace(self._plan.shard_claim, node=homes[index % len(homes)])
         return self._backend.spawn(f"shard-{index}.{incarnation}", build, claim)
 
-    def _spawn_evaluator(self, incarnation: int) -> Handle:
-        build = partial(Evaluator, self._config, self._make_policy, self._plan.actor_threads)
+    def _spawn_learner(self, rank: int, incarnation: int, claims: bool) -> Handle[LearnerWorker]:
+        plan = self._plan
+        job = LearnerJob(
+            config=self._config,
+            spec=self._experiment.spec,
+            seed=self._seed("learner", incarnation),
+            device=plan.device,
+            threads=plan.learner_threads,
+            rank=rank,
+            learners=len(plan.homes),
+            shards=list(self.shards),
+            rows_per_shard=plan.rows_per_shard,
+            dataset=self._data.dataset,
+            prepared=self._experiment.prepared.value,
+        )
+        cpus = plan.learner_claim.cpus if claims else 0
+        claim = replace(plan.learner_claim, node=plan.homes[rank], cpus=cpus)
+        return self._backend.spawn(f"learner-{rank}.{incarnation}", job.start, claim)
+
+    def _spawn_evaluator(self, incarnation: int) -> Handle[Evaluator]:
+        config = self._config
+        build = partial(Evaluator, config, partial(make_runner, config), self._plan.actor_threads)
         # It works seldom, so it holds no core of its own.
         return self._backend.spawn(f"evaluator-0.{incarnation}", build, Resources())
 
-    def _spawn_actor(self, index: int, incarnation: int, claims: bool = True) -> Handle:
+    def _spawn_actor(self, index: int, incarnation: int, claims: bool = True) -> Handle[Actor]:
         config, plan = self._config, self._plan
-        envs, place = config.envs_per_actor, plan.place_of(index)
-        # A run that goes back to a checkpoint must not record the same games again.
+        envs = config.envs_per_actor
+        first_env = plan.place_of(index) * envs
+        # A run that goes back to a checkpoint must not record the same episodes again.
         since = [self._data.parts_recorded] if self._data.parts_recorded else []
         context = ActorContext(
             self._seed("actor", index, incarnation, *since),
             plan.actor_threads,
-            streams=range(place * envs, (place + 1) * envs),
+            streams=range(first_env, first_env + envs),
             num_streams=plan.max_actors * envs,
         )
-        table, record = (
-            self._table.writer(list(self.shards), context.num_streams),
-            self._data.record,
-        )
-        build = partial(Actor, config, self._make_policy, table, context, incarnation, record)
+        writer = self._table.writer(list(self.shards), context.num_streams) if self._table else None
+        policy = partial(make_runner, config)
+        build = partial(Actor, config, policy, writer, context, incarnation, self._data.record)
         claim = plan.actor_claim if claims else Resources()
         actor = self._backend.spawn(f"actor-{index}.{incarnation}", build, claim)
         if self._phase:
-            actor.call("begin", self._phase.records)
+            self._tell_phase(actor, self._phase)
         return actor
 
-    def begin(self, phase: Phase) -> Weights:
-        """No call may be in flight. Returns the weights for the actors."""
-        self._phase, data, alone = phase, self._data, phase.offline
-        for actor in () if alone else self.actors:
-            actor.call("begin", phase.records)  # before any later call of ours
-        assert data.record_place and data.record
-        own = dataset_ref(data.record_place, data.record, grows=True)
-        threads = self._plan.threads_alone if alone else self._plan.learner_threads
-        seconds = START_SECONDS + sum(own.sizes.values()) / _COPIED_BYTES_PER_SECOND
-        call = "begin", phase, threads, data.dataset, own
-        return dict(self._ask_learners("starting a phase", *call, seconds=seconds)[0])
+    def _tell_phase(self, actor: Handle[Actor], phase: Phase) -> None:
+        """Where no phase is for recording, `--record` takes the episodes of all."""
+        records = phase.records or not self._has_recording_phase
+        actor.call(Actor.begin_phase, records, phase.feeds_table)  # before any later call of ours
+
+    def _restore_shards(self, indices: Sequence[int], checkpoint: Checkpoint) -> None:
+        """With fewer shards than the checkpoint has, each takes over several."""
+        if not checkpoint.has_replay:
+            return
+        saved = checkpoint.manifest.config
+        resumable = saved.keys() & set(self._config.marked(Mark.RESUMABLE))
+        then = self._config.model_copy(update={name: saved[name] for name in resumable})
+        table = fed_table(make_phases(then, self._experiment.spec))
+        count = then.shards or 1
+        saved_rows = table.saved_rows() // count if table else 0
+        for index in indices:
+            shard = self.shards[index]
+            sources = range(index, count, len(self.shards))
+            with checkpoint.loading():
+                for source in sources:
+                    for name in checkpoint.manifest.files:
+                        if name.startswith(f"replay-{source}-"):
+                            piece = checkpoint.read(name)
+                            loading = shard.call(Shard.load_piece, piece, saved_rows, len(sources))
+                            self.result(loading, f"loading {name}")
+                    self.result(shard.call(Shard.finish_loading), "restoring the replay")
 
     def _new_incarnation(self) -> int:
         self._counters.incarnation += 1
@@ -210,101 +361,13 @@ class Workers:
     def _seed(self, purpose: str, *indices: int) -> int:
         return seeds.derive(self._config.seed, purpose, *indices)
 
-    def result(self, future: Future, doing: str, seconds: float | None = None) -> Any:
-        return self.results([future], doing, seconds)[0]
 
-    def results(self, futures: list[Future], doing: str, seconds: float | None = None) -> list[Any]:
-        """Wait, but not for ever, and not for the others once one has failed."""
-        seconds = seconds or self._config.stall_seconds
-        deadline, values = clock.now() + seconds, dict[Future, Any]()
-        while waiting := [future for future in futures if future not in values]:
-            if clock.now() > deadline:
-                raise TimedOutError(f"{doing} stalled: no answer in {seconds:g} s")
-            values |= {each: each.result() for each in self._backend.wait(waiting, timeout=0.25)}
-        return [values[future] for future in futures]
-
-    def _ask_learners(self, doing: str, *call: Any, seconds: float | None = None) -> list[Any]:
-        return self.results([learner.call(*call) for learner in self.learners], doing, seconds)
-
-    def assess(self) -> dict[str, float]:
-        return dict(self.result(self.learners[0].call("assess"), "scoring the held-out data"))
-
-    def label_more(self) -> list[dict[str, Any]]:
-        return list(self.result(self.learners[0].call("label_more"), "labelling the episodes"))
-
-    def seal_shards(self) -> None:
-        """Have the shards take no more steps, since an actor may still send some during a save."""
-        for shard in self.shards:
-            shard.call("seal")  # before any later call of ours
-
-    def flush(self) -> None:
-        """Wait until the shards have all that the learners sent them."""
-        self._ask_learners("saving the learner", "flush")
-
-    def save(self, with_replay: bool = True) -> Iterator[tuple[str, Arrays]]:
-        """The files of a checkpoint, one in memory at a time. No other call may be in flight."""
-        weights, state = self.result(self.learners[0].call("save"), "saving the learner")
-        yield "weights", weights
-        yield "learner", state
-        for i, shard in enumerate(self.shards if with_replay else ()):
-            try:
-                for piece in range(self.result(shard.call("num_pieces"), "saving the replay")):
-                    arrays = self.result(shard.call("save_piece", piece), "saving the replay")
-                    yield f"replay-{i}-{piece}", arrays
-            except (WorkerLostError, TimedOutError) as error:
-                raise ShardLostError(i, error) from error
-
-    def restore_learner(self, checkpoint: Checkpoint) -> Weights:
-        weights = checkpoint.read("weights")
-        with checkpoint.loading():
-            state = checkpoint.read("learner")
-            self._ask_learners("restoring the learner", "restore", weights, state)
-        return weights
-
-    def _restore_shard(self, index: int, checkpoint: Checkpoint) -> None:
-        """With fewer shards than the checkpoint has, each takes over several."""
-        if not checkpoint.has_replay:
-            return
-        saved, shard = build_config(completed(checkpoint.manifest.config)), self.shards[index]
-        count = saved.shards or 1
-        sources = range(index, count, len(self.shards))
-        share = saved.model_dump().get("capacity", 0) // count, len(sources)
-        with checkpoint.loading():
-            for source in sources:
-                for name in checkpoint.manifest.files:
-                    if name.startswith(f"replay-{source}-"):
-                        call = shard.call("load_piece", checkpoint.read(name), *share)
-                        self.result(call, f"loading {name}")
-                self.result(shard.call("finish_loading"), "restoring the replay")
-
-    def restore(self, checkpoint: Checkpoint) -> Weights:
-        for index in range(len(self.shards)):
-            self._restore_shard(index, checkpoint)
-        return self.restore_learner(checkpoint)
-
-    def close(self) -> None:
-        for handle in (*self.learners, *self.shards):  # actors may be waiting for them
-            self._backend.kill(handle)
-        close_all(self._backend, [self.evaluator, *self.actors])
+def _make_shard(
+    snapshot: plugins.Snapshot | None, table: Table, rows: int, seed: int, incarnation: int
+) -> Shard:
+    """The snapshot comes first, since the table may be a plug-in's own."""
+    return table.shard(rows, seed, incarnation)
 
 
-def _trainer(
-    config: RunConfig,
-    spec: EnvSpec,
-    plan: Plan,
-    dataset: DatasetRef | None,
-    shards: list[Handle],
-    seed: int,
-    rank: int,
-) -> "LearnerWorker":
-    from playfield.learners.core.data_parallel import DataParallel
-    from playfield.learners.core.device import set_up
-    from playfield.learners.core.worker import LearnerWorker
-
-    algorithm = ALGORITHMS[config.algo]
-    if dataset:
-        config = config.model_copy(update={"dataset": str(dataset.local_path())})
-    compute = set_up(plan.device, config.precision, plan.learner_threads)
-    compute = replace(compute, parallel=DataParallel(rank, config.learners))
-    reader = algorithm.table(config, spec, plan.shard_capacity).reader(shards, seed, rank)
-    return LearnerWorker(algorithm.learner(config, spec, compute, seed), compute, reader, spec.obs)
+def _copying_seconds(dataset: DatasetRef | None) -> float:
+    return sum(dataset.sizes.values()) / _COPIED_BYTES_PER_SECOND if dataset else 0

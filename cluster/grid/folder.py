@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from playfield.actors.settings import Mark
 from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.config.sections import PLACEMENT, RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import check_place, is_uri, store_at
 from playfield.replay.common.text import storable, without_secrets
@@ -22,8 +23,10 @@ def inside(place: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}{mark}{options}"
 
 
-def _shared(config: RunConfig) -> dict[str, Any]:
-    return storable(config.model_dump(exclude={"env", "seed", "automatic", *PLACEMENT}))
+def _shared(config: Config) -> dict[str, Any]:
+    return storable(
+        config.model_dump(exclude={"env", "seed", "automatic", *config.marked(Mark.PLACEMENT)})
+    )
 
 
 def _read(place: str, name: str) -> dict[str, Any]:
@@ -36,7 +39,7 @@ def _read(place: str, name: str) -> dict[str, Any]:
 
 
 class GridFolder:
-    def __init__(self, config: RunConfig, out: str | None) -> None:
+    def __init__(self, config: Config, out: str | None) -> None:
         # Named after its settings, so that the same command finds it again.
         key = [_shared(config), out and without_secrets(out)]
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:8]
@@ -59,7 +62,7 @@ class GridFolder:
         return {}
 
     @contextmanager
-    def claim(self, config: RunConfig) -> Iterator[None]:
+    def claim(self, config: Config) -> Iterator[None]:
         shared, saved = _shared(config), storable(self.settings())
         # Release 0.1.0 wrote values for settings that are now automatic.
         is_old = "image_bytes" not in saved

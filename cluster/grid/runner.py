@@ -9,11 +9,12 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from playfield.actors.envs.in_force import ignored_settings, refuse_ignored
+from playfield.actors.settings import Mark
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.backends.connection import cluster_address, open_backend
 from playfield.cluster.backends.embedded import ROOT
@@ -31,20 +32,11 @@ from playfield.cluster.grid.scheduler import (
     Scheduler,
 )
 from playfield.cluster.metrics.banner import INTRODUCTION
+from playfield.cluster.run.experiment import Experiment, asked_for, examine
 from playfield.cluster.run.folder import name_for, stamped
-from playfield.cluster.run.resolve import (
-    Experiment,
-    asked_for,
-    default_preset,
-    examine,
-    resolve,
-    source_of,
-)
-from playfield.learners.core.algorithm import Demonstrator
+from playfield.cluster.run.resolve import default_preset, resolve_config, source_of
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.config.dataset import OfflineConfig
-from playfield.learners.core.config.sections import PLACEMENT
-from playfield.learners.core.registry import ALGORITHMS
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common import trust
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import is_uri, store_at
@@ -99,7 +91,7 @@ def run_grid(
         for trial in trials:
             trial.planner(scheduler.nodes)
         # Left to itself, a run that came while the GPUs were taken would choose another preset.
-        settings = {**settings, "preset": resolve(settings, preset or "quick").preset}
+        settings = {**settings, "preset": resolve_config(settings, preset or "quick").preset}
         config = build_config(settings)
         stack.enter_context(folder.claim(config))
         grid = Grid(config.model_dump(include=set(settings)), folder, scheduler, terminal)
@@ -111,7 +103,7 @@ def _trials(
 ) -> list[Trial]:
     """Seed by seed, so that a grid that is stopped early has tried every env."""
     choices = [{**settings, "env": env} for env in envs] or [dict(settings)]
-    configs = [resolve(choice, preset) for choice in choices]
+    configs = [resolve_config(choice, preset) for choice in choices]
     experiments = {config.env: examine(config) for config in configs}
     names = {env: name_for(env) for env in experiments}
     if len(set(names.values())) < len(names):
@@ -130,11 +122,11 @@ def _trials(
 
 def _planner(experiment: Experiment, settings: Mapping[str, Any]) -> Planner:
     """Return what a run's largest stage would take."""
-    stages, config = [experiment], experiment.config
-    records = isinstance(config, OfflineConfig) and not config.dataset and config
-    if records and not isinstance(ALGORITHMS[config.algo], Demonstrator):
-        source = build_config(source_of(records, settings, Path("dataset")))
-        stages.append(replace(experiment, config=source))
+    stages = [experiment]
+    config = experiment.config
+    source = source_of(config, settings, Path("dataset")) if config.lacks_dataset else None
+    if source:
+        stages.append(Experiment(build_config(source), experiment.spec, experiment.frame_bytes))
 
     def plan(nodes: Sequence[Resources]) -> Plan:
         plans = (stage.plan(nodes) for stage in stages)
@@ -226,7 +218,11 @@ class Grid:
         files = store_at(place).sizes()
         if resumes := "config.yaml" in files:
             stored = storable(given)  # the run has not kept the secrets of its URIs
-            again = {n: v for n, v in given.items() if n in PLACEMENT or v != stored[n]}
+            again = {
+                n: v
+                for n, v in given.items()
+                if n in Config.marked(Mark.PLACEMENT) or v != stored[n]
+            }
             command = ["resume", place, *_flags(again)]
         else:
             if files and not is_uri(place):  # it holds something, but no run

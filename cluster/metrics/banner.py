@@ -3,29 +3,30 @@
 from collections.abc import Iterator
 
 from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.settings import Mark
 from playfield.cluster.driver.placement import Plan
-from playfield.cluster.driver.workers import Data
+from playfield.cluster.driver.workers import SharedData
+from playfield.cluster.run.experiment import Experiment
 from playfield.cluster.run.folder import RunFolder
-from playfield.cluster.run.resolve import FROM_THE_DATA
+from playfield.cluster.run.from_dataset import FROM_THE_DATA
 from playfield.learners.core.checkpoint import Checkpoint, Counters
-from playfield.learners.core.config.dataset import DatasetConfig
-from playfield.learners.core.config.sections import RunConfig
-from playfield.learners.core.registry import ALGORITHMS
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.registry import algorithm_of
 from playfield.replay.common.stores import local_path
 from playfield.replay.datasets.dataset import Dataset
 
 INTRODUCTION = "Run folder: "  # printed once the workers have started
 
 
-def introduce(
-    config: RunConfig,
-    spec: EnvSpec,
+def banner(
+    experiment: Experiment,
     plan: Plan,
     run: RunFolder,
-    data: Data,
+    data: SharedData,
     device: str,
     checkpoint: Checkpoint | None,
 ) -> Iterator[str]:
+    config = experiment.config
     budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
     budget += [f"{config.minutes:g} minutes"] if config.minutes else []
     yield f"{INTRODUCTION}{run.path}" + (f", copied to {run.place}" if run.mirror else "")
@@ -33,11 +34,9 @@ def introduce(
         f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
         f"for {' or '.join(budget)}"
     )
-    yield from _data_lines(config, spec)
-    if data.teacher:
-        yield f"Actions are valued by {data.teacher}"
-        yield from data.teacher.remarks
-    if config.play_settings:
+    yield from _data_lines(config, experiment.spec)
+    yield from experiment.prepared.remarks
+    if config.marked(Mark.PLAY):
         yield f"Plays with {config.play_summary()}"
     players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
     learners = f"{config.learners} learner(s) on {device}"
@@ -65,16 +64,16 @@ def remarks_on_schedules(done: Counters) -> Iterator[str]:
         )
 
 
-def _data_lines(config: RunConfig, spec: EnvSpec) -> Iterator[str]:
-    if isinstance(config, DatasetConfig) and config.dataset:
-        dataset = Dataset(local_path(config.dataset))
+def _data_lines(config: Config, spec: EnvSpec) -> Iterator[str]:
+    if config.dataset_place:
+        dataset = Dataset(local_path(config.dataset_place))
         training, held_out = dataset.split(config.selection)
         returns = [each.entry.total_reward for each in training if not each.entry.unfinished]
         steps = sum(each.entry.steps for each in training)
         kind = "clipped returns" if dataset.header.clipped_rewards else "returns"
         span = f"{kind} from {min(returns):g} to {max(returns):g}" if returns else "no known return"
         yield (
-            f"Dataset: {len(training):,} episodes, {steps:,} steps of {config.dataset}, with "
+            f"Dataset: {len(training):,} episodes, {steps:,} steps of {config.dataset_place}, with "
             f"{span}; {len(held_out):,} more are held out"
         )
         if spec.is_atari and dataset.header.env and "frame_skip" not in dataset.header.protocol:
@@ -83,7 +82,7 @@ def _data_lines(config: RunConfig, spec: EnvSpec) -> Iterator[str]:
                 "now plays under; record it again for the two to match"
             )
         yield from config.remarks_on(returns)
-        for name, wished in ALGORITHMS[config.algo].presets[config.preset].items():
+        for name, wished in algorithm_of(config).preset(config.preset).items():
             fixed = name in FROM_THE_DATA - {"env"}
             if fixed and (actual := getattr(config, name)) not in (wished, None):
                 yield f"The dataset has {name} {actual}, in place of the preset's {wished}"

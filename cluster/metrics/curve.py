@@ -3,10 +3,10 @@
 from typing import Any
 
 from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 
 
-def plot_curve(run: RunFolder, config: RunConfig) -> None:
+def plot_curve(run: RunFolder, config: Config) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 

@@ -18,11 +18,11 @@ from rich.progress import (
 
 from playfield.actors.evaluation import Evaluation
 from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.driver.every import Every
 from playfield.cluster.metrics.log_files import EventFile, LogFile
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.checkpoint import Counters
-from playfield.learners.core.config.sections import RunConfig
-from playfield.learners.core.limiters import Every
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common.stopwatch import Spent
 from playfield.replay.common.text import score_text
 
@@ -33,7 +33,7 @@ _RATE_SECONDS = 30  # speeds are taken over this long
 class Monitor:
     def __init__(
         self,
-        config: RunConfig,
+        config: Config,
         counters: Counters,
         run: RunFolder,
         terminal: Terminal,
@@ -128,7 +128,7 @@ class Monitor:
         self._write({"eval_score": result.mean} | each | position, at)
         self.say(f"Evaluation at {self._config.position(at):,} {self._config.unit}: {result}")
 
-    def assessed(self, held_out: dict[str, float]) -> None:
+    def validated(self, held_out: dict[str, float]) -> None:
         if held_out:
             self.held_out = held_out
             self._write(held_out)

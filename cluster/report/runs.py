@@ -11,9 +11,9 @@ import numpy as np
 from playfield.cluster.grid.folder import SETTINGS_FILE, inside
 from playfield.cluster.metrics.profile import Shares, time_shares
 from playfield.cluster.run.folder import RunFolder
+from playfield.cluster.run.from_dataset import fitted_settings
 from playfield.learners.core.config.build import build_config, completed, left_to_the_env, read_file
-from playfield.learners.core.config.dataset import OfflineConfig
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import LocalStore, Store, copy, is_uri, store_at
 from playfield.replay.common.text import storable, without_secrets
@@ -29,7 +29,7 @@ _INCIDENTAL |= {"address", "wait_minutes", "stall_seconds"}
 @dataclass(frozen=True, eq=False)
 class Run:
     place: str
-    config: RunConfig
+    config: Config
     settings: dict[str, Any]  # that the seeds of one experiment have in common
     protocol: dict[str, Any]  # empty until the run has a summary
     finished: bool
@@ -73,7 +73,7 @@ def _runs_at(place: str) -> Iterator[Run]:
             with tempfile.TemporaryDirectory() as copied:
                 run, here = RunFolder(Path(copied, folder)), LocalStore(Path(copied))
                 copy(store, here, (str(folder / n) for n in _TEXTS if folder / n in sizes))
-                if isinstance(build_config(read_file(run.config_file)), OfflineConfig):
+                if build_config(read_file(run.config_file)).offline:
                     copy(
                         store, here, (str(f) for f in sizes if f.is_relative_to(folder / "dataset"))
                     )
@@ -127,11 +127,11 @@ def _number(value: Any) -> float | None:
     return None if value is None else float(value)
 
 
-def _settings(config: RunConfig, dataset: Path) -> dict[str, Any]:
+def _settings(config: Config, dataset: Path) -> dict[str, Any]:
     settings = storable(left_to_the_env(config.model_dump(exclude=_INCIDENTAL)))
-    if isinstance(config, OfflineConfig) and (dataset / HEADER).exists():
+    if config.offline and (dataset / HEADER).exists():
         # Each seed recorded games of its own, and fitted some settings to them.
-        fitted = config.fitted_on(Dataset(dataset))
+        fitted = fitted_settings(config, Dataset(dataset))
         settings |= {name: None for name, value in fitted.items() if settings[name] == value}
         settings["dataset"] = None
     return settings

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from playfield.cluster.run.mirror import Mirror
 from playfield.learners.core.checkpoint import Arrays, Checkpoint, Counters
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import DiskError, InputError, unknown
 from playfield.replay.common.files import write_atomically
 from playfield.replay.common.stores import check_place, is_uri, scratch_folder
@@ -90,6 +90,7 @@ class RunFolder:
         self.episodes_file = path / "episodes.csv"
         self._summary_file = path / "summary.json"
         self.video_file = path / "video.mp4"
+        self.code_folder = path / "code"  # the source of its plug-ins
         self.final_reports = (
             self._summary_file,
             self.error_file,
@@ -101,7 +102,7 @@ class RunFolder:
         self._best_file = self.checkpoints_folder / "best.json"
 
     @classmethod
-    def new(cls, config: RunConfig, out: str | None) -> "RunFolder":
+    def new(cls, config: Config, out: str | None) -> "RunFolder":
         if out and not is_uri(out):
             return cls(Path(out))
         return cls(_in_runs(f"{config.algo}-{config.env}-seed{config.seed}"), out)
@@ -157,7 +158,7 @@ class RunFolder:
                 raise InputError(f"{self.path} is in use by a run that is still going") from error
             yield
 
-    def write_config(self, config: RunConfig, only: Collection[str] | None = None) -> None:
+    def write_config(self, config: Config, only: Collection[str] | None = None) -> None:
         settings = config.model_dump(include=None if only is None else set(only))
         text = yaml.safe_dump(storable(settings), sort_keys=False, width=math.inf)
         write_atomically(self.config_file, text.encode())
@@ -215,7 +216,7 @@ class RunFolder:
         return Checkpoint(self.checkpoints_folder / folders[name])
 
     def save(
-        self, config: RunConfig, counters: Counters, files: Iterable[tuple[str, Arrays]]
+        self, config: Config, counters: Counters, files: Iterable[tuple[str, Arrays]]
     ) -> Checkpoint:
         path = self.next_checkpoint_path()
         try:

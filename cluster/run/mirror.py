@@ -27,11 +27,7 @@ class Mirror:
             raise InputError(f"{self._there.uri} is not a run folder: it has no config.yaml")
         whole = {file.parent for file in files if file.name == MANIFEST}
         cut = {file for file in files if _in_checkpoint(file) and file.parent not in whole}
-        wanted = (
-            file
-            for file in files
-            if file not in cut and not any(part.startswith(unwanted) for part in file.parts)
-        )
+        wanted = (file for file in files if file not in cut and not _is_unwanted(file, unwanted))
         copy(self._there, self._folder, map(str, wanted))
         # What a killed run left half sent is deleted by the next update.
         self._sent = dict.fromkeys(map(str, cut), (0, 0)) | self._versions()
@@ -49,6 +45,11 @@ class Mirror:
         for name in sorted(stale, key=lambda n: not n.endswith(MANIFEST)):
             self._there.delete(name)
             del self._sent[name]
+
+
+def _is_unwanted(file: PurePosixPath, unwanted: tuple[str, ...]) -> bool:
+    """The user's own source files may have any name."""
+    return file.parts[0] != "code" and any(part.startswith(unwanted) for part in file.parts)
 
 
 def _in_checkpoint(file: PurePosixPath) -> bool:

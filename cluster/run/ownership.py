@@ -11,9 +11,10 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from playfield.actors.config import runs_code
+from playfield.actors.settings import Mark
 from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.config.sections import RunConfig
-from playfield.replay.common import trust
+from playfield.learners.core.config.composed import Config
+from playfield.replay.common import plugins, trust
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.files import write_atomically
 from playfield.replay.common.stores import is_uri
@@ -44,24 +45,47 @@ def read_record(run: RunFolder) -> RunRecord:
         ) from error
 
 
-def claim(run: RunFolder, config: RunConfig, is_new: bool, resumed_from: str | None = None) -> None:
+def claim(run: RunFolder, config: Config, is_new: bool, resumed_from: str | None = None) -> None:
     """Note that the user trains this run, here, with these settings."""
     record = RunRecord(id=secrets.token_hex(16)) if is_new else read_record(run)
     record.folders = list(dict.fromkeys([*record.folders, str(run.path.resolve())]))
     record.resumed_from = resumed_from
     record.settings = storable(config.model_dump())
+    if snapshot := plugins.find_snapshot(config.code):
+        snapshot.save(run.code_folder)
     trust.allow(record.id, sensitive(config))
     write_atomically(run.path / RECORD_FILE, record.model_dump_json(indent=1).encode())
 
 
-def sensitive(config: RunConfig) -> dict[str, str]:
-    """Return the settings that name code, a host or a path."""
-    named = {name: value for name, value in config if value and config.keeps_case(name)}
-    if not runs_code(config.env):
-        named.pop("env", None)
-    if config.address == "local":
-        del named["address"]
+def code_settings(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Return those settings that choose what code runs. They need not have been checked yet, since
+    checking them would import a plug-in algorithm."""
+    named = {
+        name: str(settings[name])
+        for name in Config.marked(Mark.PLUGIN)
+        if plugins.is_reference(settings.get(name))
+    }
+    if runs_code(str(settings.get("env", "")).strip()):
+        named["env"] = str(settings["env"])
+    if settings.get("code"):
+        named["code"] = str(settings["code"])
     return named
+
+
+def sensitive(config: Config) -> dict[str, str]:
+    """Return the settings that name code, a host or a path."""
+    named = code_settings(dict(config))
+    named |= {name: value for name, value in config if value and name in config.marked(Mark.PATH)}
+    if config.address not in (None, "local"):
+        named["address"] = str(config.address)
+    return named
+
+
+def open_code(run: RunFolder, settings: Mapping[str, Any]) -> None:
+    """Let a saved run's plug-ins be imported from its snapshot, if the user trusts them."""
+    trust.require(read_record(run).id, code_settings(settings), run.place)
+    if code := settings.get("code"):
+        plugins.Snapshot.open(run.code_folder, str(code))
 
 
 def follow_moves(run: RunFolder, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,14 +100,14 @@ def follow_moves(run: RunFolder, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def require_trust(
-    run: RunFolder, config: RunConfig, used: Collection[str], writes: bool = False
+    run: RunFolder, config: Config, used: Collection[str], writes: bool = False
 ) -> None:
     """Refuse to act on those of the run's settings that are to be `used`, unless they are the
     user's own. If the command `writes` in the folder, links that lead out of it count too."""
     doubtful = {
         name: value
         for name, value in sensitive(config).items()
-        if name in used and (name in ("env", "address") or not is_inside(run, value))
+        if name in used and not (name in config.marked(Mark.PATH) and is_inside(run, value))
     }
     if writes:
         doubtful |= {f"the link {path}": os.path.realpath(run.path / path) for path in _links(run)}

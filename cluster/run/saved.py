@@ -7,19 +7,22 @@ from typing import Any
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.cluster.run.folder import RunFolder
-from playfield.cluster.run.ownership import RECORD_FILE, follow_moves, require_trust
+from playfield.cluster.run.ownership import RECORD_FILE, follow_moves, open_code, require_trust
 from playfield.learners.core.checkpoint import MANIFEST, Checkpoint
 from playfield.learners.core.config.build import build_config, changed, completed, read_file
-from playfield.learners.core.config.sections import RunConfig
-from playfield.replay.common.errors import InputError
+from playfield.learners.core.config.composed import Config
+from playfield.replay.common.errors import InputError, PluginError
 from playfield.replay.datasets.dataset import Dataset
 
 
 def saved_settings(run: RunFolder, checkpoint: Checkpoint | None) -> dict[str, Any]:
     """Return every setting of the checkpoint, or of config.yaml for a run that has none."""
     saved = checkpoint.manifest.config if checkpoint else read_file(run.config_file)
+    open_code(run, saved)
     try:
         settings = build_config(completed(saved)).model_dump()
+    except PluginError:
+        raise
     except InputError as error:
         if checkpoint:
             raise checkpoint.broken(MANIFEST, str(error)) from error
@@ -33,15 +36,15 @@ def open_run(
     place: str,
     name: str = "latest",
     changes: Mapping[str, Any] | None = None,
-    used: Collection[str] = ("env",),
+    also_used: Collection[str] = (),
     learner: bool = False,
-) -> tuple[Checkpoint, RunConfig]:
-    """Open a checkpoint to read, with the user's `changes` to its settings. Of those that name
-    code, hosts or paths, the caller may act on the `used` ones alone."""
+) -> tuple[Checkpoint, Config]:
+    """Open a checkpoint to read, with the user's `changes` to its settings. The caller may run the
+    code that they name. Of the hosts and paths, it may act on those that are `also_used` alone."""
     run = RunFolder.to_read(place, learner)
     checkpoint = run.checkpoint(name)
     config = changed(saved_settings(run, checkpoint), changes or {})
-    require_trust(run, config, used)
+    require_trust(run, config, also_used)
     return checkpoint, config
 
 
@@ -52,10 +55,12 @@ def check_config_file(path: Path, settings: Mapping[str, Any], given: Collection
     for file in (path.absolute(), path.resolve()):
         run = RunFolder(file.parent)
         if file == run.config_file and any(any(run.path.glob(sign)) for sign in signs):
-            require_trust(run, build_config(settings), settings.keys() - given)
+            unasked = {name: value for name, value in settings.items() if name not in given}
+            open_code(run, unasked)  # before building the config imports anything
+            require_trust(run, build_config(settings), unasked.keys())
 
 
-def remarks_on_upgrade(checkpoint: Checkpoint, config: RunConfig, spec: EnvSpec) -> Iterator[str]:
+def remarks_on_upgrade(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> Iterator[str]:
     """Say where release 0.1.0 played this checkpoint's env wrongly, and what happens now."""
     from playfield.actors.envs.atari.vector import runs_on_vector_env
 

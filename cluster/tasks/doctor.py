@@ -15,6 +15,7 @@ from playfield.cluster.cli.terminal import Terminal
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.common.errors import PlayfieldError
+from playfield.replay.common.handle import Worker
 
 PACKAGES = ("ray", "torch", "numpy", "gymnasium", "ale-py", "vizdoom", "pyarrow", "lz4", "pydantic")
 SECONDS = 300
@@ -93,7 +94,7 @@ CHECKS: dict[str, tuple[Callable[[], str], str]] = {
 }
 
 
-class Examiner:
+class Examiner(Worker):
     def examine(self) -> tuple[str, list[Finding]]:
         findings = []
         for topic, (check, mend) in CHECKS.items():
@@ -109,7 +110,7 @@ def _examine(backend: Backend) -> dict[str, list[Finding]]:
     for number, node in enumerate(backend.nodes()):
         claim = Resources(node=node.node, pinned=True)  # which hides no GPU from it
         address = f"{node.address} ({number})" if node.address in calls else node.address
-        calls[address] = backend.spawn(f"doctor-{number}", Examiner, claim).call("examine")
+        calls[address] = backend.spawn(f"doctor-{number}", Examiner, claim).call(Examiner.examine)
     for address, call in calls.items():
         try:
             if not backend.wait([call], SECONDS):

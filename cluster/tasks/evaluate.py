@@ -11,10 +11,11 @@ from typing import Any
 
 from playfield.actors.envs.make import probe
 from playfield.actors.evaluation import Evaluator
+from playfield.actors.settings import Mark
 from playfield.actors.video.window import Window
 from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.run.saved import open_run, remarks_on_upgrade
-from playfield.learners.core.registry import ALGORITHMS
+from playfield.learners.core.factories import make_runner
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.files import check_output_file, write_atomically
 
@@ -44,8 +45,8 @@ def evaluate(
     terminal = Terminal(sys.stderr if as_json else sys.stdout)
     for remark in remarks_on_upgrade(checkpoint, config, probe(config)[0]):
         terminal.print(remark)
-    play = config.model_dump(include=set(config.play_settings))
-    evaluator = Evaluator(config, partial(ALGORITHMS[config.algo].policy, config), threads=1)
+    play = config.model_dump(include=set(config.marked(Mark.PLAY)))
+    evaluator = Evaluator(config, partial(make_runner, config), threads=1)
     env_steps = checkpoint.manifest.counters.env_steps
     with closing(Window(config.env)) if watch else nullcontext() as window, closing(evaluator):
         evaluator.start(checkpoint.read("weights"), episodes, seed, video is not None, window)

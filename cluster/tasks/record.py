@@ -20,10 +20,11 @@ from playfield.cluster.driver.shutdown import close_all, watch_envs
 from playfield.cluster.driver.workers import START_SECONDS
 from playfield.cluster.run.saved import open_run, remarks_on_upgrade
 from playfield.cluster.tasks.evaluate import check_games
-from playfield.learners.core.config.sections import RunConfig
-from playfield.learners.core.registry import ALGORITHMS
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.factories import make_runner
 from playfield.replay.common import clock
 from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
+from playfield.replay.common.handle import Future, Handle
 from playfield.replay.common.stores import check_place, store_at
 
 
@@ -38,7 +39,7 @@ def record(
     checkpoint, config = open_run(run, name, afresh | dict(changes))
     weights, (spec, _) = checkpoint.read("weights"), probe(config)
     source = f"{config.algo} after {config.position(checkpoint.manifest.counters):,} {config.unit}"
-    terminal, policy = Terminal(), partial(ALGORITHMS[config.algo].policy, config)
+    terminal, policy = Terminal(), partial(make_runner, config)
     for remark in remarks_on_upgrade(checkpoint, config, spec):
         terminal.print(remark)
 
@@ -56,10 +57,11 @@ def record(
         stack.callback(close_all, backend, actors)  # which records the games in play
         terminal.print(f"Recording {config.games(episodes)} on {count} actor(s)")
         # Games are assigned beforehand, so that short ones cannot crowd out long ones.
-        stored, calls = backend.put(weights), {}
+        stored = backend.put(weights)
+        calls: dict[Future[Any], Handle[Evaluator]] = {}
         for i, actor in enumerate(actors):
             own = len(range(i, episodes, count)), seeds.derive(seed, "recording", i)
-            calls[actor.call("start", stored, *own, False)] = actor
+            calls[actor.call(Evaluator.start, stored, *own, False)] = actor
         advance = stack.enter_context(terminal.bar("games", episodes * config.players))
         deadline, shown = clock.now() + START_SECONDS, 0
         while calls and not signals:
@@ -67,7 +69,7 @@ def record(
                 for future in backend.wait(list(calls), timeout=0.5):
                     actor, deadline = calls.pop(future), clock.now() + config.stall_seconds
                     if not signals and future.result() is None:
-                        calls[actor.call("advance")] = actor
+                        calls[actor.call(Evaluator.advance)] = actor
                 if clock.now() > deadline:
                     raise WorkerLostError("an actor stalled")
             except WorkerLostError as error:
@@ -82,7 +84,7 @@ def record(
     return 0
 
 
-def _share(config: RunConfig, cpus: float, episodes: int) -> tuple[int, Resources]:
+def _share(config: Config, cpus: float, episodes: int) -> tuple[int, Resources]:
     """How many actors to start, and what each claims."""
     count = min(config.actors or (1 if config.inline else max(1, int(cpus))), episodes)
     if each := share_of_a_core(count, cpus):

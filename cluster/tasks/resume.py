@@ -1,24 +1,23 @@
 """`resume`: going on with a run, from any stage and on any machine that can hold it."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from playfield.actors.recording import header_at
+from playfield.actors.settings import Mark
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.backends.connection import open_backend
 from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.training import Training
+from playfield.cluster.run.experiment import Experiment, examine
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import read_record, require_trust
 from playfield.cluster.run.recorded_dataset import branch_dataset, other_owner
-from playfield.cluster.run.resolve import Experiment, examine
 from playfield.cluster.run.saved import remarks_on_upgrade, saved_settings
-from playfield.learners.core.algorithm import RoundsNeeds
 from playfield.learners.core.checkpoint import Checkpoint, Counters
 from playfield.learners.core.config.build import build_config, changed, completed, read_file
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.text import storable, with_secrets_of
 
@@ -81,7 +80,7 @@ def settings_to_resume(
     checkpoint: Checkpoint | None,
     saved: Mapping[str, Any],
     changes: Mapping[str, Any],
-) -> RunConfig:
+) -> Config:
     """Lay the user's `changes` over the saved settings, once those are known to be the user's."""
     settings, record = dict(saved), read_record(run)
     if checkpoint and record.resumed_from == checkpoint.path.name:  # and was killed before a save
@@ -92,19 +91,19 @@ def settings_to_resume(
     if checkpoint and record.settings:
         _refuse_edits(run, record.settings, config)
     # Passwords are not saved, but the run's own URI may have the one for its datasets.
-    places = {name: value for name, value in config if value and config.keeps_case(name)}
+    places = {name: value for name, value in config if value and name in config.marked(Mark.PATH)}
     return config.model_copy(
         update={name: with_secrets_of(run.top.place, value) for name, value in places.items()}
     )
 
 
-def _refuse_edits(run: RunFolder, written: Mapping[str, Any], config: RunConfig) -> None:
+def _refuse_edits(run: RunFolder, written: Mapping[str, Any], config: Config) -> None:
     """An edit of config.yaml would have no effect, and would then be overwritten."""
     in_force = storable(config.model_dump())
     for name, value in build_config(completed(read_file(run.config_file))):
         if name in written and value not in (written[name], in_force.get(name)):
             flag = f"--{name.replace('_', '-')}"
-            advice = f"give {flag}" if name in config.resume_settings else "start a new run"
+            advice = f"give {flag}" if name in config.resumable() else "start a new run"
             raise InputError(
                 f"{run.config_file} was edited to {name} = {value!r}, but a run resumes with the "
                 f"settings of its checkpoint; undo that, or {advice}"
@@ -121,7 +120,7 @@ def without_replaced(settings: Mapping[str, Any], changes: Mapping[str, Any]) ->
 
 
 def _counters_to_resume(
-    run: RunFolder, checkpoint: Checkpoint, before: RunConfig, config: RunConfig, reschedule: bool
+    run: RunFolder, checkpoint: Checkpoint, before: Config, config: Config, reschedule: bool
 ) -> Counters:
     done = checkpoint.manifest.counters.model_copy()
     # An unfinished run may still owe updates or its evaluation, whatever its budget.
@@ -142,7 +141,7 @@ def _with_own_dataset(
     experiment: Experiment, run: RunFolder, chosen: bool, remarks: list[str]
 ) -> Experiment:
     """Return the run with a new dataset to record into, if it may not add to its present one."""
-    place, protocol = experiment.config.record, json.loads(json.dumps(experiment.spec.protocol))
+    place, protocol = experiment.config.record, experiment.spec.stored_protocol()
     if not (place and (header := header_at(place))):
         if place and not chosen:
             remarks.append(f"{place} is gone, so it starts anew; --record names one that has moved")
@@ -156,7 +155,7 @@ def _with_own_dataset(
         return experiment
     if chosen:
         raise InputError(f"record = {place}: {problem}; choose another")
-    if isinstance(experiment.needs, RoundsNeeds):  # which learns from all of its games
+    if experiment.has_recording_phase:  # which learns from all of its games
         branch_dataset(place, folder)
     remarks.append(f"{place} is left as it is, since {problem}. This run records into {folder}")
     return replace(experiment, config=experiment.config.model_copy(update={"record": str(folder)}))

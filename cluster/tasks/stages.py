@@ -6,22 +6,18 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from playfield.actors.settings import Mark
 from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.training import how_to_resume, start_new
+from playfield.cluster.run.experiment import examine
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import RECORD_FILE, claim
-from playfield.cluster.run.resolve import examine, resolve, source_of, with_dataset
+from playfield.cluster.run.resolve import resolve_config, source_of, with_dataset
 from playfield.cluster.tasks import resume as resuming
-from playfield.learners.core.algorithm import Demonstrator
-from playfield.learners.core.config.dataset import OfflineConfig
-from playfield.learners.core.config.sections import PLACEMENT, RunConfig
-from playfield.learners.core.registry import ALGORITHMS
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.registry import algorithm_of
 from playfield.replay.common.errors import InputError
 from playfield.replay.datasets.dataset import HEADER, Dataset
-
-
-def lacks_dataset(config: RunConfig) -> bool:
-    return isinstance(config, OfflineConfig) and not config.dataset
 
 
 def train_in_stages(
@@ -31,14 +27,13 @@ def train_in_stages(
 
     `changes` are the flags of a `resume`, which holds the run's lock.
     """
-    config, is_new = resolve(settings), changes is None
-    assert isinstance(config, OfflineConfig)
+    config, is_new = resolve_config(settings), changes is None
     dataset, existed = run.path.resolve() / "dataset", run.path.exists()
-    if config.dataset:  # `resume --dataset`
+    if config.dataset_place:  # `resume --dataset`
         return start_new(settings, run, locked=True)
     experiment = examine(config, settings)  # a mistake is named before the wait
     with run.lock() if is_new else nullcontext():
-        run.write_config(config, only={"algo", "env", *settings})
+        run.write_config(config, only={"algo", "env", "code", *settings})
         claim(run, config, is_new)
         run.sync()
         try:
@@ -59,18 +54,19 @@ def train_in_stages(
 
 
 def _make_dataset(
-    config: OfflineConfig,
+    config: Config,
     settings: Mapping[str, Any],
     run: RunFolder,
     dataset: Path,
     changes: Mapping[str, Any],
 ) -> int:
-    algorithm, terminal = ALGORITHMS[config.algo], Terminal()
-    if isinstance(algorithm, Demonstrator):
+    terminal = Terminal()
+    source = source_of(config, settings, dataset)
+    if source is None:
         if not (dataset / HEADER).exists():
-            algorithm.demonstrate(config, dataset, terminal)
+            algorithm_of(config).make_dataset(config, dataset, terminal)
         return 0
-    source, folder = source_of(config, settings, dataset), run.stage("source")
+    folder = run.stage("source")
     if not folder.finished():
         terminal.print(
             f"No --dataset was given, so {source['algo']} first plays {config.env}, and "
@@ -78,7 +74,9 @@ def _make_dataset(
         )
         with folder.lock():
             if folder.config_file.exists():
-                placement = {name: changes[name] for name in PLACEMENT if name in changes}
+                placement = {
+                    name: changes[name] for name in config.marked(Mark.PLACEMENT) if name in changes
+                }
                 code = resuming.resume(folder, "latest", placement | {"record": str(dataset)})
             else:
                 code = start_new(source, folder, locked=True)

@@ -1,20 +1,20 @@
 """A2C's settings. The defaults are the `plain` preset."""
 
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from playfield.actors.config import Count
-from playfield.learners.core.config.sections import NetworkConfig
+from playfield.actors.settings import Count, Mark
+from playfield.learners.core.config.composed import Config
 
 MAX_BATCH_STEPS = 65_536
 
 
-class A2CConfig(NetworkConfig):
-    """A2C"""
+class A2CConfig(Config):
+    """These are A2C's own settings."""
 
-    shared_out: ClassVar[tuple[str, ...]] = ("envs_per_actor", "minibatch_size")
-
+    envs_per_actor: Annotated[Count, Mark.SPLIT] = Field(16, ge=1, le=1024)
+    """Envs that one actor steps as a batch, and so the width of a rollout."""
     rollout_steps: Count = Field(8, ge=1, le=4096)
     """Steps of each env in one rollout."""
     rollouts_per_update: Count = Field(1, ge=1, le=4096)
@@ -32,16 +32,16 @@ class A2CConfig(NetworkConfig):
     normalize_returns: bool = True
     """Scale large returns down to about 1, so that one setting suits any size of reward."""
     normalize_advantages: bool = False
-    """Give each update's advantages a mean of 0 and a deviation of 1."""
+    """Give each update's advantages a mean of 0 and a standard deviation of 1."""
 
     passes: Count = Field(1, ge=1, le=100)
     """Times that each step is trained on."""
-    minibatch_size: Count | None = Field(None, ge=1, le=MAX_BATCH_STEPS)
+    minibatch_size: Annotated[Count | None, Mark.SPLIT] = Field(None, ge=1, le=MAX_BATCH_STEPS)
     """Steps in one gradient step; auto takes the whole update at once."""
     clip_ratio: float = Field(0.2, gt=0)
     """With several gradient steps in an update, PPO's bound on the change of a probability."""
     learning_rate: float = Field(7e-4, gt=0)
-    """Adam's rate."""
+    """Adam's learning rate."""
     max_grad_norm: float | None = Field(0.5, gt=0)
     """Clip the gradient to this norm; none does not clip."""
     eval_greedy: bool = False

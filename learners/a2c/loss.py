@@ -1,11 +1,37 @@
 """A2C's maths, in fp32. Losses come back unreduced."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
+from playfield.learners.a2c.config import A2CConfig
+
+
+class Targets(NamedTuple):
+    """What a loss gets of B steps, each (B,). Values and advantages are in the head's units."""
+
+    action: Tensor
+    log_prob: Tensor  # of that action, at the start of the update
+    advantage: Tensor
+    value: Tensor  # the target of the value head
+    mask: Tensor  # false for a row that is no step, which the learner leaves out of the mean
+
+
+def actor_critic_terms(
+    config: A2CConfig, log_probs: Tensor, values: Tensor, targets: Targets
+) -> dict[str, Tensor]:
+    """Return each step's `loss` and its three terms, from `log_probs` (B, A) and `values` (B,)."""
+    log_prob = log_probs.gather(1, targets.action[:, None])[:, 0]
+    policy = policy_loss(log_prob, targets.log_prob, targets.advantage, config.clip_ratio)
+    value = (values - targets.value).square()
+    bonus = entropy(log_probs)
+    loss = policy + config.value_weight * value - config.entropy_weight * bonus
+    return {"loss": loss, "policy_loss": policy, "value_loss": value, "entropy": bonus}
+
 
 @torch.no_grad()
-def advantages(
+def vtrace_advantages(
     values: Tensor, rewards: Tensor, discounts: Tensor, rhos: Tensor, gae_lambda: float
 ) -> Tensor:
     """V-trace (Espeholt et al. 2018), which with every rho at 1 is GAE (Schulman et al. 2016).

@@ -1,36 +1,32 @@
-"""How A2C acts, in actors and in evaluation."""
+"""A2C draws each action from its policy head."""
 
-import numpy as np
-import torch
+from torch import Tensor
+from typing_extensions import override
 
-from playfield.actors.envs.interfaces import EnvSpec
-from playfield.actors.interfaces import ActorContext, PolicyOutput, PolicyState, TimeStep, Weights
+from playfield.actors.interfaces import PolicyOutput, TimeStep
+from playfield.actors.policy import Exploration, Policy, PolicyContext, PolicyState
 from playfield.learners.a2c.config import A2CConfig
 from playfield.learners.a2c.network import ActorCritic
-from playfield.learners.core.device import cast_parameters, seeded, set_up_for_play
-from playfield.learners.core.sampling import draw
-from playfield.learners.core.weights import load_arrays
+from playfield.learners.nets.precision import cast_parameters
 
 
-class A2CPolicy:
-    def __init__(self, config: A2CConfig, spec: EnvSpec, context: ActorContext) -> None:
-        self._dtype = set_up_for_play(config.precision, context.threads)
-        with seeded(context.seed):
-            self._network = cast_parameters(ActorCritic(config, spec), self._dtype)
-        self._greedy = config.eval_greedy and context.streams is None
-        self._rng = np.random.default_rng(context.seed)
+class A2CPolicy(Policy[A2CConfig, ActorCritic]):
+    """Stores each action's log-probability, with which the learner corrects for its lag."""
 
-    def load(self, weights: Weights) -> None:
-        load_arrays(self._network, weights)
+    def __init__(self, config: A2CConfig, network: ActorCritic, context: PolicyContext) -> None:
+        super().__init__(config, network, context)
+        cast_parameters(network, context.dtype)
 
-    def memory(self, count: int) -> PolicyState:
-        return {}
+    @override
+    def act(
+        self, timestep: TimeStep[Tensor], state: PolicyState, exploration: Exploration
+    ) -> PolicyOutput[Tensor]:
+        log_probs, _ = self.network.heads(timestep.obs)
+        is_greedy = self.config.eval_greedy and not exploration.training
+        action = self.sample(log_probs, temperature=0 if is_greedy else 1)
+        return PolicyOutput(action, {"log_prob": log_probs.gather(1, action[:, None])[:, 0]})
 
-    @torch.inference_mode()
-    def act(self, timestep: TimeStep, memory: PolicyState) -> PolicyOutput:
-        inputs = self._network.encoder.prepare(torch.from_numpy(timestep.obs), self._dtype)
-        log_probs = self._network(inputs)[0].numpy()
-        actions = draw(log_probs, 0 if self._greedy else 1, self._rng)
-        return PolicyOutput(
-            actions, {"log_prob": log_probs[np.arange(len(actions)), actions]}, memory
-        )
+    @override
+    def outputs(self, timestep: TimeStep[Tensor], state: PolicyState) -> dict[str, Tensor]:
+        log_probs, values = self.network(timestep.obs)
+        return {"probabilities": log_probs.exp(), "value": values}

@@ -1,175 +1,112 @@
-"""What an algorithm supplies to the runtime."""
+"""An algorithm tells the runtime what to build. The runtime knows none of them by name or type."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from playfield.actors.envs.interfaces import EnvSpec
-from playfield.actors.interfaces import ActorContext, Policy, Weights
-from playfield.learners.core.config.sections import RunConfig
+from playfield.learners.core.config import composed
+from playfield.replay.common.errors import InputError
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import nn
 
-    from playfield.learners.core.device import Device
-    from playfield.replay.table import Source
+    from playfield.actors.envs.interfaces import EnvSpec
+    from playfield.actors.interfaces import Weights
+    from playfield.actors.policy import Policy, PolicyContext
+    from playfield.learners.core.checkpoint import Checkpoint
+    from playfield.learners.core.device import LearnerContext
+    from playfield.learners.core.learner import Learner
+    from playfield.learners.core.phase import Phase
 
-Config = TypeVar("Config", bound=RunConfig)
-
-
-@dataclass(frozen=True)
-class NetworkNeeds:
-    """What every algorithm needs. The runtime fills this in from its config."""
-
-    weights: int = field(default=0, kw_only=True)  # roughly
+AnyConfig = TypeVar("AnyConfig", bound=composed.Config)
 
 
-@dataclass(frozen=True)
-class ReplayNeeds(NetworkNeeds):
-    """Warm up, then collect into a replay while learning from it at a fixed ratio."""
+class Console(Protocol):
+    """Where the driver tells the user what it is doing."""
 
-    warmup_steps: int
-    batch_size: int
-    replay_ratio: float  # samples trained per new step
-    capacity: int  # rows, over all shards
-    reach: int  # rows that one item spans
-    cpu_samples_per_second: float  # rough speed of one learner thread, to choose worker counts
+    def print(self, text: str, /) -> None:
+        """Show one line."""
+
+    def bar(self, unit: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+        """Show a progress bar, and yield the function that advances it."""
 
 
 @dataclass(frozen=True)
-class QueueNeeds(NetworkNeeds):
-    """Collect into a queue while learning from it, with a bound on the age of what is learned."""
+class SavedRun:
+    """Another run, at its latest checkpoint."""
 
-    rollout_steps: int
-    rollouts_per_update: int
-    max_lag_updates: int
-    replay_ratio: float
-    cpu_samples_per_second: float
-
-    @property
-    def window(self) -> int:
-        """The most rollouts that may be asked for and not yet trained on."""
-        return self.rollouts_per_update * (self.max_lag_updates + 1)
+    config: composed.Config
+    spec: "EnvSpec"
+    checkpoint: "Checkpoint"
+    remarks: tuple[str, ...]  # what a user should know about it
 
 
-class Phase(NamedTuple):
-    """It lasts until the counter that `unit` names has risen by `length`.
+class Prepared(NamedTuple):
+    """What an algorithm loaded on the driver."""
 
-    In one of `episodes`, actors add their games to the run's dataset and nothing is learned. In one
-    of `updates`, the learner reads the datasets alone. In one of `env_steps`, it reads the queue.
+    value: Any = None  # which every learner gets, as `context.prepared`
+    remarks: tuple[str, ...] = ()  # which are shown before training
+
+
+class Algorithm(Generic[AnyConfig]):
+    """The base of all algorithms. A subclass defines `phases`, `network`, `policy` and `learner`.
+
+    Every worker makes its own instance, so an instance should hold no state.
     """
 
-    name: str
-    unit: Literal["episodes", "updates", "env_steps"]
-    length: int
+    Config: ClassVar[type[Any]] = composed.Config
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {"steps": 1_000_000}}
 
-    @property
-    def records(self) -> bool:
-        return self.unit == "episodes"
+    def phases(self, config: AnyConfig, spec: "EnvSpec") -> "Iterable[Phase]":
+        """Return what the run does: one phase, or several that repeat in rounds."""
+        raise NotImplementedError(f"{type(self).__name__} should define phases()")
 
-    @property
-    def offline(self) -> bool:
-        return self.unit == "updates"
+    def network(self, config: AnyConfig, spec: "EnvSpec") -> "nn.Module":
+        """Build the network. Its `state_dict` is what the learner sends to the actors."""
+        raise NotImplementedError(f"{type(self).__name__} should define network()")
 
+    def policy(
+        self, config: AnyConfig, network: Any, context: "PolicyContext"
+    ) -> "Policy[Any, Any]":
+        """Build the policy that acts with this network."""
+        raise NotImplementedError(f"{type(self).__name__} should define policy()")
 
-@dataclass(frozen=True)
-class RoundsNeeds(QueueNeeds):
-    """Go round these phases until the budget is spent. Actors begin new games with each."""
+    def learner(
+        self, config: AnyConfig, network: Any, context: "LearnerContext"
+    ) -> "Learner[Any, Any]":
+        """Build the learner that trains this network."""
+        raise NotImplementedError(f"{type(self).__name__} should define learner()")
 
-    phases: tuple[Phase, ...]
-    first: int
-    update_seconds: float  # roughly, of one CPU thread on the datasets
+    def prepare(
+        self, config: AnyConfig, spec: "EnvSpec", open_run: Callable[[str], SavedRun]
+    ) -> Prepared:
+        """Load what the learners need from the driver's machine, before any worker starts."""
+        return Prepared()
 
+    def source_run(self, config: AnyConfig) -> dict[str, Any] | None:
+        """Return the settings of a run that records the dataset, for when none was given."""
+        return None
 
-@dataclass(frozen=True)
-class DatasetNeeds(NetworkNeeds):
-    """Learn from a dataset alone."""
+    def make_dataset(self, config: AnyConfig, path: Path, console: Console) -> None:
+        """Write a dataset at `path`, when none was given and there is no `source_run`."""
+        raise InputError(f"{config.algo} learns from recorded episodes; give --dataset")
 
-    batch_size: int  # in steps
-    cpu_samples_per_second: float
+    def discount(self, config: AnyConfig) -> float | None:
+        """Return the discount of the network's values, if its runs can be another's teacher.
 
+        The network must then return Q-values (B, A), or a tuple that ends with the values (B,).
+        """
+        return None
 
-Needs = ReplayNeeds | QueueNeeds | DatasetNeeds
+    def load_statistics(self, network: Any, state: "Weights") -> None:
+        """Give a trained network whatever its outputs need from the learner's saved state."""
 
-
-class Learner(Protocol):
-    def update(
-        self, batch: "dict[str, Tensor]", progress: float
-    ) -> "tuple[dict[str, Tensor], Tensor | None]":
-        """Learn from one batch, at this fraction of the budget. Returns scalar metrics, `loss`
-        among them, and any priorities. All stay on the device: reading one would stall a GPU."""
-
-    def weights(self) -> Weights:
-        """A copy of what a policy needs."""
-
-    def state(self) -> Weights:
-        """A copy of all else that `restore` needs."""
-
-    def restore(self, weights: Weights, state: Weights) -> None: ...
-
-
-@runtime_checkable
-class Assessor(Protocol):
-    """A learner whose table holds data out."""
-
-    def assess(self, batches: "Iterable[dict[str, Tensor]]") -> dict[str, float]:
-        """Figures for all of it, `loss` among them, or none without data. Nothing is learned."""
-
-
-@runtime_checkable
-class Labeller(Protocol):
-    """A learner that has something to say about each episode of its dataset."""
-
-    def label(self, batch: "dict[str, Tensor]") -> dict[str, Any]: ...
-
-
-@runtime_checkable
-class Phased(Protocol):
-    def begin(self, phase: str) -> None:
-        """Called again for the same phase when a run resumes."""
-
-
-class Critic(NamedTuple):
-    """A trained network's opinion, in the units of the rewards that it learned from."""
-
-    gamma: float
-    values: "Callable[[Tensor], Tensor]"  # from (B, stack, bytes) to Q (B, A) or to V (B,)
-
-
-class Algorithm(Protocol[Config]):
-    @property
-    def config_type(self) -> type[Config]: ...
-
-    @property
-    def presets(self) -> Mapping[str, Mapping[str, Any]]: ...
-
-    def needs(self, config: Config, spec: EnvSpec) -> Needs: ...
-
-    def table(self, config: Config, spec: EnvSpec, capacity: int) -> "Source":
-        """A whole Table, if the run has actors. `capacity` is each shard's share of a replay."""
-
-    def policy(self, config: Config, spec: EnvSpec, context: ActorContext) -> Policy: ...
-
-    def learner(self, config: Config, spec: EnvSpec, compute: "Device", seed: int) -> Learner: ...
-
-
-@runtime_checkable
-class Appraiser(Protocol):
-    """An algorithm whose runs can be another's teacher. Its learner has a Critic's `values`."""
-
-    def discount(self, config: Any) -> float: ...
-
-
-class Screen(Protocol):
-    def print(self, text: str, /) -> None: ...
-
-    def bar(self, unit: str, total: int) -> AbstractContextManager[Callable[[int], None]]: ...
-
-
-@runtime_checkable
-class Demonstrator(Protocol):
-    """An algorithm that can make the dataset that it was not given."""
-
-    def demonstrate(self, config: Any, dataset: Path, screen: Screen) -> None: ...
+    def preset(self, name: str) -> dict[str, Any]:
+        """Return a preset's settings. A default that a subclass's Config declares wins over the
+        presets that the subclass only inherits."""
+        owner: Any = next(kind for kind in type(self).mro() if "presets" in vars(kind))
+        newer = [kind for kind in self.Config.mro() if kind not in owner.Config.mro()]
+        declared = {field for kind in newer for field in vars(kind).get("__annotations__", ())}
+        return {key: value for key, value in self.presets[name].items() if key not in declared}

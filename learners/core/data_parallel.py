@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from playfield.replay.common.errors import WorkerLostError
+from playfield.replay.common.errors import LearnerError, WorkerLostError
 
 dist: Any = torch.distributed  # whose stubs leave out most of its process groups
 
@@ -85,6 +85,21 @@ class DataParallel:
         if self.size == 1:
             return tensor
         return self._reduce(tensor.detach().clone(), dist.ReduceOp.MIN)
+
+    def most(self, tensor: Tensor) -> Tensor:
+        """Return the maximum over the learners."""
+        return tensor if self.size == 1 else -self.least(-tensor)
+
+    def check_in_step(self, parameters: Iterable[Tensor]) -> None:
+        """Refuse to go on if the learners' weights differ, since all but one would be wasted."""
+        if self.size == 1:
+            return
+        sums = torch.stack([each.detach().double().sum() for each in parameters])
+        if not torch.allclose(self.least(sums), self.most(sums), rtol=1e-6, atol=1e-6):
+            raise LearnerError(
+                "the learners' weights differ after an update; step with playfield's Optimizer, "
+                "which averages their gradients"
+            )
 
     def share_of(self, count: Tensor) -> Tensor:
         """What to divide a learner's sum by, when it is over `count` of the batch's steps."""

@@ -1,64 +1,55 @@
-"""The device and precision that a network runs in."""
+"""A network runs on a device, in a precision, perhaps beside those of other learners."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any
 
 import torch
 
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.core.data_parallel import DataParallel
+from playfield.learners.nets.precision import autocast
 from playfield.replay.common.errors import InputError
 
-Network = TypeVar("Network", bound=torch.nn.Module)
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
-class Device:
-    device: torch.device
-    precision: str
+class LearnerContext:
+    """What the runtime tells a learner."""
+
+    spec: EnvSpec
+    seed: int  # the same for all learners of a run
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    precision: str = "fp32"
     parallel: DataParallel = field(default_factory=DataParallel)
+    prepared: Any = None  # from the algorithm's `prepare`
 
     @property
     def dtype(self) -> torch.dtype:
+        """The type of number that the forward passes use."""
         return DTYPES[self.precision]
 
     def autocast(self) -> torch.autocast:
-        return autocast(self.device.type, self.dtype)
+        """Return the context in which to call the network."""
+        return autocast(self.device, self.dtype)
 
-    def generator(self, seed: int) -> torch.Generator:
-        """For what should differ between learners, as their first weights must not."""
-        return torch.Generator(self.device).manual_seed(seed + 1 + self.parallel.rank)
+    def generator(self) -> torch.Generator:
+        """Return a seeded generator on the device, which differs from every other learner's."""
+        return torch.Generator(self.device).manual_seed(self.seed + 1 + self.parallel.rank)
 
-    def __str__(self) -> str:
+    def describe(self) -> str:
+        """Return the device and the precision, as words."""
         if self.device.type == "cuda":
             return f"{torch.cuda.get_device_name(self.device)}, {self.precision}"
         return f"CPU, {self.precision}, {torch.get_num_threads()} thread(s)"
 
 
-def autocast(device: str, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device, dtype, enabled=dtype != torch.float32)
-
-
-def cast_parameters(network: Network, dtype: torch.dtype) -> Network:
-    """Round a network that is not trained. Its buffers hold scales, which must stay exact."""
-    for parameter in network.parameters():
-        parameter.data = parameter.data.to(dtype)
-    return network
-
-
-def cast_layers(network: torch.nn.Module, dtype: torch.dtype) -> None:
-    """Round once, for play, the weights that autocast would round at every step."""
-    for module in network.modules():
-        if isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
-            module.to(dtype)
-
-
-def set_up(device: str, precision: str, threads: int) -> Device:
-    """Tune this process for `device`, and settle `auto` to the fastest precision it has."""
+def set_up(device: str, precision: str, threads: int) -> str:
+    """Tune this process for `device`. Return the precision, of which `auto` is the fastest."""
     torch.set_num_threads(threads)
     _keep_freed_memory()
     if device == "cuda":
@@ -68,12 +59,7 @@ def set_up(device: str, precision: str, threads: int) -> Device:
     else:
         # Without these instructions bf16 is emulated, and slower than fp32.
         fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
-    return Device(torch.device(device), fastest if precision == "auto" else precision)
-
-
-def set_up_for_play(precision: str, threads: int) -> torch.dtype:
-    """A policy runs on a CPU, which need not have the learner's precision."""
-    return set_up("cpu", "fp32" if precision == "fp32" else "auto", threads).dtype
+    return fastest if precision == "auto" else precision
 
 
 def _keep_freed_memory() -> None:

@@ -1,13 +1,16 @@
-"""Every algorithm, by the name that `--algo` takes."""
+"""The name that `--algo` takes leads to an algorithm here."""
 
 from typing import Any
 
 from playfield.learners.a2c import A2C
 from playfield.learners.core.algorithm import Algorithm
+from playfield.learners.core.config.composed import Config
 from playfield.learners.curiosity import Curiosity
 from playfield.learners.dt_rwkv import DecisionRwkv
 from playfield.learners.rainbow import Rainbow
 from playfield.learners.styles import Styles
+from playfield.replay.common import plugins
+from playfield.replay.common.errors import InputError, unknown
 
 ALGORITHMS: dict[str, Algorithm[Any]] = {
     "rainbow": Rainbow(),
@@ -16,3 +19,25 @@ ALGORITHMS: dict[str, Algorithm[Any]] = {
     "styles": Styles(),
     "curiosity": Curiosity(),
 }
+
+
+def algorithm_of(config: Config) -> Algorithm[Any]:
+    """Return the algorithm that a config names."""
+    return find_algorithm(config.algo, config.code)
+
+
+def find_algorithm(name: str, code: str | None = None) -> Algorithm[Any]:
+    """Return a built-in algorithm, or a plug-in from the snapshot `code`."""
+    if not plugins.is_reference(name):
+        if name not in ALGORITHMS:
+            raise unknown("algorithm", name, ALGORITHMS)
+        return ALGORITHMS[name]
+    kind = plugins.load("algo", name, code)
+    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+        raise InputError(f"algo = {name!r}: should be a subclass of playfield.Algorithm")
+    if not (isinstance(kind.Config, type) and issubclass(kind.Config, Config)):
+        raise InputError(f"algo = {name!r}: its Config should be a subclass of playfield.Config")
+    if not kind.presets:
+        raise InputError(f"algo = {name!r}: its presets should hold at least one, such as `quick`")
+    with plugins.blaming("algo", name):
+        return kind()

@@ -1,106 +1,208 @@
-"""The learner's worker: feeds batches to an algorithm's learner and returns what it learned."""
+"""The learner's worker feeds batches to an algorithm's learner, and returns what it learned.
+
+The driver imports this module for the names of the methods, so torch is imported inside them.
+"""
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
+from typing_extensions import override
 
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import Weights
-from playfield.learners.core.algorithm import Assessor, Labeller, Learner, Phase, Phased
-from playfield.learners.core.data_parallel import Rendezvous
-from playfield.learners.core.device import Device
-from playfield.learners.styles.teacher import Pupil, Teacher
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.factories import make_learner, make_phases
 from playfield.replay.common.errors import LearnerError, PlayfieldError, describe, fitting
-from playfield.replay.common.handle import Handle
-from playfield.replay.common.prefetch import prefetch
+from playfield.replay.common.handle import Worker
 from playfield.replay.common.stopwatch import Spent, Stopwatch
 from playfield.replay.common.stores import DatasetRef
-from playfield.replay.spec import ObsSpec
-from playfield.replay.table import HoldsOut, ListsEpisodes, Packed, Reader, Switches
+from playfield.replay.table import Packed, Reader, ReaderContext, Shards, Table
 
-Batch = dict[str, torch.Tensor]
+if TYPE_CHECKING:
+    from playfield.learners.core.data_parallel import Rendezvous
+    from playfield.learners.core.learner import Batch, Learner
 
 
 @dataclass(frozen=True)
 class Trained:
+    """What one call to `train` did."""
+
     updates: int
     weights: Weights | None
     metrics: dict[str, float]
     spent: Spent
 
 
-class LearnerWorker:
-    def __init__(self, learner: Learner, compute: Device, table: Reader, spec: ObsSpec) -> None:
-        self._learner, self._compute, self._table, self._spec = learner, compute, table, spec
-        self._on_gpu = compute.device.type == "cuda"
+@dataclass(frozen=True)
+class LearnerJob:
+    """All that a learner's worker is built from."""
+
+    config: Config
+    spec: EnvSpec
+    seed: int
+    device: str = "cpu"
+    threads: int = 1
+    rank: int = 0
+    learners: int = 1
+    shards: Shards = ()
+    rows_per_shard: int = 0
+    dataset: DatasetRef | None = None
+    prepared: Any = None
+
+    def start(self) -> "LearnerWorker":
+        """Build the learner and its readers in this process."""
+        import torch
+
+        from playfield.learners.core.data_parallel import DataParallel
+        from playfield.learners.core.device import LearnerContext, set_up
+
+        config = self.config
+        precision = set_up(self.device, config.precision, self.threads)
+        torch.manual_seed(self.seed + self.rank)  # for plug-ins that draw from it, as dropout does
+        parallel = DataParallel(self.rank, self.learners)
+        context = LearnerContext(
+            self.spec, self.seed, torch.device(self.device), precision, parallel, self.prepared
+        )
+        reading = ReaderContext(
+            self.spec.obs,
+            self.seed,
+            self.shards,
+            self.rows_per_shard,
+            self.rank,
+            self.learners,
+            config.publish_every_updates,
+            self.dataset.local_path() if self.dataset else None,
+        )
+        tables = {phase.name: phase.table for phase in make_phases(config, self.spec)}
+        readers: dict[Table, Reader] = {}
+        for table in filter(None, tables.values()):
+            if table not in readers:
+                readers[table] = table.reader(reading)
+        by_phase = {name: readers[table] for name, table in tables.items() if table}
+        worker = LearnerWorker(make_learner(config, context), by_phase)
+        worker.use_shards(self.shards)
+        return worker
+
+
+class LearnerWorker(Worker):
+    """Runs one learner, with a reader for each phase that learns."""
+
+    def __init__(self, learner: "Learner[Any, Any]", readers: dict[str, Reader]) -> None:
+        self._learner = learner
+        self._context = learner.context
+        self._readers_by_phase = readers
+        self._readers = list(dict.fromkeys(readers.values()))
+        self._reader = self._readers[0]  # that of the present phase
         self._latest: dict[str, float] = {}
         self._labels = self._label_all()
         self._watch = Stopwatch()
-        self.use_shards(table.shards)
 
-    def _decode(self, packed: Packed) -> Batch:
-        batch = {name: torch.from_numpy(array) for name, array in packed.decode(self._spec).items()}
-        return {name: each.pin_memory() for name, each in batch.items()} if self._on_gpu else batch
+    def device(self) -> str:
+        """Return the device and the precision, as words."""
+        return self._context.describe()
 
-    def __str__(self) -> str:
-        return str(self._compute)
+    def precision(self) -> str:
+        """Return the precision that `auto` came to on this device."""
+        return self._context.precision
 
+    @override
     def status_line(self) -> str:
         return ", ".join(f"{name} {value:.4g}" for name, value in self._latest.items())
 
-    def precision(self) -> str:
-        return self._compute.precision
+    def open_rendezvous(self, address: str) -> int:
+        """Open the place where the learners meet, and return its port."""
+        return self._context.parallel.open(address)
 
-    def open(self, address: str) -> int:
-        return self._compute.parallel.open(address)
+    def join(self, rendezvous: "Rendezvous", seconds: float, address: str) -> None:
+        """Join the other learners. `address` is this machine's."""
+        self._context.parallel.join(rendezvous, address, self._context.device, seconds)
 
-    def join(self, rendezvous: Rendezvous, seconds: float, address: str) -> None:
-        self._compute.parallel.join(rendezvous, address, self._compute.device, seconds)
+    def use_shards(self, shards: Shards) -> None:
+        """Read from these shards from now on."""
+        for reader in self._readers:
+            reader.shards = self._watch.timing(shards)
 
-    def use_shards(self, shards: Sequence[Handle]) -> None:
-        self._table.shards = self._watch.timing(shards)
+    def begin_phase(self, name: str, threads: int, recorded: DatasetRef | None) -> Weights:
+        """Start one of several phases, and return the weights that actors are to have in it."""
+        import torch
 
-    def _batches(self, packed: Iterable[Packed]) -> Iterator[Batch]:
-        # On a CPU a decoding thread would only take time from the update.
-        decoded = (
-            prefetch(packed, self._decode, 4, 2) if self._on_gpu else map(self._decode, packed)
-        )
-        for batch in decoded:
-            yield {n: each.to(self._compute.device, non_blocking=True) for n, each in batch.items()}
+        torch.set_num_threads(threads)
+        path = recorded.local_path() if recorded else None
+        for reader in self._readers:
+            reader.begin_phase(reader is self._readers_by_phase.get(name), path)
+        self._reader = self._readers_by_phase.get(name, self._reader)
+        self._learner.begin_phase(name)
+        return self._weights()
 
     def train(self, updates: int, progress: float, publish: bool = True) -> Trained:
         """Run some updates. The device is only waited for after the last."""
-        watch, priorities = self._watch, []
-        metrics: dict[str, list[torch.Tensor]] = {}
+        from playfield.learners.core.batches import Results
+
+        watch = self._watch
+        results = Results()
         watch.take()  # what came between two calls, such as a save, is no part of either
         with watch("replay"):
-            for batch in self._batches(packed := self._table.take(updates)):
+            packed = self._reader.take(updates)
+            for batch in self._batches(packed):
                 with watch("learning"), _own_failures():
-                    scalars, priority = self._learner.update(batch, progress)
-                for name, scalar in scalars.items():
-                    metrics.setdefault(name, []).append(scalar)
-                if priority is not None:
-                    priorities.append(priority)
-
+                    results.add(self._learner.learn(batch, progress))
         with watch("learning"):
-            own = [torch.stack(each).mean().item() for each in metrics.values()]
-            joint = self._compute.parallel.mean(torch.tensor(own, device=self._compute.device))
-        self._latest = means = dict(zip(metrics, joint.tolist(), strict=True))
-        if not math.isfinite(means["loss"]):
-            raise LearnerError(f"the loss became {means['loss']}; try a lower learning_rate")
+            metrics = results.means(self._context)
+        if not math.isfinite(metrics["loss"]):
+            raise LearnerError(f"the loss became {metrics['loss']}; try a lower learning_rate")
+        if not self._latest:
+            self._context.parallel.check_in_step(self._learner.network.parameters())
+        self._latest = metrics
         with watch("transfer"):
             weights = self._weights() if publish else None
-            if priorities:
-                self._table.update(packed, torch.cat(priorities).cpu().numpy())
+            if (priorities := results.priorities()) is not None:
+                self._reader.update(packed, priorities)
         spent = watch.take()
         waited = 1 - spent.seconds["learning"] / sum(spent.seconds.values())
-        means |= self._table.metrics() | {"data_wait": waited}
-        return Trained(updates, weights, means, spent)
+        metrics = metrics | self._reader.metrics() | {"data_wait": waited}
+        return Trained(updates, weights, metrics, spent)
+
+    def validate(self) -> dict[str, float]:
+        """Return figures for the held-out steps, if there are any."""
+        held_out = chain.from_iterable(reader.held_out() for reader in self._readers)
+        with self._learner.evaluating():
+            figures = self._learner.validate(self._batches(held_out))
+        return {f"held_out_{name}": value for name, value in figures.items()}
+
+    def label_more(self, seconds: float = 1) -> list[dict[str, Any]]:
+        """Return a row for each of the dataset's next episodes, and none once all are done."""
+        deadline = time.monotonic() + seconds
+        rows = []
+        with self._learner.evaluating():
+            for row in self._labels:
+                rows.append(row)
+                if time.monotonic() > deadline:
+                    break
+        return rows
+
+    def flush(self) -> None:
+        """Wait until the shards have every priority."""
+        self._reader.flush()
+
+    def save(self) -> tuple[Weights, Weights]:
+        """Return the weights, and the rest of the learner's state."""
+        return self._weights(), self._learner.state_dict()
+
+    def restore(self, weights: Weights, state: Weights) -> None:
+        """Go on from what `save` returned."""
+        with fitting():
+            self._learner.restore(weights, state)
+
+    def _batches(self, packed: Iterable[Packed]) -> "Iterator[Batch]":
+        from playfield.learners.core.batches import on_device
+
+        return on_device(packed, self._context)
 
     def _weights(self) -> Weights:
         weights = self._learner.weights()
@@ -108,53 +210,10 @@ class LearnerWorker:
             raise LearnerError("the weights became NaN or infinite; try a lower learning_rate")
         return weights
 
-    def assess(self) -> dict[str, float]:
-        """Figures for the held-out steps, if there are any."""
-        if not (isinstance(self._table, HoldsOut) and isinstance(self._learner, Assessor)):
-            return {}
-        figures = self._learner.assess(self._batches(self._table.held_out()))
-        return {f"held_out_{name}": value for name, value in figures.items()}
-
-    def label_more(self, seconds: float = 1) -> list[dict[str, Any]]:
-        """A row for each of the dataset's next episodes; none once all are done."""
-        deadline, rows = time.monotonic() + seconds, []
-        for row in self._labels:
-            rows.append(row)
-            if time.monotonic() > deadline:
-                break
-        return rows
-
     def _label_all(self) -> Iterator[dict[str, Any]]:
-        if isinstance(self._table, ListsEpisodes) and isinstance(self._learner, Labeller):
-            for facts, packed in self._table.each_episode():
-                (batch,) = self._batches([packed])
-                yield facts | self._learner.label(batch)
-
-    def begin(
-        self, phase: Phase, threads: int, given: DatasetRef | None, own: DatasetRef
-    ) -> Weights:
-        """Returns the weights that actors are to have in it."""
-        assert isinstance(self._table, Switches) and isinstance(self._learner, Phased)
-        torch.set_num_threads(threads)
-        path = given.local_path() if given else None
-        self._table.begin(phase.offline, path, own.local_path())
-        self._learner.begin(phase.name)
-        return self._weights()
-
-    def consult(self, teacher: Teacher) -> None:
-        assert isinstance(self._learner, Pupil)
-        with fitting():
-            self._learner.consult(teacher)
-
-    def flush(self) -> None:
-        self._table.flush()
-
-    def save(self) -> tuple[Weights, Weights]:
-        return self._weights(), self._learner.state()
-
-    def restore(self, weights: Weights, state: Weights) -> None:
-        with fitting():
-            self._learner.restore(weights, state)
+        for facts, packed in self._reader.each_episode():
+            (batch,) = self._batches([packed])
+            yield facts | self._learner.label(batch)
 
 
 @contextmanager

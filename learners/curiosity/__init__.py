@@ -1,65 +1,107 @@
-"""A recurrent model of a game's variables, and a controller that is paid for surprising it.
+"""A recurrent model predicts a game's variables, and a controller is paid for surprising it.
 
 Read config, network, learner and policy, in that order. The controller learns as `a2c` does.
 """
 
 from typing import TYPE_CHECKING
 
-from playfield.learners.core.algorithm import Learner, Phase, RoundsNeeds
+from typing_extensions import override
+
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import Weights
+from playfield.learners.a2c import queue_of
+from playfield.learners.core.algorithm import Algorithm
+from playfield.learners.core.limiters import OfflineLimiter, PolicyLagLimiter, RecordingLimiter
+from playfield.learners.core.phase import Cost, Phase
 from playfield.learners.curiosity.config import PRESETS, CuriosityConfig, variable_names
+from playfield.replay.datasets.tables.streams import StreamTable
+from playfield.replay.table import HELD_OUT_STEPS
 
 if TYPE_CHECKING:
-    from playfield.actors.envs.interfaces import EnvSpec
-    from playfield.actors.interfaces import ActorContext, Policy
-    from playfield.learners.core.device import Device
-    from playfield.replay.table import Table
+    from torch import Tensor
+
+    from playfield.actors.policy import PolicyContext
+    from playfield.learners.a2c.loss import Targets
+    from playfield.learners.core.device import LearnerContext
+    from playfield.learners.curiosity.learner import CuriosityLearner
+    from playfield.learners.curiosity.network import CuriosityNetwork
+    from playfield.learners.curiosity.policy import CuriosityPolicy
+
+_CONTROLLER_SAMPLES_PER_SECOND = 40_000  # it has no convolutions
 
 
-class Curiosity:
-    """Imports wait until they are needed: the driver and the queue never load torch."""
+class Curiosity(Algorithm[CuriosityConfig]):
+    """Curiosity goes in rounds: it collects episodes, then fits its model and its controller.
 
-    config_type = CuriosityConfig
+    Its methods import torch only when they are called, since the driver and the shards need none.
+    """
+
+    Config = CuriosityConfig
     presets = PRESETS
 
-    def needs(self, config: CuriosityConfig, spec: "EnvSpec") -> RoundsNeeds:
+    def loss(
+        self, config: CuriosityConfig, log_probs: "Tensor", values: "Tensor", targets: "Targets"
+    ) -> "dict[str, Tensor]":
+        """Return the controller's loss, as `A2C.loss` does."""
+        from playfield.learners.a2c.loss import actor_critic_terms
+
+        return actor_critic_terms(config, log_probs, values, targets)
+
+    @override
+    def phases(self, config: CuriosityConfig, spec: EnvSpec) -> list[Phase]:
         variable_names(spec)  # refuses an env with none before workers start
-        return RoundsNeeds(
-            rollout_steps=config.rollout_steps,
-            rollouts_per_update=config.rollouts_per_update,
-            max_lag_updates=config.max_lag_updates,
-            replay_ratio=config.passes,
-            cpu_samples_per_second=40_000,  # the controller has no convolutions
-            phases=(
-                Phase("collect", "episodes", config.collect_episodes),
-                Phase("model", "updates", config.model_updates),
-                Phase("controller", "env_steps", config.controller_steps),
+        speed = config.cpu_speed(spec.obs)
+        held_out_steps = min(HELD_OUT_STEPS, int(60 * speed) + 1)
+        streams = StreamTable(config.selection, config.streams, config.window_steps, held_out_steps)
+        model_cost = Cost(
+            samples_per_update=config.streams * config.window_steps, samples_per_second=speed
+        )
+        queue = queue_of(config)
+        controller_cost = Cost(
+            config.passes, config.passes * config.batch_steps, _CONTROLLER_SAMPLES_PER_SECOND
+        )
+        return [
+            Phase(
+                "collect",
+                None,
+                RecordingLimiter(),
+                length=config.collect_episodes,
+                in_first_round=not config.dataset,
             ),
-            first=1 if config.dataset else 0,
-            update_seconds=config.streams * config.window_steps / config.cpu_speed(spec.obs),
-        )
+            Phase("model", streams, OfflineLimiter(), model_cost, config.model_updates),
+            Phase(
+                "controller",
+                queue,
+                PolicyLagLimiter(queue),
+                controller_cost,
+                config.controller_steps,
+            ),
+        ]
 
-    def table(self, config: CuriosityConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from playfield.replay.datasets.tables.streams import StreamTable
-        from playfield.replay.table import HELD_OUT_STEPS
+    @override
+    def network(self, config: CuriosityConfig, spec: EnvSpec) -> "CuriosityNetwork":
+        from playfield.learners.curiosity.network import CuriosityNetwork
 
-        return StreamTable(
-            config.rollout_steps,
-            config.rollouts_per_update,
-            config.selection,
-            spec.obs.stack,
-            config.streams // config.learners,
-            config.window_steps,
-            min(HELD_OUT_STEPS, int(60 * config.cpu_speed(spec.obs)) + 1),
-        )
+        return CuriosityNetwork(config, spec)
 
-    def policy(self, config: CuriosityConfig, spec: "EnvSpec", context: "ActorContext") -> "Policy":
+    @override
+    def policy(
+        self, config: CuriosityConfig, network: "CuriosityNetwork", context: "PolicyContext"
+    ) -> "CuriosityPolicy":
         from playfield.learners.curiosity.policy import CuriosityPolicy
 
-        return CuriosityPolicy(config, spec, context)
+        return CuriosityPolicy(config, network, context)
 
+    @override
     def learner(
-        self, config: CuriosityConfig, spec: "EnvSpec", compute: "Device", seed: int
-    ) -> Learner:
+        self, config: CuriosityConfig, network: "CuriosityNetwork", context: "LearnerContext"
+    ) -> "CuriosityLearner":
         from playfield.learners.curiosity.learner import CuriosityLearner
 
-        return CuriosityLearner(config, spec, compute, seed)
+        return CuriosityLearner(config, network, context, self.loss)
+
+    @override
+    def load_statistics(self, network: "CuriosityNetwork", state: Weights) -> None:
+        from playfield.learners.core.weights import under
+
+        network.controller.load_statistics(under(state, "controller/"))

@@ -1,10 +1,10 @@
 """The settings of `curiosity`. A2C's are the controller's."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from playfield.actors.config import Count
+from playfield.actors.settings import Count, Mark
 from playfield.learners.a2c.config import A2CConfig
 from playfield.learners.core.config.dataset import DatasetConfig
 from playfield.replay.common.errors import InputError
@@ -17,11 +17,12 @@ MAX_BATCH_STEPS, MAX_VARIABLES = 16_384, 256
 
 
 class CuriosityConfig(DatasetConfig, A2CConfig):
-    """Curiosity"""
+    """These are Curiosity's own settings. A2C's are those of its controller."""
 
-    # Pydantic takes the fields that both bases have from the first, so not A2C's rate and norm.
-
-    shared_out: ClassVar = (*A2CConfig.shared_out, "streams")
+    learning_rate: float = Field(1e-3, gt=0)
+    """The controller's learning rate."""
+    max_grad_norm: float | None = Field(None, gt=0)
+    """Clip the controller's gradient to this norm; none does not clip."""
 
     collect_episodes: Count = Field(64, ge=1, le=10**7)
     """Each round first stores this many of the controller's games."""
@@ -36,7 +37,7 @@ class CuriosityConfig(DatasetConfig, A2CConfig):
     """Of each of the state model's two LSTM layers."""
     memory: bool = True
     """Carry their state from step to step. Without it, each step starts from zero."""
-    streams: Count = Field(16, ge=1, le=MAX_BATCH_STEPS)
+    streams: Annotated[Count, Mark.SPLIT] = Field(16, ge=1, le=MAX_BATCH_STEPS)
     """Episodes that the state model reads side by side."""
     window_steps: Count = Field(20, ge=1, le=1024)
     """Steps of each in one update. The state goes on across windows, and the gradient does not."""

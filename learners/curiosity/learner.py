@@ -1,106 +1,120 @@
-"""One update of the state model or of the controller, as the phase asks."""
+"""An update trains the state model or the controller, as the phase asks."""
 
 import copy
 from collections.abc import Iterable
 
-import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import override
 
-from playfield.actors.envs.interfaces import EnvSpec
-from playfield.actors.interfaces import Weights
-from playfield.learners.a2c.learner import A2CLearner
-from playfield.learners.core.device import Device, seeded
+from playfield.learners.a2c.learner import A2CLearner, Loss
+from playfield.learners.core.config.sections import OptimizerConfig
+from playfield.learners.core.device import LearnerContext
+from playfield.learners.core.learner import Batch, Learner, Metrics
 from playfield.learners.core.optimizer import Optimizer
-from playfield.learners.core.weights import to_arrays, to_tensors, under
 from playfield.learners.curiosity import held_out
 from playfield.learners.curiosity.config import CuriosityConfig, variable_names
 from playfield.learners.curiosity.network import (
     CHANGES,
     LAYERS,
-    StateModel,
+    CuriosityNetwork,
     as_obs,
     changes,
-    controller_of,
     surprise,
 )
 
-Batch = dict[str, Tensor]
 _RETURN_UPDATES = 20  # the intrinsic return is a mean over about this many
 
 
-class CuriosityLearner:
-    """Actors get a frozen copy of the state model, made when the controller's phase begins. So a
-    checkpoint from any moment has the model that its controller was fitted to."""
+class CuriosityLearner(Learner[CuriosityConfig, CuriosityNetwork]):
+    """Trains its own `model`. The network holds a frozen copy, made when the controller's phase
+    begins, so a checkpoint from any moment has the model that its controller was fitted to."""
 
-    def __init__(self, config: CuriosityConfig, spec: EnvSpec, compute: Device, seed: int) -> None:
-        self._config, self._compute, self._names = config, compute, variable_names(spec)
-        with seeded(seed):
-            self.model = StateModel(config, spec).to(compute.device)
-        self.frozen = copy.deepcopy(self.model).requires_grad_(False)
-        self._optimizer = Optimizer(
+    def __init__(
+        self,
+        config: CuriosityConfig,
+        network: CuriosityNetwork,
+        context: LearnerContext,
+        loss: Loss,
+    ) -> None:
+        super().__init__(config, network, context)
+        self.model = copy.deepcopy(network.model).requires_grad_(True)
+        network.model.eval()
+        self._model_steps = OptimizerConfig(
+            learning_rate=config.model_learning_rate,
+            final_rate_fraction=config.final_rate_fraction,
+            adam_epsilon=config.adam_epsilon,
+            max_grad_norm=1,
+        )
+        self.optimizer = Optimizer(
             self.model,
-            config.model_copy(update={"max_grad_norm": 1}),
-            compute,
+            self._model_steps,
+            context,
             weight_decay=config.model_weight_decay,
             amsgrad=config.amsgrad,
         )
-        plain, seen = controller_of(config, spec)
-        self.controller = A2CLearner(plain, seen, compute, seed, amsgrad=config.amsgrad)
-        self._tallies = {
-            "changes": torch.zeros(len(self._names), len(CHANGES), device=compute.device),
-            "paid": torch.zeros(2, device=compute.device),  # intrinsic rewards, and episodes' ends
+        self.controller = A2CLearner(
+            config, network.controller, context, loss, amsgrad=config.amsgrad
+        )
+        self._names = variable_names(context.spec)
+        self.tallies = {
+            "changes": torch.zeros(len(self._names), len(CHANGES), device=context.device),
+            "paid": torch.zeros(2, device=context.device),  # intrinsic rewards, and episodes' ends
         }
         self._state: Tensor | None = None  # streams start anew with each phase, so it is not saved
-        self._phase, self._updates = "model", 0
+        self._phase = "model"
 
-    def begin(self, phase: str) -> None:
-        self._phase = phase
-        if phase == "controller":
-            self.frozen.load_state_dict(self.model.state_dict())
+    @override
+    def begin_phase(self, name: str) -> None:
+        self._phase = name
+        if name == "controller":
+            self.network.model.load_state_dict(self.model.state_dict())
 
-    def update(self, batch: Batch, progress: float) -> tuple[Batch, None]:
-        fit = self._fit_model if self._phase == "model" else self._fit_controller
-        return fit(batch, progress), None
+    @override
+    def calibrate(self, batch: Batch) -> None:
+        self.model.encoder.calibrate(batch["obs"].flatten(0, 1), self.context.parallel)
 
-    def _fit_model(self, batch: Batch, progress: float) -> Batch:
-        config, parallel, mask = self._config, self._compute.parallel, batch["mask"]
+    @override
+    def update(self, batch: Batch, progress: float) -> Metrics:
+        if self._phase == "model":
+            return self._fit_model(batch, progress)
+        return self._fit_controller(batch, progress)
+
+    def _fit_model(self, batch: Batch, progress: float) -> Metrics:
+        parallel, mask = self.context.parallel, batch["mask"]
         counts = held_out.counts(self._happened(batch), mask)
-        self._tallies["changes"] += parallel.total(counts)
-        if self._updates == 0:
-            self.model.encoder.calibrate(batch["obs"].flatten(0, 1), parallel)
-            self.model.expect(self._tallies["changes"])
-        self._updates += 1
+        self.tallies["changes"] += parallel.total(counts)
+        if self.updates == 0:
+            self.model.expect(self.tallies["changes"])
         log_probs, happened, self._state = self._predict(batch, self._state)
         loss = parallel.share(surprise(log_probs, happened), mask)
-        lr = config.model_learning_rate * config.lr_at(progress) / config.learning_rate
-        self._optimizer.step([loss], lr)
-        norms = {f"model_{name}": norm for name, norm in self._optimizer.norms().items()}
-        return {"loss": loss.detach(), "model_loss": loss.detach()} | norms
+        self.optimizer.step(loss, self._model_steps.lr_at(progress))
+        norms = {f"model_{name}": norm for name, norm in self.optimizer.norms().items()}
+        return {"loss": loss.detach(), "model_loss": loss.detach(), **norms}
 
     def _predict(self, batch: Batch, state: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The predictions (T, N, V, 3), what happened (T, N, V), and the state to go on from."""
         obs, action = batch["obs"], batch["action"]
-        features = self.model.see(obs[:-1].flatten(0, 1), self._compute.dtype)
+        features = self.model.see(obs[:-1].flatten(0, 1), self.context.dtype)
         if state is None:
-            state = features.new_zeros(obs.shape[1], LAYERS, 2, self._config.lstm_units)
+            state = features.new_zeros(obs.shape[1], LAYERS, 2, self.config.lstm_units)
         features = features.unflatten(0, action.shape)
-        log_probs, after = self.model(features, action, batch["first"], state)
+        log_probs, after = self.model(features, action, batch["is_first"], state)
         return log_probs, self._happened(batch), after.detach()
 
     def _happened(self, batch: Batch) -> Tensor:
         variables = self.model.variables(batch["obs"])
         return changes(variables[:-1], variables[1:])
 
-    def _fit_controller(self, batch: Batch, progress: float) -> Batch:
+    def _fit_controller(self, batch: Batch, progress: float) -> Metrics:
         """The actors had the same frozen model, so what they saw and foresaw comes with the batch.
         Only the row after their last is worked out here."""
-        config, mask = self._config, batch["mask"]
+        config, mask = self.config, batch["mask"]
         paid = surprise(batch["prediction"], self._happened(batch))
         paid = config.curiosity_weight * paid * mask
-        features = self.frozen.see(batch["obs"][-1], self._compute.dtype)
+        features = self.network.model.see(batch["obs"][-1], self.context.dtype)
         last = torch.cat([features, batch["hidden"][-1] * config.memory], 1)
-        metrics, _ = self.controller.update(
+        metrics = self.controller.learn(
             batch
             | {
                 "obs": as_obs(torch.cat([batch["inputs"], last[None]])),
@@ -108,41 +122,25 @@ class CuriosityLearner:
             },
             progress,
         )
-        sums = self._compute.parallel.total(
+        sums = self.context.parallel.total(
             torch.stack([paid.sum(), (~mask).sum() * mask.any(), mask.sum()])
         )
-        total, ends = self._tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
+        total, ends = self.tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
         metrics["intrinsic_reward"] = sums[0] / sums[2].clamp(min=1)
         metrics["intrinsic_return"] = torch.where(ends > 0, total / ends, 0)
         norms = self.controller.optimizer.norms()
         return metrics | {f"controller_{name}": norm for name, norm in norms.items()}
 
-    @torch.no_grad()
-    def assess(self, batches: Iterable[Batch]) -> dict[str, float]:
-        state, steps = None, []
-        for batch in batches if self._updates else ():
+    @override
+    def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
+        if self.updates == 0:
+            return {}
+        state = None
+        steps = []
+        for batch in batches:
             log_probs, happened, state = self._predict(batch, state)
             steps.append((log_probs[batch["mask"]], happened[batch["mask"]]))
         if not steps:
             return {}
         log_probs, happened = map(torch.cat, zip(*steps, strict=True))
-        return held_out.figures(log_probs, happened, self._tallies["changes"], self._names)
-
-    def weights(self) -> Weights:
-        return to_arrays(self.frozen.state_dict(), "model.") | to_arrays(
-            self.controller.network.state_dict(), "controller."
-        )
-
-    def state(self) -> Weights:
-        state = to_arrays(self.model.state_dict(), "model/") | to_arrays(self._tallies, "tallies/")
-        state |= {f"controller/{name}": each for name, each in self.controller.state().items()}
-        return state | self._optimizer.state() | {"updates": np.array(self._updates)}
-
-    def restore(self, weights: Weights, state: Weights) -> None:
-        self.frozen.load_state_dict(to_tensors(weights, "model."))
-        self.model.load_state_dict(to_tensors(state, "model/"))
-        self.controller.restore(under(weights, "controller."), under(state, "controller/"))
-        self._optimizer.restore(state)
-        for name, saved in to_tensors(state, "tallies/").items():
-            self._tallies[name].copy_(saved)
-        self._updates = int(state["updates"])
+        return held_out.figures(log_probs, happened, self.tallies["changes"], self._names)

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from playfield.actors.envs.interfaces import EnvSpec
-from playfield.learners.a2c.config import A2CConfig
-from playfield.learners.core.device import autocast
+from playfield.learners.a2c.network import ActorCritic
+from playfield.learners.core.config.sections import NetworkConfig
 from playfield.learners.curiosity.config import VIEW, CuriosityConfig, variable_names
-from playfield.learners.nets.encoder import Encoder
+from playfield.learners.nets.encoder import Encoder, Obs
+from playfield.learners.nets.precision import autocast
 from playfield.replay.spec import ObsSpec, View
 
 CHANGES = "falls", "stays", "rises"
@@ -45,8 +46,8 @@ class StateModel(nn.Module):
 
     def see(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
         """From (B, stack, bytes) to features (B, F). All that follows is in fp32."""
-        with autocast(obs.device.type, dtype):
-            features: Tensor = self.encoder(self.encoder.prepare(obs, dtype))
+        with autocast(obs.device, dtype):
+            features: Tensor = self.encoder(obs)
         return features.float()
 
     def recall(self, state: Tensor, first: Tensor) -> Tensor:
@@ -93,12 +94,30 @@ def surprise(log_probs: Tensor, happened: Tensor) -> Tensor:
     return -log_probs.gather(-1, happened[..., None])[..., 0].mean(-1)
 
 
-def controller_of(config: CuriosityConfig, spec: EnvSpec) -> tuple[A2CConfig, EnvSpec]:
-    """To A2C, the features and the top hidden state are a vector that an env shows."""
-    view = View("state", (config.hidden_units + config.lstm_units,))
-    as_they_are = {"center_inputs": False, "scale_inputs": False}
-    plain = config.model_copy(update={"hidden_units": 0, **as_they_are})
-    return plain, EnvSpec(ObsSpec((view,), 1), spec.num_actions, False, {})
+class CuriosityNetwork(nn.Module):
+    """The controller, and the state model that it was fitted to."""
+
+    def __init__(self, config: CuriosityConfig, spec: EnvSpec) -> None:
+        super().__init__()
+        self.model = StateModel(config, spec).requires_grad_(False)
+        # To the controller, the features and the top hidden state are a vector that an env shows.
+        view = View("state", (config.hidden_units + config.lstm_units,))
+        seen = EnvSpec(ObsSpec((view,), 1), spec.num_actions, False, {})
+        plain = NetworkConfig(
+            center_inputs=False, scale_inputs=False, hidden_units=0, layer_norm=config.layer_norm
+        )
+        self.controller = ActorCritic(plain, seen)
+
+    def forward(self, obs: Obs, hidden: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the controller's log-probabilities (B, A) and values (B,). `hidden` (B, units) is
+        the state model's top layer after the last step, which is zero at an episode's start."""
+        features = self.model.encoder(obs)
+        if hidden is None:
+            hidden = features.new_zeros(features.shape[0], self.model.head.in_features)
+        outputs: tuple[Tensor, Tensor] = self.controller(
+            {"state": torch.cat([features, hidden], 1)}
+        )
+        return outputs
 
 
 def as_obs(inputs: Tensor) -> Tensor:

@@ -1,69 +1,94 @@
-"""How the controller acts. The state model steps along with it, on the action that was chosen."""
+"""The controller acts, and the state model steps along with it, on the action that was chosen."""
 
 import numpy as np
 import torch
+from torch import Tensor
+from typing_extensions import override
 
-from playfield.actors.envs.interfaces import EnvSpec
-from playfield.actors.interfaces import ActorContext, PolicyOutput, PolicyState, TimeStep, Weights
+from playfield.actors.interfaces import PolicyOutput, TimeStep
+from playfield.actors.policy import Exploration, Policy, PolicyContext, PolicyState
 from playfield.learners.a2c.policy import A2CPolicy
-from playfield.learners.core.device import cast_layers, seeded, set_up_for_play
-from playfield.learners.core.weights import load_arrays, under
 from playfield.learners.curiosity.config import CuriosityConfig, variable_names
 from playfield.learners.curiosity.network import (
     CHANGES,
     LAYERS,
-    StateModel,
+    CuriosityNetwork,
     as_obs,
     changes,
-    controller_of,
     surprise,
     top,
 )
+from playfield.learners.nets.precision import cast_layers
 
 
-class CuriosityPolicy:
-    def __init__(self, config: CuriosityConfig, spec: EnvSpec, context: ActorContext) -> None:
-        self._config, self._names = config, variable_names(spec)
-        self._dtype = set_up_for_play(config.precision, context.threads)
-        with seeded(context.seed):
-            self._model = StateModel(config, spec)
-        cast_layers(self._model.encoder, self._dtype)
-        self._controller = A2CPolicy(*controller_of(config, spec), context)
+class CuriosityPolicy(Policy[CuriosityConfig, CuriosityNetwork]):
+    """Stores what the controller saw and the model foresaw, which spares the learner a pass."""
 
-    def load(self, weights: Weights) -> None:
-        load_arrays(self._model, under(weights, "model."))
-        self._controller.load(under(weights, "controller."))
+    narrates = True
 
-    def memory(self, count: int) -> PolicyState:
+    def __init__(
+        self, config: CuriosityConfig, network: CuriosityNetwork, context: PolicyContext
+    ) -> None:
+        super().__init__(config, network, context)
+        self._names = variable_names(context.spec)
+        cast_layers(network.model.encoder, context.dtype)
+        self._controller = A2CPolicy(config, network.controller, context)
+        self._controller.rng = self.rng
+
+    @override
+    def initial_state(self, count: int) -> PolicyState:
+        device = self.context.device
         return {
-            "state": np.zeros((count, LAYERS, 2, self._config.lstm_units), np.float32),
-            "variables": np.zeros((count, len(self._names)), np.float32),
+            "state": torch.zeros(count, LAYERS, 2, self.config.lstm_units, device=device),
+            "variables": torch.zeros(count, len(self._names), device=device),
         }
 
-    @torch.inference_mode()
-    def act(self, timestep: TimeStep, memory: PolicyState) -> PolicyOutput:
-        model, obs = self._model, torch.from_numpy(timestep.obs)
-        state = model.recall(torch.from_numpy(memory["state"]), torch.from_numpy(timestep.first))
-        features = model.see(obs, self._dtype)
-        inputs = torch.cat([features, top(state)], 1)
-        actions, extras, _ = self._controller.act(timestep._replace(obs=as_obs(inputs).numpy()), {})
-        state = model.step(features, torch.from_numpy(actions), state)
-        foreseen = {"inputs": inputs, "hidden": top(state), "prediction": model.predict(state)}
-        extras |= {name: each.numpy() for name, each in foreseen.items()}
-        after = {"state": state.numpy(), "variables": model.variables(obs).numpy()}
-        return PolicyOutput(actions, extras, after)
+    @override
+    def act(
+        self, timestep: TimeStep[Tensor], state: PolicyState, exploration: Exploration
+    ) -> PolicyOutput[Tensor]:
+        model = self.network.model
+        features, before, inputs = self._observe(timestep, state)
+        action, extras, _ = self._controller.act(
+            timestep._replace(obs=as_obs(inputs)), {}, exploration
+        )
+        after = model.step(features, action, before)
+        extras = extras | {
+            "inputs": inputs,
+            "hidden": top(after),
+            "prediction": model.predict(after),
+        }
+        return PolicyOutput(
+            action, extras, {"state": after, "variables": model.variables(timestep.obs)}
+        )
 
-    @torch.inference_mode()
-    def narrate(self, screen: np.ndarray, timestep: TimeStep, memory: PolicyState) -> np.ndarray:
-        """Beside the screen: what was foreseen for the step that led to it, and what happened."""
+    @override
+    def outputs(self, timestep: TimeStep[Tensor], state: PolicyState) -> dict[str, Tensor]:
+        _, _, inputs = self._observe(timestep, state)
+        return self._controller.outputs(timestep._replace(obs=as_obs(inputs)), {})
+
+    def _observe(
+        self, timestep: TimeStep[Tensor], state: PolicyState
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the features, the state that this step starts from, and the controller's input."""
+        model = self.network.model
+        before = model.recall(state["state"], timestep.is_first)
+        features = model.see(timestep.obs, self.context.dtype)
+        return features, before, torch.cat([features, top(before)], 1)
+
+    @override
+    def narrate(
+        self, screen: np.ndarray, timestep: TimeStep[Tensor], state: PolicyState
+    ) -> np.ndarray:
+        """Show what was foreseen for the step that led to this screen, and what happened."""
         from playfield.learners.curiosity.panel import beside
 
-        now = self._model.variables(torch.from_numpy(timestep.obs))
-        if timestep.first[0]:
-            return beside(
-                screen, self._names, now[0].numpy(), np.zeros((len(now[0]), len(CHANGES)))
-            )
-        log_probs = self._model.predict(torch.from_numpy(memory["state"]))
-        happened = changes(torch.from_numpy(memory["variables"]), now)
-        outcome = happened[0].numpy(), surprise(log_probs, happened).item()
-        return beside(screen, self._names, now[0].numpy(), log_probs[0].exp().numpy(), outcome)
+        model = self.network.model
+        now = model.variables(timestep.obs)
+        values = now[0].numpy(force=True)
+        if timestep.is_first[0]:
+            return beside(screen, self._names, values, np.zeros((len(values), len(CHANGES))))
+        log_probs = model.predict(state["state"])
+        happened = changes(state["variables"], now)
+        outcome = happened[0].numpy(force=True), surprise(log_probs, happened).item()
+        return beside(screen, self._names, values, log_probs[0].exp().numpy(force=True), outcome)

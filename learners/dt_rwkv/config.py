@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from playfield.actors.config import Count
-from playfield.learners.core.config.dataset import FinetuneConfig
+from playfield.actors.settings import Count, Mark
+from playfield.learners.core.config.dataset import OfflineConfig
+from playfield.learners.core.config.sections import Place
 from playfield.replay.datasets.dataset import Selection
 
 if TYPE_CHECKING:
@@ -19,42 +20,60 @@ MAX_BATCH_STEPS = 65_536
 LARGEST_RETURN = 21  # after scaling, as on Pong, which the network's initial weights suit
 
 
+class FinetuneConfig(OfflineConfig):
+    """These settings fine-tune a trained agent on its own episodes."""
+
+    finetune: Place = None
+    """Go on from this run's latest checkpoint, learning also from the agent's own games."""
+    capacity: Annotated[Count, Mark.RESUMABLE] = Field(30_000, ge=1, le=10**10)
+    """Steps of those games that the replay holds, the newest."""
+    replay_ratio: float = Field(3, gt=0, le=10_000)
+    """Steps trained on for each new step."""
+    online_share: float = Field(0.75, gt=0, le=1)
+    """The share of each batch that comes from the replay once it is full; the rest is dataset."""
+    explore_temperature: float = Field(0.5, ge=0.01, le=100)
+    """The temperature at which actors play those games."""
+    gamma: float = Field(0.97, ge=0, le=1)
+    """Discount per step of the rewards that judge each of their actions."""
+    relabelled_share: float = Field(0.1, ge=0, le=1)
+    """The share of their windows that is learned as a dataset's are, under the returns achieved.
+    Of the rest, only the actions that did better than usual are, under the returns asked for."""
+
+    @property
+    def offline(self) -> bool:
+        return self.finetune is None
+
+    @property
+    def parent(self) -> str | None:
+        return self.finetune
+
+
 class DecisionConfig(FinetuneConfig):
-    """DT-RWKV"""
+    """These are DT-RWKV's own settings."""
 
-    source: ClassVar = {"algo": "rainbow", "preset": "quick"}
-    shared_out: ClassVar = ("batch_size",)
-    play_settings: ClassVar = ("target_return", "temperature")
-    fitted: ClassVar = ("target_return",)
-    inherited: ClassVar = (
-        *("tower", "center_inputs", "scale_inputs", "hidden_units", "layer_norm", "frame_stack"),
-        *("blocks", "width", "window_steps", "longest_steps", "steps_per_timestep", "return_unit"),
-        "use_return",
-    )
-
-    target_return: float | None = Field(None, ge=-1e12, le=1e12)
+    target_return: Annotated[float | None, Mark.PLAY, Mark.FITTED] = Field(None, ge=-1e12, le=1e12)
     """The return that the agent is asked for; auto is the dataset's highest."""
-    temperature: float = Field(1, ge=0, le=100)
+    temperature: Annotated[float, Mark.PLAY] = Field(1, ge=0, le=100)
     """Logits are divided by this before an action is drawn; 0 takes the likeliest."""
 
-    blocks: Count = Field(2, ge=1, le=64)
+    blocks: Annotated[Count, Mark.INHERITED] = Field(2, ge=1, le=64)
     """RWKV blocks."""
-    width: Count = Field(64, ge=2, le=4096)
+    width: Annotated[Count, Mark.INHERITED] = Field(64, ge=2, le=4096)
     """Channels of a token."""
-    window_steps: Count = Field(10, ge=1, le=1024)
+    window_steps: Annotated[Count, Mark.INHERITED] = Field(10, ge=1, le=1024)
     """Steps in one training sequence, and the most that the agent remembers."""
-    longest_steps: Count | None = Field(None, ge=1, le=10**7)
+    longest_steps: Annotated[Count | None, Mark.INHERITED] = Field(None, ge=1, le=10**7)
     """Later steps of a game get the timestep of this one; auto is the dataset's longest episode."""
-    steps_per_timestep: Count = Field(1, ge=1, le=10**7)
+    steps_per_timestep: Annotated[Count, Mark.INHERITED] = Field(1, ge=1, le=10**7)
     """Steps of a game that share one embedding of the timestep."""
-    return_unit: float | None = Field(None, gt=0)
+    return_unit: Annotated[float | None, Mark.INHERITED] = Field(None, gt=0)
     """The network sees returns in these units; auto makes the dataset's largest 21."""
-    use_return: bool = True
+    use_return: Annotated[bool, Mark.INHERITED] = True
     """Show the network the return-to-go. Without it, this is behaviour cloning."""
     small_weights: bool = False
     """Draw the first weights with a deviation of 0.02, which learns to use the return slowly."""
 
-    batch_size: Count = Field(32, ge=1, le=MAX_BATCH_STEPS)
+    batch_size: Annotated[Count, Mark.SPLIT] = Field(32, ge=1, le=MAX_BATCH_STEPS)
     """Windows in one update."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """The share of the tokens' channels that training drops."""

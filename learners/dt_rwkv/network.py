@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.dt_rwkv.config import DecisionConfig
-from playfield.learners.nets.encoder import Encoder, Inputs
+from playfield.learners.nets.encoder import Encoder, Obs, Views
 from playfield.learners.nets.rwkv import Block
 
 _STD = 0.02
@@ -39,12 +39,19 @@ class DecisionNetwork(nn.Module):
         nn.init.normal_(self.head.weight, std=_STD)
         nn.init.zeros_(self.head.bias)
 
-    def see(self, inputs: Inputs) -> Tensor:
-        """From `encoder.prepare(obs)` to the state tokens (N, C), without their places."""
-        tokens: Tensor = self.state(self.encoder(inputs))
+    def forward(self, obs: Views, return_to_go: Tensor, action: Tensor, timestep: Tensor) -> Tensor:
+        """Return the logits (B, T, A) of windows of up to `window_steps`. Every input is
+        (B, T, ...), and no step's logits depend on its own action."""
+        seen = self.see({name: view.flatten(0, 1) for name, view in obs.items()})
+        seen = seen.reshape(-1, action.shape[1], self.state.out_features)
+        return self.window_logits(return_to_go, seen, action, timestep)
+
+    def see(self, obs: Obs) -> Tensor:
+        """Return the state tokens (N, C), without their places."""
+        tokens: Tensor = self.state(self.encoder(obs))
         return tokens.float().tanh()
 
-    def forward(
+    def window_logits(
         self,
         returns: Tensor,
         seen: Tensor,
@@ -71,12 +78,13 @@ class DecisionNetwork(nn.Module):
         state: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """One more step of B windows, which start anew where `position` is 0. Returns the logits
-        (B, A) that `forward` would, and the next state (B, blocks, 4, C)."""
+        (B, A) that `window_logits` would, and the next state (B, blocks, 4, C)."""
         now = self.position[position] + self._timesteps(timestep)[:, None]
         before = self.position[position - 1, 2] + self._timesteps(timestep - 1)
         tokens = self._actions(last_action) + before, self._returns(returns) + now[:, 0]
         x = torch.stack([*tokens, seen + now[:, 1]], 1)
-        reset = (position == 0)[:, None] & torch.tensor([True, True, False])
+        opens_window = torch.arange(3, device=x.device) < 2  # at the last action, and the return
+        reset = (position == 0)[:, None] & opens_window
         logits, states = self._logits(x, slice(2, None), state, reset)
         return logits[:, 0], torch.stack(states, 1)
 

@@ -1,18 +1,23 @@
 """A sharded replay of whole episodes. Each is labelled with the returns that it really achieved."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from playfield.replay.common.handle import Future, Handle, unless_lost
+from playfield.replay.common.handle import Future, unless_lost
 from playfield.replay.datasets.episode import Tape
 from playfield.replay.datasets.tables.windows import Window, discounted, frames_of, returns_to_go
 from playfield.replay.frames import BLOCK_FRAMES, decompress
 from playfield.replay.segment import Rollout
 from playfield.replay.spec import ObsSpec
+from playfield.replay.table import (
+    Shard,
+    Shards,
+)
 
 _PIECE_STEPS = 16_384
 
@@ -42,7 +47,7 @@ class Played:
 class EpisodeWriter:
     """Holds each env's episode until it ends, since only then are its returns known."""
 
-    def __init__(self, shards: Sequence[Handle], num_streams: int) -> None:
+    def __init__(self, shards: Shards, num_streams: int) -> None:
         self.shards, self._num_streams = shards, num_streams
         self._tapes: dict[int, Tape] = {}
 
@@ -63,7 +68,9 @@ class EpisodeWriter:
                     returns = returns_to_go(np.array(tape.rewards))
                     played = Played(0, tape.blocks(), np.array(tape.actions), returns)
                     finished.setdefault(home, []).append(played)
-        for call in [self.shards[home].call("add", own) for home, own in finished.items()]:
+        for call in [
+            self.shards[home].call(EpisodeShard.add, own) for home, own in finished.items()
+        ]:
             unless_lost(call)
 
 
@@ -76,7 +83,7 @@ class Relabelling:
     relabelled_share: float = 1
 
 
-class EpisodeShard:
+class EpisodeShard(Shard):
     """Keeps the newest episodes. A window that is drawn either has the returns that were achieved,
     or those that were asked for, and advantages. An advantage is a discounted return, in deviations
     from the mean of all that the shard holds."""
@@ -139,8 +146,8 @@ class EpisodeShard:
     def num_pieces(self) -> int:
         return len(self._pieces())
 
-    def save_piece(self, piece: int) -> dict[str, np.ndarray]:
-        episodes = self._pieces()[piece]
+    def save_piece(self, number: int) -> dict[str, np.ndarray]:
+        episodes = self._pieces()[number]
         blocks = [block for episode in episodes for block in episode.blocks]
         return {
             "steps": np.array([len(episode.action) for episode in episodes]),
@@ -151,18 +158,15 @@ class EpisodeShard:
             "frames": np.frombuffer(b"".join(blocks), np.uint8),
         }
 
-    def load_piece(self, arrays: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
+    def load_piece(self, piece: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
         """Episodes are whole, so where they were saved does not matter."""
 
         def spans(name: str) -> list[slice]:
-            return [slice(*ends) for ends in pairwise([0, *arrays[name].cumsum().tolist()])]
+            return [slice(*ends) for ends in pairwise([0, *piece[name].cumsum().tolist()])]
 
-        blocks = [arrays["frames"][span].tobytes() for span in spans("block_bytes")]
+        blocks = [piece["frames"][span].tobytes() for span in spans("block_bytes")]
         for steps, own in zip(spans("steps"), spans("blocks"), strict=True):
-            self.add([Played(0, blocks[own], arrays["action"][steps], arrays["returns"][steps])])
-
-    def finish_loading(self) -> None:
-        """Each piece is whole in itself."""
+            self.add([Played(0, blocks[own], piece["action"][steps], piece["returns"][steps])])
 
 
 class EpisodeSampler:
@@ -172,9 +176,9 @@ class EpisodeSampler:
         self._count = windows_per_call
         self._rng = np.random.default_rng(seed)
         self.steps = np.zeros(shards, np.int64)
-        self._calls: list[Future] = []
+        self._calls: list[Future[Any]] = []
 
-    def draw(self, shards: Sequence[Handle]) -> Iterator[Played]:
+    def draw(self, shards: Shards) -> Iterator[Played]:
         """The windows of one call, which has none until an episode has ended."""
         calls = self._calls or self._ask(shards)
         replies: list[tuple[list[Played], int]] = [unless_lost(call) or ([], 0) for call in calls]
@@ -183,7 +187,7 @@ class EpisodeSampler:
         windows = [window for own, _ in replies for window in own]
         return (windows[index] for index in self._rng.permutation(len(windows)))
 
-    def _ask(self, shards: Sequence[Handle]) -> list[Future]:
+    def _ask(self, shards: Shards) -> list[Future[Any]]:
         shares = (self.steps + 1e-9) / (self.steps + 1e-9).sum()
         counts = self._rng.multinomial(self._count, shares).tolist()
-        return [shard.call("sample", n) for shard, n in zip(shards, counts, strict=True)]
+        return [shard.call(EpisodeShard.sample, n) for shard, n in zip(shards, counts, strict=True)]

@@ -1,10 +1,11 @@
-"""A table of windows: from a dataset, and from the episodes that actors add, if there are any."""
+"""In fine-tuning, a batch mixes windows of the dataset with those of the agent's own episodes."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
+
+from typing_extensions import override
 
 from playfield.learners.dt_rwkv.relabelling import (
     EpisodeSampler,
@@ -13,81 +14,72 @@ from playfield.learners.dt_rwkv.relabelling import (
     Played,
     Relabelling,
 )
-from playfield.replay.common.handle import Handle
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.tables.window_table import WindowReader, WindowTable
 from playfield.replay.datasets.tables.windows import Windows
-from playfield.replay.spec import ObsSpec
-from playfield.replay.table import HELD_OUT_STEPS, PlainReader
+from playfield.replay.table import ReaderContext, ReplayTable, Shards
 
 
 @dataclass(frozen=True)
-class WindowTable:
-    dataset: str
-    selection: Selection
-    obs: ObsSpec
-    window_steps: int
-    batch_size: int
-    batches_per_call: int
-    capacity: int = 0  # steps in each shard
-    online_windows: int = 0  # of each batch, once the shards are full
-    learners: int = 1  # who each take `batch_size` windows
-    relabelling: Relabelling = field(default_factory=Relabelling)
+class FinetuneTable(ReplayTable):
+    """A replay of whole episodes beside a dataset. Its batches are those of a `WindowTable`."""
 
-    def shard(self, seed: int, incarnation: int) -> EpisodeShard:
-        return EpisodeShard(
-            self.capacity, self.obs.stack, self.window_steps, self.relabelling, seed
-        )
+    windows: WindowTable
+    stack: int
+    online_share: float  # of each batch, once the shards are full
+    relabelling: Relabelling
 
-    def writer(self, shards: Sequence[Handle], num_streams: int) -> EpisodeWriter:
+    @property
+    @override
+    def batch_steps(self) -> int:
+        return self.windows.batch_size * self.windows.window_steps
+
+    @property
+    @override
+    def reach(self) -> int:
+        return 1
+
+    @override
+    def shard(self, rows: int, seed: int, incarnation: int) -> EpisodeShard:
+        return EpisodeShard(rows, self.stack, self.windows.window_steps, self.relabelling, seed)
+
+    @override
+    def writer(self, shards: Shards, num_streams: int) -> EpisodeWriter:
         return EpisodeWriter(shards, num_streams)
 
-    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "WindowReader":
-        return WindowReader(self, shards, seed, rank)
+    @override
+    def reader(self, context: ReaderContext) -> "FinetuneReader":
+        return FinetuneReader(self, context)
 
 
-class WindowReader(PlainReader):
-    def __init__(self, table: WindowTable, shards: Sequence[Handle], seed: int, rank: int) -> None:
-        from playfield.replay.datasets.tables.shuffle import (
-            Shuffler,  # only the learner needs pyarrow
-        )
+class FinetuneReader(WindowReader):
+    """The dataset fills whatever part of a batch the shards cannot."""
 
-        self._table, dataset = table, Dataset(Path(table.dataset))
-        training, self._held_out = (
-            Shuffler(dataset.header, table.obs, episodes, table.window_steps)
-            for episodes in dataset.split(table.selection)
-        )
-        self._offline = training.endless(seed, table.batch_size, rank, table.learners)
-        per_call = table.online_windows * table.batches_per_call
-        self.shards = shards
-        self._sampler = EpisodeSampler(len(shards), seed + rank, per_call) if shards else None
+    def __init__(self, table: FinetuneTable, context: ReaderContext) -> None:
+        super().__init__(table.windows, context)
+        self.shards = context.shards
+        self._context = context
+        self._most_online = math.ceil(table.online_share * self._size)
+        per_call = self._most_online * context.batches_per_call
+        self._sampler = EpisodeSampler(len(self.shards), context.seed + context.rank, per_call)
         self._online: Iterator[Played] = iter(())
 
+    @override
     def take(self, count: int) -> Iterator[Windows]:
-        """Each batch is made when it is asked for, since its frames are not compressed."""
-        table, asked = self._table, False
+        has_asked = False
         for _ in range(count):
-            played = list(islice(self._online, self._share()))
-            if self._sampler and len(played) < max(self._share(), 1) and not asked:
-                self._online, asked = self._sampler.draw(self.shards), True
-                played += islice(self._online, max(self._share() - len(played), 0))
-            windows = [each.window(table.obs) for each in played]
-            yield Windows([*windows, *islice(self._offline, table.batch_size - len(windows))])
+            played = list(islice(self._online, self._num_online()))
+            if len(played) < max(self._num_online(), 1) and not has_asked:
+                self._online = self._sampler.draw(self.shards)
+                has_asked = True
+                played += islice(self._online, max(self._num_online() - len(played), 0))
+            windows = [each.window(self._context.obs) for each in played]
+            yield Windows([*windows, *islice(self._windows, self._size - len(windows))])
 
-    def _share(self) -> int:
-        """Of a batch's windows. It grows as the shards fill: the first games to end are few, and
-        often the worst."""
-        if not self._sampler:
-            return 0
-        fill = min(1, self._sampler.steps.mean() / self._table.capacity)
-        return math.ceil(self._table.online_windows * fill)
+    def _num_online(self) -> int:
+        """It grows as the shards fill, since the first episodes are few and often the worst."""
+        fill = min(1, self._sampler.steps.mean() / self._context.rows_per_shard)
+        return math.ceil(self._most_online * fill)
 
-    def held_out(self) -> Iterator[Windows]:
-        """The same batches at each call."""
-        size = self._table.batch_size
-        windows, steps = self._held_out.once(0, size), 0
-        while steps < HELD_OUT_STEPS and (batch := list(islice(windows, size))):
-            steps += sum(len(window.action) for window in batch)
-            yield Windows(batch)
-
+    @override
     def metrics(self) -> dict[str, float]:
-        return {"replay_items": int(self._sampler.steps.sum())} if self._sampler else {}
+        return {"replay_items": int(self._sampler.steps.sum())}

@@ -1,34 +1,57 @@
-"""From stacked frames to features: a tower for each image, with the vectors joined after."""
+"""The encoder turns observations into features: a tower for each image, with the vectors joined."""
 
-from typing import cast
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from playfield.learners.core.config.sections import NetworkConfig
 from playfield.learners.core.data_parallel import DataParallel
-from playfield.learners.nets._sparse import Patches, convolve, find_patches
-from playfield.learners.nets.pixels import PATCH, fold, pixels_of
-from playfield.learners.nets.scaling import byte_gain, float_gain, squash, vector_scaling
-from playfield.learners.nets.towers import TOWERS, VECTOR_FEATURES
-from playfield.replay.spec import ObsSpec, View
+from playfield.learners.nets.custom_tower import CustomTower
+from playfield.learners.nets.image_tower import ImageTower
+from playfield.learners.nets.pixels import pixels_of
+from playfield.learners.nets.scaling import mean_frame, squash, vector_scaling
+from playfield.learners.nets.towers import VECTOR_FEATURES
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.plugins import is_reference
+from playfield.replay.spec import ObsSpec
 
-Inputs = list[Tensor | Patches]  # one for each view
+
+class Prepared(NamedTuple):
+    """Observations on which the work that needs no weights is done. Only an Encoder reads them."""
+
+    images: list[Any]
+    vectors: Tensor | None
+
+
+Views = Mapping[str, Tensor]  # floats by view: images (B, stack * C, H, W), vectors (B, stack * D)
+Obs = Tensor | Prepared | Views
 
 
 class Encoder(nn.Module):
-    """`prepare` is apart from `forward` so that several passes can share its work."""
+    """From a batch's `obs` (B, stack, bytes) to (B, `features`), for any env.
+
+    It also takes the same observations as float `Views`, through which gradients can flow.
+    """
+
+    input_dtype: torch.dtype  # outside autocast
 
     def __init__(self, spec: ObsSpec, config: NetworkConfig) -> None:
         super().__init__()
+        self.input_dtype = torch.float32
+        self._stack = spec.stack
         self._images = [(view, place) for view, place in spec.places.items() if view.is_image]
-        self._vectors = [place for view, place in spec.places.items() if not view.is_image]
-        towers = [ImageTower(view, spec.stack, config) for view, _ in self._images]
-        self._towers, self.towers = towers, nn.ModuleList(towers)
-        self.features = sum(tower.features for tower in towers)
-        if numbers := sum(view.shape[0] for view in spec.views if not view.is_image):
+        self._vectors = [(view, place) for view, place in spec.places.items() if not view.is_image]
+        if is_reference(config.tower) and not self._images:
+            raise InputError(f"tower = {config.tower!r} is for images, and this env shows none")
+        kind = CustomTower if is_reference(config.tower) else ImageTower
+        self._towers: list[Any] = [kind(view, spec.stack, config) for view, _ in self._images]
+        self.towers = nn.ModuleList(self._towers)
+        self.features: int = sum(tower.features for tower in self._towers)
+        if self._vectors:
+            numbers = sum(view.shape[0] for view, _ in self._vectors)
             self.vectors = VectorTower(numbers, spec.stack, config)
             self.features += VECTOR_FEATURES
         self.shared = nn.Sequential()
@@ -44,25 +67,60 @@ class Encoder(nn.Module):
         for tower, (view, place) in zip(self._towers, self._images, strict=True):
             tower.calibrate(pixels_of(view, obs[..., place]), parallel)
 
-    def prepare(self, obs: Tensor, dtype: torch.dtype) -> Inputs:
-        """From (B, stack, frame_bytes) uint8 to the input of `forward`."""
-        inputs = [
+    def prepare(self, obs: Tensor) -> Prepared:
+        """Do the first part of `forward`, which several passes over one batch can then share."""
+        if obs.ndim != 3 or obs.dtype != torch.uint8:
+            raise ValueError(
+                f"an Encoder takes obs (B, stack, bytes) of uint8, and not {tuple(obs.shape)} of "
+                f"{obs.dtype}; flatten any time axis into the batch"
+            )
+        dtype = self.input_dtype
+        if torch.is_autocast_enabled(obs.device.type):
+            dtype = torch.get_autocast_dtype(obs.device.type)
+        images = [
             tower.prepare(pixels_of(view, obs[..., place]), dtype)
             for tower, (view, place) in zip(self._towers, self._images, strict=True)
         ]
-        if self._vectors:
-            inputs.append(self.vectors.prepare(self._numbers(obs), dtype))
-        return inputs
+        vectors = self.vectors.prepare(self._numbers(obs)).to(dtype) if self._vectors else None
+        return Prepared(images, vectors)
 
-    def _numbers(self, obs: Tensor) -> Tensor:
-        return torch.cat([obs[..., place] for place in self._vectors], 2).view(torch.float32)
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        parts = [tower(x) for tower, x in zip(self._towers, inputs, strict=False)]
-        if self._vectors:
-            parts.append(self.vectors(inputs[-1]))
+    def forward(self, obs: Obs) -> Tensor:
+        """Return the features (B, `features`)."""
+        if isinstance(obs, Tensor):
+            obs = self.prepare(obs)
+        parts = self._encode(obs) if isinstance(obs, Prepared) else self._encode_views(obs)
         features: Tensor = self.shared(parts[0] if len(parts) == 1 else torch.cat(parts, 1))
         return features
+
+    def own_layers(self) -> list[nn.Conv2d | nn.Linear]:
+        """Return the layers with weights, but for those of a user's tower."""
+        theirs = {
+            m for tower in self._towers if isinstance(tower, CustomTower) for m in tower.modules()
+        }
+        return [
+            m for m in self.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m not in theirs
+        ]
+
+    def _encode(self, obs: Prepared) -> list[Tensor]:
+        parts = [tower.encode(x) for tower, x in zip(self._towers, obs.images, strict=True)]
+        if obs.vectors is not None:
+            parts.append(self.vectors(obs.vectors))
+        return parts
+
+    def _encode_views(self, obs: Views) -> list[Tensor]:
+        parts = [
+            tower(obs[view.name])
+            for tower, (view, _) in zip(self._towers, self._images, strict=True)
+        ]
+        if self._vectors:
+            stacks = [
+                obs[view.name].reshape(-1, self._stack, *view.shape) for view, _ in self._vectors
+            ]
+            parts.append(self.vectors(self.vectors.prepare(torch.cat(stacks, 2))))
+        return parts
+
+    def _numbers(self, obs: Tensor) -> Tensor:
+        return torch.cat([obs[..., place] for _, place in self._vectors], 2).view(torch.float32)
 
 
 class VectorTower(nn.Module):
@@ -87,125 +145,14 @@ class VectorTower(nn.Module):
             self.offset.copy_(offset)
             self.gain.copy_(gain)
         if self._center:
-            self.mean.copy_(_mean_frame(self._squashed(obs), parallel).bfloat16())
+            self.mean.copy_(mean_frame(self._squashed(obs), parallel).bfloat16())
 
     def _squashed(self, obs: Tensor) -> Tensor:
         return squash((obs - self.offset) * self.gain if self._scales else obs)
 
-    def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
-        """From (B, stack, numbers) float32 to the input of `forward`."""
-        return (self._squashed(obs) - self.mean).flatten(1).to(dtype)
+    def prepare(self, obs: Tensor) -> Tensor:
+        """Turn (B, stack, numbers) into the input of `forward`."""
+        return (self._squashed(obs) - self.mean).flatten(1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu_(self.linear(x))
-
-
-class ImageTower(nn.Module):
-    """Convolutions over a stack of images.
-
-    Where the first stride is 4, `prepare` folds each 4x4 patch into channels, which turns the first
-    convolution into one of stride 1 with the same result. That reaches channels-last by moving
-    whole words, where the usual transposition moves single bytes and costs as much as a forward
-    pass on a CPU. There, the first layers also skip what the images share (see sparse.py).
-    """
-
-    mean: Tensor
-    gain: Tensor
-
-    def __init__(self, view: View, stack: int, config: NetworkConfig) -> None:
-        super().__init__()
-        layout, channels, sides = TOWERS[config.tower], stack * view.shape[0], view.shape[1:]
-        pads, self.features = layout.fit(sides)
-        _, kernel, stride = layout.convs[0]
-        fits_patches = stride == PATCH and not any(size % PATCH for size in (kernel, *sides))
-        self._floats, self._folds = view.floats, fits_patches and not view.floats
-        self._activate = F.leaky_relu_ if layout.leaky else F.relu_
-        self._center, self._scales = config.center_inputs, config.scale_inputs
-        self._scale = (4 if self._center else 1) / 255  # centred pixels are mostly near zero
-        self.register_buffer("mean", torch.zeros(1, channels, *sides))
-        gain = torch.ones((channels, 1, 1) if view.floats else ())
-        self.register_buffer("gain", gain, persistent=self._scales)
-        self.convs = nn.ModuleList()
-        self._sparse = [(kernel // PATCH, 1)]  # the (kernel, stride) of layers that may be
-        for (width, kernel, stride), pad in zip(layout.convs, pads, strict=True):
-            if len(self._sparse) == len(self.convs) and kernel > 1 and not pad:
-                self._sparse.append((kernel, stride))
-            self.convs.append(conv := nn.Conv2d(channels, width, kernel, stride, pad))
-            if layout.kaiming:
-                nn.init.kaiming_normal_(conv.weight)
-                nn.init.zeros_(conv.get_parameter("bias"))
-            channels = width
-        self.blocks = nn.ModuleList()
-        for width in layout.blocks:
-            self.blocks.append(Residual(channels, width))
-            channels = width
-        for layers in (self.convs, self.blocks):
-            layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def calibrate(self, obs: Tensor, parallel: DataParallel) -> None:
-        """Take the mean of these frames as the background. Whole numbers are exact in bf16."""
-        stack, frames = obs.shape[1], obs.flatten(0, 1)
-        if self._center:
-            frame = _mean_frame(obs.float(), parallel)
-            self.mean.copy_((frame if self._floats else frame.round()).repeat(stack, 1, 1))
-        if self._scales and self._floats:
-            self.gain.copy_(float_gain(frames, parallel, self._center).repeat(stack)[:, None, None])
-        elif self._scales:
-            self.gain.copy_(byte_gain(frames, parallel))
-
-    def prepare(self, obs: Tensor, dtype: torch.dtype) -> Tensor | Patches:
-        """From (B, stack, C, H, W) to the input of `forward`."""
-        images = obs.flatten(1, 2).contiguous()
-        if self._floats:
-            scaled = squash((images - self.mean).mul_(self.gain))
-            return scaled.to(dtype, memory_format=torch.channels_last)
-        if self._folds and images.is_cpu:
-            patches = find_patches(images.numpy(), self.mean.float().numpy(), self._sparse)
-            if patches is not None:
-                return patches
-        x = self._arrange(images, dtype)
-        return x.sub_(self._arrange(self.mean.to(torch.uint8), dtype)) if self._center else x
-
-    def _arrange(self, images: Tensor, dtype: torch.dtype) -> Tensor:
-        if not self._folds:
-            return images.to(dtype, memory_format=torch.channels_last)
-        if images.is_cpu and dtype == torch.float32:  # NumPy widens bytes eight times as fast
-            return torch.from_numpy(fold(images).numpy().astype(np.float32))
-        return fold(images).to(dtype)
-
-    def forward(self, x: Tensor | Patches) -> Tensor:
-        first, *others = cast(list[nn.Conv2d], self.convs)
-        weight, stride = first.weight, first.stride
-        if not self._floats:  # the scale goes on the small weight and not on the large input
-            weight = weight * self._scale * self.gain
-        if self._folds:
-            weight, stride = F.pixel_unshuffle(weight, PATCH), (1, 1)
-        if isinstance(x, Patches):
-            layers = [(weight, first.bias), *((conv.weight, conv.bias) for conv in others)]
-            others = others[len(x.windows) - 1 :]
-            x = convolve(x, cast(list[tuple[Tensor, Tensor]], layers), self._activate)
-        else:
-            x = self._activate(F.conv2d(x, weight, first.bias, stride))
-        for conv in others:
-            x = self._activate(conv(x))
-        for block in self.blocks:
-            x = block(x)
-        return x.permute(0, 2, 3, 1).flatten(1)  # free in channels-last
-
-
-class Residual(nn.Module):
-    """Two convolutions beside a shortcut (He et al. 2016), which halve the sides."""
-
-    def __init__(self, inputs: int, channels: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(inputs, channels, 3, stride=2, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1)
-        self.shortcut = nn.Conv2d(inputs, channels, 1, stride=2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.relu_(self.second(F.relu_(self.first(x))) + self.shortcut(x))
-
-
-def _mean_frame(obs: Tensor, parallel: DataParallel) -> Tensor:
-    count = obs.new_full((), obs.shape[0] * obs.shape[1])
-    return parallel.mean(obs.sum(dim=(0, 1))) / parallel.share_of(count)
+        return F.relu(self.linear(x))

@@ -14,7 +14,8 @@ FAINT_NUMBER = 0.02  # the range of one number after `squash`, below which it is
 
 def squash(x: Tensor) -> Tensor:
     """Return sign(x) log(1 + |x|). Small numbers pass nearly as they are, and none is huge."""
-    return x.abs().log1p_().copysign_(x)
+    sign = torch.ones_like(x).copysign_(x.detach())  # with abs(), the gradient at 0 would be 0
+    return (sign * x).log1p() * sign
 
 
 def byte_gain(frames: Tensor, parallel: DataParallel) -> Tensor:
@@ -41,7 +42,13 @@ def vector_scaling(frames: Tensor, parallel: DataParallel, centered: bool) -> tu
     return offset, torch.where(faint, 2 / (high - low).clamp(min=1e-30), 1)
 
 
+def mean_frame(obs: Tensor, parallel: DataParallel) -> Tensor:
+    """Return the mean of (B, stack, ...) over its first two axes, and over all learners."""
+    count = obs.new_full((), obs.shape[0] * obs.shape[1])
+    return parallel.mean(obs.sum(dim=(0, 1))) / parallel.share_of(count)
+
+
 def _extremes(frames: Tensor, parallel: DataParallel, centered: bool) -> tuple[Tensor, Tensor]:
     """An input that is not centred is measured from zero."""
-    low, high = parallel.least(frames.amin(0)), -parallel.least(-frames.amax(0))
+    low, high = parallel.least(frames.amin(0)), parallel.most(frames.amax(0))
     return (low, high) if centered else (low.clamp(max=0), high.clamp(min=0))

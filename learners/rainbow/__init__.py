@@ -2,59 +2,83 @@
 
 from typing import TYPE_CHECKING
 
-from playfield.learners.core.algorithm import Learner, ReplayNeeds
+from typing_extensions import override
+
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.learners.core.algorithm import Algorithm
+from playfield.learners.core.limiters import ReplayRatioLimiter
+from playfield.learners.core.phase import Cost, Phase
 from playfield.learners.rainbow.config import PRESETS, RainbowConfig
+from playfield.replay.prioritized.table import PrioritizedTable
 
 if TYPE_CHECKING:
-    from playfield.actors.envs.interfaces import EnvSpec
-    from playfield.actors.interfaces import ActorContext, Policy
-    from playfield.learners.core.device import Device
-    from playfield.replay.table import Table
+    from torch import Tensor
+
+    from playfield.actors.policy import PolicyContext
+    from playfield.learners.core.device import LearnerContext
+    from playfield.learners.rainbow.learner import RainbowLearner
+    from playfield.learners.rainbow.loss import Transitions
+    from playfield.learners.rainbow.network import QNetwork
+    from playfield.learners.rainbow.policy import RainbowPolicy
 
 
-class Rainbow:
-    """Imports wait until they are needed: the driver and the shards never load torch."""
+class Rainbow(Algorithm[RainbowConfig]):
+    """Rainbow learns Q-values from a prioritized replay.
 
-    config_type = RainbowConfig
+    Its methods import torch only when they are called, since the driver and the shards need none.
+    """
+
+    Config = RainbowConfig
     presets = PRESETS
 
-    def needs(self, config: RainbowConfig, spec: "EnvSpec") -> ReplayNeeds:
-        config.value_range(spec.clip_rewards)  # refuses an empty range before workers start
-        return ReplayNeeds(
-            warmup_steps=config.warmup_steps,
-            batch_size=config.batch_size,
-            replay_ratio=config.replay_ratio,
-            capacity=config.capacity,
-            reach=spec.obs.stack + config.n_step,
-            cpu_samples_per_second=config.cpu_speed(spec.obs),
+    def loss(self, config: RainbowConfig, step: "Transitions") -> "tuple[Tensor, Tensor]":
+        """Return each transition's loss and its new priority, both (B,)."""
+        from playfield.learners.rainbow.loss import categorical_loss, huber_loss
+
+        if step.support is None:
+            return huber_loss(step.q_taken, step.next_q, step.reward, step.discount)
+        return categorical_loss(
+            step.logits, step.next_logits, step.reward, step.discount, step.support
         )
 
-    def table(self, config: RainbowConfig, spec: "EnvSpec", capacity: int) -> "Table":
-        from playfield.replay.prioritized.shard import ReplaySettings
-        from playfield.replay.prioritized.table import PrioritizedTable
-
-        settings = ReplaySettings(
-            capacity,
-            spec.obs.stack,
-            config.n_step,
-            config.gamma,
+    @override
+    def phases(self, config: RainbowConfig, spec: EnvSpec) -> list[Phase]:
+        config.value_range(spec.clip_rewards)  # refuses an empty range before workers start
+        replay = PrioritizedTable(
+            capacity=config.capacity,
+            batch_size=config.batch_size,
+            stack=spec.obs.stack,
+            gamma=config.gamma,
+            n_step=config.n_step,
             alpha=config.priority_alpha if config.prioritized else 0,
             actor_priorities=config.actor_priorities,
         )
-        share = config.batch_size // config.learners
-        return PrioritizedTable(settings, share, config.publish_every_updates)
+        limiter = ReplayRatioLimiter(replay, config.replay_ratio, config.warmup_steps)
+        cost = Cost(config.replay_ratio, config.batch_size, config.cpu_speed(spec.obs))
+        return [Phase("train", replay, limiter, cost)]
 
-    def policy(self, config: RainbowConfig, spec: "EnvSpec", context: "ActorContext") -> "Policy":
+    @override
+    def network(self, config: RainbowConfig, spec: EnvSpec) -> "QNetwork":
+        from playfield.learners.rainbow.network import QNetwork
+
+        return QNetwork(config, spec)
+
+    @override
+    def policy(
+        self, config: RainbowConfig, network: "QNetwork", context: "PolicyContext"
+    ) -> "RainbowPolicy":
         from playfield.learners.rainbow.policy import RainbowPolicy
 
-        return RainbowPolicy(config, spec, context)
+        return RainbowPolicy(config, network, context)
 
+    @override
     def learner(
-        self, config: RainbowConfig, spec: "EnvSpec", compute: "Device", seed: int
-    ) -> Learner:
+        self, config: RainbowConfig, network: "QNetwork", context: "LearnerContext"
+    ) -> "RainbowLearner":
         from playfield.learners.rainbow.learner import RainbowLearner
 
-        return RainbowLearner(config, spec, compute, seed)
+        return RainbowLearner(config, network, context, self.loss)
 
+    @override
     def discount(self, config: RainbowConfig) -> float:
         return config.gamma

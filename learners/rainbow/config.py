@@ -1,18 +1,16 @@
 """Rainbow's settings."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from playfield.actors.config import Count
-from playfield.learners.core.config.sections import NetworkConfig
+from playfield.actors.settings import Count, Mark
+from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError
 
 
-class RainbowConfig(NetworkConfig):
-    """Rainbow"""
-
-    shared_out: ClassVar = ("batch_size",)
+class RainbowConfig(Config):
+    """These are Rainbow's own settings."""
 
     double: bool = True
     """The online net picks the next action, and the target net values it."""
@@ -53,7 +51,7 @@ class RainbowConfig(NetworkConfig):
     eval_epsilon: float = Field(0.001, ge=0, le=1)
     """Share of random actions in evaluation, where the noise is off."""
 
-    capacity: Count = Field(200_000, ge=1, le=2_000_000_000)
+    capacity: Annotated[Count, Mark.RESUMABLE] = Field(200_000, ge=1, le=2_000_000_000)
     """Frames in the replay, over all shards."""
     warmup_steps: Count = Field(5_000, ge=0)
     """Steps of random play before learning."""
@@ -70,7 +68,7 @@ class RainbowConfig(NetworkConfig):
     actor_priorities: bool = False
     """A new item's priority is the actor's TD error, and not the highest so far."""
 
-    batch_size: Count = Field(64, ge=1, le=16_384)
+    batch_size: Annotated[Count, Mark.SPLIT] = Field(64, ge=1, le=16_384)
     """Samples in one update."""
     target_sync_updates: Count = Field(100, ge=1)
     """Updates between copies of the online net to the target net."""

@@ -4,14 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from playfield.actors.envs.interfaces import EnvSpec
-from playfield.learners.nets.encoder import Encoder, Inputs
+from playfield.learners.nets.encoder import Encoder, Obs
 from playfield.learners.nets.noisy import NoisyLinear
 from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.rainbow.loss import expected_values
 from playfield.learners.rainbow.unit import LEAST_EXPONENT
 
 
 def make_support(config: RainbowConfig, spec: EnvSpec) -> Tensor | None:
-    """The atoms, ascending, or None for plain Q-values. Kept out of the network to stay fp32."""
+    """Return the atoms in ascending order, or None for plain Q-values."""
     if not config.distributional:
         return None
     ends = torch.tensor(config.value_range(spec.clip_rewards), dtype=torch.float64)
@@ -19,11 +20,6 @@ def make_support(config: RainbowConfig, spec: EnvSpec) -> Tensor | None:
         return torch.linspace(ends[0], ends[1], config.atoms)
     low, high = ends.asinh()
     return torch.linspace(low, high, config.atoms, dtype=torch.float64).sinh().float()
-
-
-def q_values(outputs: Tensor, support: Tensor | None) -> Tensor:
-    """From the network's (B, A, atoms) to expected returns (B, A)."""
-    return outputs.squeeze(-1) if support is None else (outputs.softmax(-1) * support).sum(-1)
 
 
 class Stream(nn.Module):
@@ -40,9 +36,10 @@ class Stream(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """Its values, times `unit`, are in the units of the rewards."""
+    """Predicts a distribution of returns for each action, in a `unit` that follows their size."""
 
     unit: Tensor
+    support: Tensor | None
 
     def __init__(self, config: RainbowConfig, spec: EnvSpec) -> None:
         super().__init__()
@@ -55,13 +52,18 @@ class QNetwork(nn.Module):
         adapts = config.adapts_unit(spec.clip_rewards)
         first_unit = 2.0**LEAST_EXPONENT if adapts else 1.0  # the first reward raises it
         self.register_buffer("unit", torch.tensor(first_unit), persistent=adapts)
+        self.register_buffer("support", make_support(config, spec), persistent=False)
 
-    def forward(self, inputs: Inputs, noise: torch.Generator | None = None) -> Tensor:
-        """From `encoder.prepare(obs)` to fp32 (B, A, atoms): logits, or Q-values with one atom."""
-        return self.streams(self.encoder(inputs), noise)
+    def forward(self, obs: Obs) -> Tensor:
+        """Return the Q-values (B, A), in the units of the rewards, with the noise off."""
+        return expected_values(self.logits(obs), self.support) * self.unit
+
+    def logits(self, obs: Obs, noise: torch.Generator | None = None) -> Tensor:
+        """Return fp32 (B, A, atoms): logits, or with one atom the Q-values in `unit`s."""
+        return self.streams(self.encoder(obs), noise)
 
     def streams(self, x: Tensor, noise: torch.Generator | None) -> Tensor:
-        """The same, from the encoder's features."""
+        """Return the same from the encoder's features."""
         outputs: Tensor = self.advantage(x, noise).unflatten(1, (-1, self._atoms))
         if self.value is not None:
             outputs = outputs + (self.value(x, noise)[:, None] - outputs.mean(1, keepdim=True))

@@ -26,13 +26,13 @@ class UnitTracker:
             "bound": torch.zeros((), device=device),
         }
 
-    def next_unit(self, unit: Tensor, returns: Tensor, discount: Tensor, q_tpn: Tensor) -> Tensor:
+    def next_unit(self, unit: Tensor, reward: Tensor, discount: Tensor, next_q: Tensor) -> Tensor:
         """Count a batch's targets, and return the unit to go on with, which is a power of two.
 
         Nearly all targets should fit half of the range. A rare reward that is far larger than the
         others is cut to the range, though, if fitting it would leave the common ones too small.
         """
-        below = self._count(returns, discount, q_tpn).cumsum(0)
+        below = self._count(reward, discount, next_q).cumsum(0)
 
         def size_at(share: float) -> Tensor:
             return ((below < share * below[-1]).sum() + LEAST_EXPONENT).exp2()
@@ -43,14 +43,14 @@ class UnitTracker:
         changes = (below[-1] > 0) & ((wanted > unit) | (wanted < unit / 2))
         return torch.where(changes, wanted, unit)
 
-    def _count(self, returns: Tensor, discount: Tensor, q_tpn: Tensor) -> Tensor:
+    def _count(self, reward: Tensor, discount: Tensor, next_q: Tensor) -> Tensor:
         # No value exceeds what the largest reward would add up to if it went on for ever. That
         # bound keeps overestimates from inflating the unit without end.
         counts, bound = self.state["counts"], self.state["bound"]
-        for_ever = (returns.abs() / (1 - discount).clamp(min=1e-7)).max()
-        bound.copy_(torch.maximum(bound, -self._parallel.least(-for_ever)))
-        sizes = torch.minimum((returns + discount * q_tpn).abs(), bound)
+        for_ever = (reward.abs() / (1 - discount).clamp(min=1e-7)).max()
+        bound.copy_(torch.maximum(bound, self._parallel.most(for_ever)))
+        sizes = torch.minimum((reward + discount * next_q).abs(), bound)
         exponents = sizes.log2().ceil().nan_to_num().clamp(LEAST_EXPONENT, MOST_EXPONENT)
         batch = torch.zeros_like(counts)
-        batch.scatter_add_(0, exponents.long() - LEAST_EXPONENT, (returns != 0).float())
+        batch.scatter_add_(0, exponents.long() - LEAST_EXPONENT, (reward != 0).float())
         return counts.lerp_(self._parallel.total(batch), 1 / _MEMORY_UPDATES)

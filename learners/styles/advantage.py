@@ -6,17 +6,20 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from playfield.actors.envs.interfaces import EnvSpec
-from playfield.learners.core.device import Device
+from playfield.learners.core.device import LearnerContext
 from playfield.learners.styles.loss import n_step_return
 from playfield.learners.styles.teacher import Teacher
 from playfield.replay.spec import LUMA, ObsSpec
 
 
 class TeacherAdvantages:
-    def __init__(self, teacher: Teacher, spec: EnvSpec, compute: Device) -> None:
-        self._teacher, self._spec, self._critic = teacher, spec, teacher.critic(compute)
-        self._actions = torch.tensor(teacher.actions_for(spec), device=compute.device)
+    """Has a teacher value a dataset's actions, each translated into the teacher's own terms."""
+
+    def __init__(self, teacher: Teacher, context: LearnerContext) -> None:
+        self._teacher = teacher
+        self._spec = context.spec
+        self._value_function = teacher.value_function(context)
+        self._actions = torch.tensor(teacher.actions_for(context.spec), device=context.device)
 
     @torch.no_grad()
     def advantages(self, batch: dict[str, Tensor]) -> Tensor:
@@ -28,7 +31,7 @@ class TeacherAdvantages:
             )
         rewards = batch["rewards"] * self._teacher.config.reward_scale
         rewards = rewards.clamp(-1, 1) if self._teacher.spec.clip_rewards else rewards
-        not_terminated, later = batch["not_terminated"], self._values(batch["later"])
+        not_terminated, later = batch["not_terminated"], self._values(batch["next_obs"])
         if self._teacher.spec.is_atari and self._teacher.config.life_loss_ends_return:
             # The teacher values the rest of one life, so the next life is no gain. Where a dataset
             # does not mark lives, any rise in value may be a new life, and none counts.
@@ -37,12 +40,12 @@ class TeacherAdvantages:
             not_terminated = not_terminated & ~lost.any(2)
             later = torch.where(batch["knows_lives"][:, None], later, torch.minimum(later, now))
         return (
-            n_step_return(rewards, batch["reach"], not_terminated, later, self._critic.gamma) - now
+            n_step_return(rewards, batch["reach"], not_terminated, later, self._teacher.gamma) - now
         )
 
     def _values(self, obs: Tensor) -> Tensor:
         theirs = convert(obs.flatten(0, 1), self._spec.obs, self._teacher.spec.obs)
-        return torch.unflatten(self._critic.values(theirs), 0, obs.shape[:2])
+        return torch.unflatten(self._value_function(theirs), 0, obs.shape[:2])
 
 
 def convert(obs: Tensor, ours: ObsSpec, theirs: ObsSpec) -> Tensor:

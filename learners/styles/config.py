@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from playfield.actors.config import Count
+from playfield.actors.settings import Count, Mark
 from playfield.learners.styles.teacher import TeacherConfig
 from playfield.replay.common.errors import InputError
 
@@ -19,17 +19,13 @@ MAX_BATCH_STEPS = 16_384
 
 
 class StylesConfig(TeacherConfig):
-    """Styles"""
+    """These are Styles' own settings."""
 
-    shared_out: ClassVar = ("groups_per_update",)
-    play_settings: ClassVar = ("style", "stage", "temperature")
-    budgets: ClassVar = ("minutes", "epochs")
-
-    style: Count | None = Field(None, ge=0)
+    style: Annotated[Count | None, Mark.PLAY] = Field(None, ge=0)
     """The head that plays, counted from 0; auto lets each play all the games."""
-    stage: Count | None = Field(None, ge=1, le=2)
+    stage: Annotated[Count | None, Mark.PLAY] = Field(None, ge=1, le=2)
     """The stage whose heads play; auto is the latest."""
-    temperature: float = Field(1, ge=0, le=100)
+    temperature: Annotated[float, Mark.PLAY] = Field(1, ge=0, le=100)
     """Logits are divided by this before an action is drawn; 0 takes the likeliest."""
 
     heads: Count = Field(3, ge=1, le=32)
@@ -40,7 +36,7 @@ class StylesConfig(TeacherConfig):
     """Units between those layers."""
     group_steps: Count = Field(32, ge=1, le=MAX_BATCH_STEPS)
     """Steps of one episode that share a style vector."""
-    groups_per_update: Count = Field(5, ge=1, le=MAX_BATCH_STEPS)
+    groups_per_update: Annotated[Count, Mark.SPLIT] = Field(5, ge=1, le=MAX_BATCH_STEPS)
     """Groups in one update."""
     posterior: Literal["product", "sum"] = "product"
     """How a group's likelihoods make its style vector. The product is the true posterior."""
@@ -48,7 +44,7 @@ class StylesConfig(TeacherConfig):
     """A head that gets less than this part of an even share of the groups is handed more."""
     weight_decay: float = Field(1e-5, ge=0)
     """Adam's L2 penalty."""
-    epochs: Count | None = Field(None, ge=1, le=10**6)
+    epochs: Annotated[Count | None, Mark.BUDGET] = Field(None, ge=1, le=10**6)
     """Passes over the dataset in the first stage. Replaces the preset's steps."""
     first_stage_share: float = Field(0.5, gt=0, le=1)
     """The share of the budget that fits the mixture. The rest weighs actions by advantage."""

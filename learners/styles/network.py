@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from playfield.actors.envs.interfaces import EnvSpec
-from playfield.learners.nets.encoder import Encoder
+from playfield.learners.core.config.sections import NetworkConfig
+from playfield.learners.nets.encoder import Encoder, Views
 from playfield.learners.styles.config import StylesConfig
 from playfield.replay.spec import ObsSpec
 
@@ -36,19 +37,30 @@ class StyleNetwork(nn.Module):
         super().__init__()
         self._spec, self._merges = spec.obs, config.merge_frames
         seen = replace(spec.obs, stack=1) if config.merge_frames else spec.obs
-        self.encoder = Encoder(seen, config.model_copy(update={"hidden_units": 0}))
+        towers_alone = NetworkConfig(
+            code=config.code,
+            tower=config.tower,
+            center_inputs=config.center_inputs,
+            scale_inputs=config.scale_inputs,
+            hidden_units=0,
+        )
+        self.encoder = Encoder(seen, towers_alone)
         units, sizes = config.hidden_units, (config.heads, config.rank)
         self.hidden = LowRankHeads(self.encoder.features, units, *sizes)
         self.norm = nn.LayerNorm(units) if config.layer_norm else nn.Identity()
         self.out = LowRankHeads(units, spec.num_actions + 1, *sizes)
 
     def see(self, obs: Tensor) -> Tensor:
-        """From (B, stack, bytes) to what the encoder takes."""
+        """Return what the encoder takes of (B, stack, bytes)."""
         return merged(self._spec, obs) if self._merges else obs
 
-    def forward(self, obs: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """From (B, stack, bytes) to log-probabilities (B, K, A) and values (B, K), in fp32."""
-        features = self.encoder(self.encoder.prepare(self.see(obs), dtype))
+    def forward(self, obs: Tensor | Views) -> tuple[Tensor, Tensor]:
+        """Return log-probabilities (B, K, A) and values (B, K), in fp32."""
+        if isinstance(obs, Tensor):
+            obs = self.see(obs)
+        elif self._merges:
+            obs = merged_views(self._spec, obs)
+        features = self.encoder(obs)
         outputs = self.out(self.norm(self.hidden(features)).relu()).float().transpose(0, 1)
         return outputs[..., :-1].log_softmax(2), outputs[..., -1]
 
@@ -62,6 +74,12 @@ class Stages(nn.Module):
         super().__init__()
         self.first, self.second = StyleNetwork(config, spec), StyleNetwork(config, spec)
         self.register_buffer("stage", torch.ones(()))
+        self.plays_second = False  # which the policy chooses
+
+    def forward(self, obs: Tensor | Views) -> tuple[Tensor, Tensor]:
+        """Return the log-probabilities (B, K, A) and values (B, K) of the stage that plays."""
+        outputs: tuple[Tensor, Tensor] = (self.second if self.plays_second else self.first)(obs)
+        return outputs
 
 
 def merged(spec: ObsSpec, obs: Tensor) -> Tensor:
@@ -71,3 +89,12 @@ def merged(spec: ObsSpec, obs: Tensor) -> Tensor:
         if view.is_image:
             frame[..., place] = obs[..., place].amax(1, keepdim=True)
     return frame
+
+
+def merged_views(spec: ObsSpec, obs: Views) -> Views:
+    """Do the same to float views, through which gradients flow."""
+    stacks = {view: obs[view.name].reshape(-1, spec.stack, *view.shape) for view in spec.views}
+    return {
+        view.name: stack.amax(1) if view.is_image else stack[:, -1]
+        for view, stack in stacks.items()
+    }

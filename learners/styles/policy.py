@@ -1,43 +1,56 @@
-"""How the heads act. Each env's memory says which head plays there."""
+"""Each env's state says which head plays there, and that head's action is drawn."""
 
-import numpy as np
 import torch
+from torch import Tensor
+from typing_extensions import override
 
-from playfield.actors.envs.interfaces import EnvSpec
-from playfield.actors.interfaces import ActorContext, PolicyOutput, PolicyState, TimeStep, Weights
-from playfield.learners.core.device import cast_parameters, seeded, set_up_for_play
-from playfield.learners.core.sampling import draw
-from playfield.learners.core.weights import load_arrays
+from playfield.actors.interfaces import PolicyOutput, TimeStep
+from playfield.actors.policy import Exploration, Policy, PolicyContext, PolicyState
+from playfield.learners.nets.precision import cast_parameters
 from playfield.learners.styles.config import StylesConfig
 from playfield.learners.styles.network import Stages
 from playfield.replay.common.errors import InputError
 
 
-class StylesPolicy:
-    def __init__(self, config: StylesConfig, spec: EnvSpec, context: ActorContext) -> None:
-        self._config, self._dtype = config, set_up_for_play(config.precision, context.threads)
-        with seeded(context.seed):
-            self._stages = cast_parameters(Stages(config, spec), self._dtype)
-        self._network = self._stages.first
-        self._rng = np.random.default_rng(context.seed)
-        self._styles = range(config.heads) if config.style is None else [config.style]
-        self.names = [f"style {style}" for style in self._styles]
+class StylesPolicy(Policy[StylesConfig, Stages]):
+    """Its players are the chosen `style`, or else all of them in turn."""
 
-    def load(self, weights: Weights) -> None:
-        load_arrays(self._stages, weights)
-        reached = int(weights["stage"])
-        if (stage := self._config.stage or reached) > reached:
+    def __init__(self, config: StylesConfig, network: Stages, context: PolicyContext) -> None:
+        super().__init__(config, network, context)
+        cast_parameters(network, context.dtype)
+        styles = list(range(config.heads)) if config.style is None else [config.style]
+        self._styles = torch.tensor(styles, device=context.device)
+        self.players = tuple(f"style {style}" for style in styles)
+
+    @override
+    def on_new_weights(self) -> None:
+        reached = int(self.network.stage)
+        stage = self.config.stage or reached
+        if stage > reached:
             raise InputError("stage = 2, but this checkpoint is from the first stage")
-        self._network = self._stages.first if stage == 1 else self._stages.second
+        self.network.plays_second = stage == 2
 
-    def memory(self, count: int) -> PolicyState:
-        return {"style": np.resize(self._styles, count)}
+    @override
+    def initial_state(self, count: int) -> PolicyState:
+        return {"style": self._styles.repeat(count)[:count]}
 
+    @override
     def initial_state_of(self, player: int) -> PolicyState:
-        return {"style": np.array([self._styles[player]])}
+        return {"style": self._styles[player : player + 1]}
 
-    @torch.inference_mode()
-    def act(self, timestep: TimeStep, memory: PolicyState) -> PolicyOutput:
-        log_probs, _ = self._network(torch.from_numpy(timestep.obs), self._dtype)
-        own = log_probs.numpy()[np.arange(len(timestep.obs)), memory["style"]]
-        return PolicyOutput(draw(own, self._config.temperature, self._rng), {}, memory)
+    @override
+    def act(
+        self, timestep: TimeStep[Tensor], state: PolicyState, exploration: Exploration
+    ) -> PolicyOutput[Tensor]:
+        log_probs, _ = self._own_head(timestep, state)
+        return PolicyOutput(self.sample(log_probs, self.config.temperature), state=state)
+
+    @override
+    def outputs(self, timestep: TimeStep[Tensor], state: PolicyState) -> dict[str, Tensor]:
+        log_probs, values = self._own_head(timestep, state)
+        return {"probabilities": log_probs.exp(), "value": values * (self.config.return_unit or 1)}
+
+    def _own_head(self, timestep: TimeStep[Tensor], state: PolicyState) -> tuple[Tensor, Tensor]:
+        log_probs, values = self.network(timestep.obs)
+        envs = torch.arange(len(values), device=values.device)
+        return log_probs[envs, state["style"]], values[envs, state["style"]]

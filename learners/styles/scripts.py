@@ -17,7 +17,7 @@ from playfield.actors.envs.atari.vector import game_of
 from playfield.actors.envs.interfaces import Envs
 from playfield.actors.envs.make import make_envs, probe
 from playfield.actors.recording import header_of
-from playfield.learners.core.algorithm import Screen
+from playfield.learners.core.algorithm import Console
 from playfield.learners.styles.config import StylesConfig
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.files import whole_folder, write_atomically
@@ -87,14 +87,14 @@ def play(envs: Envs, player: str, skill: float, rng: np.random.Generator) -> Epi
     return tape.finish(bool(step.terminated[0]), float(step.score[0]))
 
 
-def record(config: StylesConfig, path: Path, screen: Screen) -> None:
+def record(config: StylesConfig, path: Path, console: Console) -> None:
     """Who played each game goes beside the dataset, in `players.csv`, which no run reads."""
     if game_of(config.env) != "space_invaders" or config.frame_shape != (SIDE, SIDE):
         raise InputError(
             f"give --dataset: the scripted players know only Space Invaders, {SIDE} pixels a side"
         )
     total, key = config.source_steps or STEPS, ["episode,player,skill"]
-    screen.print(
+    console.print(
         f"No --dataset was given, so three scripted players ({', '.join(PLAYERS)}) first play "
         f"{total:,} steps of {config.env}, into {path}"
     )
@@ -118,6 +118,6 @@ def record(config: StylesConfig, path: Path, screen: Screen) -> None:
                 return
 
     header = header_of(config, probe(config)[0], f"three scripted players, seed {config.seed}")
-    with whole_folder(path) as folder, screen.bar("steps", total) as advance:
+    with whole_folder(path) as folder, console.bar("steps", total) as advance:
         Dataset.create(folder, header).add_all(counted(episodes(), advance))
     write_atomically(path.with_name("players.csv"), "\n".join([*key, ""]).encode())

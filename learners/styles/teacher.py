@@ -1,30 +1,32 @@
 """Another run that values a dataset's actions, though it may see and act in its own way."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Annotated, Any
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import Weights
-from playfield.learners.core.algorithm import Critic
+from playfield.actors.settings import Mark
+from playfield.learners.core.algorithm import SavedRun
+from playfield.learners.core.config.composed import Config
 from playfield.learners.core.config.dataset import OfflineConfig
-from playfield.learners.core.config.sections import Place, RunConfig
-from playfield.replay.common.errors import InputError
+from playfield.learners.core.config.sections import Place
+from playfield.replay.common.errors import InputError, fitting
 from playfield.replay.spec import View
 
 if TYPE_CHECKING:
-    from playfield.learners.core.device import Device
+    from torch import Tensor
+
+    from playfield.learners.core.device import LearnerContext
 
 TEACHER_FRAMES = 4  # that batches hold for a teacher, whatever the learner's own stack
 _JOYSTICK = ("UP", "DOWN", "LEFT", "RIGHT", "FIRE")
 
 
 class TeacherConfig(OfflineConfig):
-    """Teacher"""
+    """This setting names the run that values the dataset's actions."""
 
-    resume_settings: ClassVar = (*OfflineConfig.resume_settings, "teacher")
-
-    teacher: Place = None
+    teacher: Annotated[Place, Mark.RESUMABLE] = None
     """A Rainbow or A2C run that values the actions; without one, the dataset's returns do."""
 
     def check_resume(self, saved: Mapping[str, Any]) -> None:
@@ -34,20 +36,33 @@ class TeacherConfig(OfflineConfig):
 
 @dataclass(frozen=True)
 class Teacher:
-    config: RunConfig
+    """A trained run, as a learner gets it."""
+
+    config: Config
     spec: EnvSpec
-    algorithm: Any  # an Appraiser
+    gamma: float
     weights: Weights
     state: Weights
-    remarks: tuple[str, ...] = ()  # for the user
 
-    def critic(self, compute: "Device") -> Critic:
-        learner = self.algorithm.learner(self.config, self.spec, compute, 0)
-        learner.restore(self.weights, self.state)
-        return Critic(self.algorithm.discount(self.config), learner.values)
+    def value_function(self, context: "LearnerContext") -> "Callable[[Tensor], Tensor]":
+        """Return the function from (B, stack, bytes) to Q-values (B, A) or to values (B,), in the
+        units of the rewards that the teacher learned from."""
+        from playfield.learners.core.factories import make_network
+        from playfield.learners.core.registry import algorithm_of
+        from playfield.learners.core.weights import to_tensors
 
-    def __str__(self) -> str:
-        return f"a run of {self.config.algo} on {self.config.env}"
+        network = make_network(self.config, self.spec, 0).to(context.device).eval()
+        with fitting():
+            network.load_state_dict(to_tensors(self.weights))
+            algorithm_of(self.config).load_statistics(network, self.state)
+
+        def values(obs: "Tensor") -> "Tensor":
+            with context.autocast():
+                outputs = network(obs)
+            result: Tensor = outputs[-1] if isinstance(outputs, tuple) else outputs
+            return result.float()
+
+        return values
 
     def check(self, config: TeacherConfig, spec: EnvSpec) -> None:
         """Refuse differences that cannot be reconciled."""
@@ -83,9 +98,19 @@ class Teacher:
         ]
 
 
-@runtime_checkable
-class Pupil(Protocol):
-    def consult(self, teacher: Teacher) -> None: ...
+def load_teacher(run: SavedRun, config: TeacherConfig, spec: EnvSpec) -> Teacher:
+    """Return the teacher, once it is known to have values and to play the same game."""
+    from playfield.learners.core.registry import algorithm_of  # which imports this module
+
+    gamma = algorithm_of(run.config).discount(run.config)
+    if gamma is None:
+        raise InputError(
+            f"teacher = {config.teacher}: that is a run of {run.config.algo}, not rainbow or a2c"
+        )
+    weights, state = run.checkpoint.read("weights"), run.checkpoint.read("learner")
+    teacher = Teacher(run.config, run.spec, gamma, weights, state)
+    teacher.check(config, spec)
+    return teacher
 
 
 def _converts(ours: View, theirs: View) -> bool:

@@ -51,7 +51,7 @@ class Stopwatch:
         spent, self._spent = self._spent, Spent()
         return spent
 
-    def timing(self, shards: Sequence[Handle]) -> list[Handle]:
+    def timing(self, shards: Sequence[Handle[Any]]) -> list[Handle[Any]]:
         """The same shards, whose calls count as transfer until they are answered."""
         return [_Timed(shard, self) for shard in shards]
 
@@ -61,9 +61,9 @@ class _Timed:
     inner: Any  # a handle, or a future of its
     watch: Stopwatch
 
-    def call(self, method: str, *args: Any) -> Future:
+    def call(self, method: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
         with self.watch("transfer"):
-            return _Timed(self.inner.call(method, *args), self.watch)
+            return _Timed(self.inner.call(method, *args, **kwargs), self.watch)
 
     def result(self) -> Any:
         with self.watch("transfer"):

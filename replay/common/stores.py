@@ -14,12 +14,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
 from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
 from playfield.replay.common.files import check_unused, rename, whole_file, whole_folder
-from playfield.replay.common.handle import Handle
+from playfield.replay.common.handle import Future, Handle, Result, Worker
 from playfield.replay.common.text import has_unescaped_password
 
 PIECE_BYTES = 8 << 20
@@ -36,7 +37,7 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True)
-class LocalStore:
+class LocalStore(Worker):
     """As a worker it also serves a `WorkerStore`, for which it reads and writes single pieces."""
 
     root: Path
@@ -75,24 +76,26 @@ class LocalStore:
 
 @dataclass(frozen=True)
 class WorkerStore:
-    worker: Handle
+    """A folder on another machine, which a worker there reads and writes."""
 
-    def _call(self, *call: Any) -> Any:
-        try:
-            return self.worker.call(*call).result()
-        except WorkerLostError as error:  # replacing the caller would not help
-            raise PlayfieldError(str(error)) from error
+    worker: Handle[LocalStore]
 
     def sizes(self) -> dict[str, int]:
-        return dict(self._call("sizes"))
+        return _answer(self.worker.call(LocalStore.sizes))
 
     def read(self, name: str) -> Iterator[bytes]:
-        return _pieces(lambda start: self._call("read_piece", name, start))
+        return _pieces(lambda start: _answer(self.worker.call(LocalStore.read_piece, name, start)))
 
     def write(self, name: str, pieces: Iterable[bytes]) -> None:
-        for piece in filter(None, pieces):
-            self._call("write_piece", name, piece)
-        self._call("write_piece", name, b"")
+        for piece in chain(filter(None, pieces), [b""]):
+            _answer(self.worker.call(LocalStore.write_piece, name, piece))
+
+
+def _answer(call: Future[Result]) -> Result:
+    try:
+        return call.result()
+    except WorkerLostError as error:  # replacing the caller would not help
+        raise PlayfieldError(str(error)) from error
 
 
 @dataclass(frozen=True)

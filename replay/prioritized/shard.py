@@ -9,6 +9,7 @@ from playfield.replay.common.errors import MisfitError
 from playfield.replay.prioritized.ring import Ring
 from playfield.replay.prioritized.sum_tree import SumTree
 from playfield.replay.segment import Segment
+from playfield.replay.table import Shard
 
 MIN_PRIORITY = 1e-3
 ROW_BYTES = 48  # columns, links and tree; frames come on top
@@ -37,15 +38,15 @@ class Status:
 class Sample:
     """M transitions with their frames still compressed.
 
-    `block` and `offset` are (M, 2, stack) and locate the frames of obs_t and obs_tpn. The other
-    columns are (M,): `key`, `action`, `returns`, `discount` and `probability`.
+    `block` and `offset` are (M, 2, stack) and locate the frames of `obs` and `next_obs`. The other
+    columns are (M,): `key`, `action`, `reward`, `discount` and `probability`.
     """
 
     columns: dict[str, np.ndarray]
     blocks: list[bytes]
 
 
-class PrioritizedShard:
+class PrioritizedShard(Shard):
     """A step becomes an item once its n-step future is here, and stays one while its stack is.
 
     No method blocks, and none keeps a reference to an array it is given: such arrays are views
@@ -113,7 +114,7 @@ class PrioritizedShard:
         columns = {
             "key": self._key_base + ring.serials(slots),
             "action": ring.columns["action"][slots].astype(np.int64),
-            "returns": returns,
+            "reward": returns,
             "discount": discount,
             "probability": self._tree.get(slots) / self._tree.total,
             "block": block,

@@ -3,39 +3,76 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from playfield.replay.common.errors import PlayfieldError, WorkerLostError
-from playfield.replay.common.handle import Future, Handle, unless_lost
+from playfield.replay.common.handle import Future, unless_lost
 from playfield.replay.frames import decompress
 from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings, Sample, Status
 from playfield.replay.segment import Rollout
 from playfield.replay.spec import ObsSpec
+from playfield.replay.table import (
+    Reader,
+    ReaderContext,
+    ReplayTable,
+    Shards,
+    share_of_batch,
+)
 
 _LOST = Status(0.0, 0, 0)
 
 
 @dataclass(frozen=True)
-class PrioritizedTable:
-    settings: ReplaySettings
+class PrioritizedTable(ReplayTable):
+    """A replay of n-step transitions, which are drawn in proportion to their priorities.
+
+    A batch has `obs` and `next_obs` (B, stack, bytes), and these, each (B,): `action`; `reward`,
+    the discounted sum over the n steps; `discount`, which multiplies the value of `next_obs` and
+    is 0 after a termination; and the `probability` of each draw.
+    """
+
     batch_size: int
-    batches_per_call: int
+    stack: int
+    gamma: float
+    n_step: int = 1
+    alpha: float = 0  # the exponent of the priorities; 0 draws uniformly
+    actor_priorities: bool = False  # first priorities from the extras `q_taken` and `q_best`
 
-    def shard(self, seed: int, incarnation: int) -> PrioritizedShard:
-        return PrioritizedShard(self.settings, seed, incarnation)
+    @property
+    @override
+    def batch_steps(self) -> int:
+        return self.batch_size
 
-    def writer(self, shards: Sequence[Handle], num_streams: int) -> "PrioritizedWriter":
+    @property
+    @override
+    def reach(self) -> int:
+        return self.stack + self.n_step
+
+    @override
+    def shard(self, rows: int, seed: int, incarnation: int) -> PrioritizedShard:
+        settings = ReplaySettings(
+            rows, self.stack, self.n_step, self.gamma, self.alpha, self.actor_priorities
+        )
+        return PrioritizedShard(settings, seed, incarnation)
+
+    @override
+    def writer(self, shards: Shards, num_streams: int) -> "PrioritizedWriter":
         return PrioritizedWriter(shards, num_streams)
 
-    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "PrioritizedReader":
-        return PrioritizedReader(shards, seed + rank, self.batch_size, self.batches_per_call)
+    @override
+    def reader(self, context: ReaderContext) -> "PrioritizedReader":
+        share = share_of_batch("batch_size", self.batch_size, context.learners)
+        seed = context.seed + context.rank
+        return PrioritizedReader(context.shards, seed, share, context.batches_per_call)
 
 
 class PrioritizedWriter:
     """Sends each stream to one shard for good, since its rows link to each other there."""
 
-    def __init__(self, shards: Sequence[Handle], num_streams: int) -> None:
+    def __init__(self, shards: Shards, num_streams: int) -> None:
         self.shards = shards
         self._num_streams = num_streams
 
@@ -44,7 +81,9 @@ class PrioritizedWriter:
         # Neighbouring streams share a shard, which keeps an actor's messages few.
         homes = segment.streams * len(self.shards) // self._num_streams
         calls = [
-            self.shards[home].call("add", segment.select(np.flatnonzero(homes == home)))
+            self.shards[home].call(
+                PrioritizedShard.add, segment.select(np.flatnonzero(homes == home))
+            )
             for home in np.unique(homes)
         ]
         for call in calls:
@@ -59,30 +98,28 @@ class PackedBatch:
     blocks: list[bytes]
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
-        """obs_t and obs_tpn (B, stack, bytes); action, returns, discount and probability (B,)."""
+        """Return the arrays that `PrioritizedTable` describes."""
         columns = self.columns
         block, offset = columns["block"].swapaxes(0, 1), columns["offset"].swapaxes(0, 1)
-        obs_t, obs_tpn = decompress(spec, self.blocks, block, offset)
-        return {name: columns[name] for name in ("action", "returns", "discount")} | {
-            "obs_t": obs_t,
-            "obs_tpn": obs_tpn,
+        obs, next_obs = decompress(spec, self.blocks, block, offset)
+        return {name: columns[name] for name in ("action", "reward", "discount")} | {
+            "obs": obs,
+            "next_obs": next_obs,
             "probability": columns["probability"].astype(np.float32),
         }
 
 
-class PrioritizedReader:
+class PrioritizedReader(Reader):
     """Samples over all shards as if they were one table.
 
     Draws are split by the masses that the shards last reported. An item's probability is that of
     the draw as it was really made, so importance weights stay exact when a mass is out of date.
     """
 
-    def __init__(
-        self, shards: Sequence[Handle], seed: int, batch_size: int, batches_per_call: int
-    ) -> None:
+    def __init__(self, shards: Shards, seed: int, batch_size: int, batches_per_call: int) -> None:
         self.shards = shards
         self._rng = np.random.default_rng(seed)
-        self._updating: list[Future] = []
+        self._updating: list[Future[Any]] = []
         self.statuses: list[Status] = []
         self._batches = self._draw(batch_size, batches_per_call)
 
@@ -98,7 +135,9 @@ class PrioritizedReader:
     def _draw(self, batch_size: int, batches_per_call: int) -> Iterator[PackedBatch]:
         """Endless batches. The next call to the shards is in flight while these are used."""
         count = batch_size * batches_per_call
-        self.statuses = [unless_lost(shard.call("status")) or _LOST for shard in self.shards]
+        self.statuses = [
+            unless_lost(shard.call(PrioritizedShard.status)) or _LOST for shard in self.shards
+        ]
         request, reply = self._request(count), None
         while True:
             for _ in range(2):  # the first may have gone to shards that are since lost
@@ -118,17 +157,20 @@ class PrioritizedReader:
             for rows in order.reshape(-1, batch_size):
                 yield PackedBatch({name: column[rows] for name, column in columns.items()}, blocks)
 
-    def _request(self, count: int) -> tuple[np.ndarray, list[Future]]:
+    def _request(self, count: int) -> tuple[np.ndarray, list[Future[Any]]]:
         masses = np.array([status.mass for status in self.statuses])
         masses += not masses.any()
         shares = masses / masses.sum()
         counts = self._rng.multinomial(count, shares).tolist()
         # A shard with no draws is asked too, for its mass.
-        calls = [shard.call("sample", n) for shard, n in zip(self.shards, counts, strict=True)]
+        calls = [
+            shard.call(PrioritizedShard.sample, n)
+            for shard, n in zip(self.shards, counts, strict=True)
+        ]
         return shares, calls
 
     def _receive(
-        self, shares: np.ndarray, calls: list[Future], least: int
+        self, shares: np.ndarray, calls: list[Future[Any]], least: int
     ) -> tuple[dict[str, np.ndarray], list[bytes]] | None:
         parts: list[dict[str, np.ndarray]] = []
         blocks: list[bytes] = []
@@ -152,7 +194,9 @@ class PrioritizedReader:
         homes = np.concatenate([batch.columns["shard"] for batch in batches])
         highest = float(priorities.max())
         self._updating = [
-            shard.call("update", keys[homes == home], priorities[homes == home], highest)
+            shard.call(
+                PrioritizedShard.update, keys[homes == home], priorities[homes == home], highest
+            )
             for home, shard in enumerate(self.shards)
         ]
 

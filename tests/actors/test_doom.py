@@ -214,7 +214,7 @@ def test_a_crash_in_every_start_is_named(start, monkeypatch):
 @pytest.mark.parametrize("when", ["starting", "playing"])
 def test_nothing_outlives_a_killed_owner(tmp_path, when):
     code = (
-        "import time, numpy; from actors.envs import *\n"
+        "import time, numpy; from playfield.actors.envs.make import *\n"
         "envs = make_envs(EnvConfig(env='doom/basic'), [0, 1]); envs.step(numpy.zeros(2))\n"
         "print(flush=True); time.sleep(600)"
     )

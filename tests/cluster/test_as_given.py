@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from playfield.cluster.backends.backend import Resources
-from playfield.cluster.run.resolve import examine, resolve
+from playfield.cluster.run.experiment import examine
+from playfield.cluster.run.resolve import resolve_config
 from playfield.replay.common.errors import InputError
 
 import awkward
@@ -96,7 +97,9 @@ def test_a_grid_gives_a_setting_to_the_envs_that_have_a_use_for_it(cli):
 
 
 def test_a_large_network_is_counted_beforehand_and_trained_in_short_calls():
-    experiment = examine(resolve({"algo": "rainbow", "env": "awkward:Wide-v0", "inline": True}))
+    experiment = examine(
+        resolve_config({"algo": "rainbow", "env": "awkward:Wide-v0", "inline": True})
+    )
     with pytest.raises(InputError, match=r"weights needs about [45]\.\d GB"):
         experiment.plan([Resources(2, 0, 3e9)])
     assert experiment.plan([Resources(2, 0, 30e9)]).most_updates_per_call <= 10
@@ -108,7 +111,7 @@ def test_a_large_network_is_counted_beforehand_and_trained_in_short_calls():
 def test_the_count_of_weights_is_near_the_networks(flags):
     from playfield.learners.rainbow.network import QNetwork
 
-    experiment = examine(resolve({"algo": "rainbow"} | flags))
+    experiment = examine(resolve_config({"algo": "rainbow"} | flags))
     network = QNetwork(experiment.config, experiment.spec)
     count = np.sum([each.numel() for each in network.parameters()])
     assert experiment.needs.weights == pytest.approx(count, rel=0.1)

@@ -9,6 +9,7 @@ import pytest
 from playfield.actors.actor import Collected
 from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
+from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import make_pace
 from playfield.cluster.metrics.monitor import Monitor
@@ -16,7 +17,7 @@ from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.algorithm import QueueNeeds, ReplayNeeds
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.limiters import CALLS_IN_FLIGHT, Every
+from playfield.learners.core.limiters import CALLS_IN_FLIGHT
 from playfield.learners.core.worker import Trained
 from playfield.replay.common.errors import PlayfieldError, WorkerLostError
 from playfield.replay.common.stopwatch import Spent

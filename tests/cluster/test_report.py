@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import actors.envs  # noqa: F401
+import playfield.actors.envs.make  # noqa: F401
 from playfield.actors.envs.atari.vector import game_of
 from playfield.cluster.report.humans import SCORES
 from playfield.cluster.report.statistics import estimate, interquartile_mean

@@ -1,15 +1,18 @@
-"""From a preset, a config file and flags to one checked config."""
+"""A config is built from a preset, a config file and flags, and then checked."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import ValidationError
 
-from playfield.actors.config import Settings
-from playfield.learners.core.config.sections import RunConfig
-from playfield.learners.core.registry import ALGORITHMS
+from playfield.actors.settings import Mark, Settings
+from playfield.learners.core.algorithm import Algorithm
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.registry import ALGORITHMS, find_algorithm
+from playfield.replay.common import plugins
 from playfield.replay.common.errors import InputError, unknown
 
 Checked = TypeVar("Checked", bound=Settings)
@@ -21,7 +24,7 @@ _FORMER_DEFAULTS = "grayscale=true frame_skip=4 max_noops=30 max_episode_steps=2
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """The settings in a YAML file. Values stay text until their field's type reads them."""
+    """Return the settings in a YAML file. Values stay text until their field's type reads them."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -46,37 +49,61 @@ def read_file(path: Path) -> dict[str, Any]:
     return settings
 
 
-def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> RunConfig:
-    """The preset with the user's settings laid over it."""
-    name = _tidy(given.get("algo"), keep_case=False)
-    if name is None:
-        raise InputError(f"choose an algorithm with --algo: {', '.join(ALGORITHMS)}")
-    if str(name) not in ALGORITHMS:
-        raise unknown("algorithm", str(name), ALGORITHMS)
-    algorithm = ALGORITHMS[name]
-    fields, settings = algorithm.config_type.model_fields, dict[str, Any]()
-    for key, value in given.items():
-        if key not in fields:
-            raise unknown("setting", key, fields)
-        settings[key] = _tidy(value, verbatim := algorithm.config_type.keeps_case(key))
-        if settings[key] == "auto" and fields[key].default is None and not verbatim:
-            settings[key] = None
+def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Config:
+    """Lay the user's settings over the preset, and check them. A plug-in algorithm is imported."""
+    algorithm = _algorithm_in(given)
+    kind = algorithm.Config
+    settings = {}
+    for name, value in given.items():
+        if name not in kind.model_fields:
+            raise unknown("setting", name, kind.model_fields)
+        settings[name] = _tidy(kind, name, value)
+    if default_preset not in algorithm.presets:
+        default_preset = next(iter(algorithm.presets))
     settings["preset"] = str(settings.get("preset") or default_preset)
     if settings["preset"] not in algorithm.presets:
         raise unknown("preset", settings["preset"], algorithm.presets)
-    preset = dict(algorithm.presets[settings["preset"]])
-    if any(settings.get(name) is not None for name in algorithm.config_type.budgets):
-        preset |= dict.fromkeys(("steps", *algorithm.config_type.budgets))
-    config: RunConfig = validated(algorithm.config_type, preset | settings)
+    preset = algorithm.preset(settings["preset"])
+    budgets = kind.marked(Mark.BUDGET)
+    if any(settings.get(name) is not None for name in budgets):
+        preset |= dict.fromkeys(("steps", *budgets))
+    config: Config = validated(kind, preset | settings)
     return config
 
 
+def _algorithm_in(settings: Mapping[str, Any]) -> Algorithm[Any]:
+    name = _tidy(Config, "algo", settings.get("algo"))
+    if name is None:
+        raise InputError(f"choose an algorithm with --algo: {', '.join(ALGORITHMS)}")
+    return find_algorithm(str(name), settings.get("code"))
+
+
+def _tidy(kind: type[Settings], name: str, value: Any) -> Any:
+    """Return a value as its field reads it. The user's own text keeps its letter case."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    may_be_plugin = name in kind.marked(Mark.PLUGIN)
+    if may_be_plugin and callable(value):
+        return plugins.name_of(value)
+    if not isinstance(value, str):
+        return value
+    field = kind.model_fields[name]
+    is_text = str in (field.annotation, *get_args(field.annotation))
+    is_users = is_text and name not in kind.marked(Mark.WORD)
+    value = value.strip()
+    if not (is_users or (may_be_plugin and plugins.is_reference(value))):
+        value = value.lower()
+    if value == "auto" and field.default is None and not is_users:
+        return None
+    return None if value in ("none", "null") else value
+
+
 def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's settings. One that came after it gets the value under which the run behaves as it
-    did, and not what a preset now says."""
-    fields = type(build_config({"algo": saved.get("algo")})).model_fields
+    """Return all of a saved run's settings. One that came after the run gets the value under which
+    the run behaves as it did, and not what a preset now says."""
+    fields = _algorithm_in(saved).Config.model_fields
     defaults = {
-        name: _AS_BEFORE_THEY_EXISTED.get(name, field.default)
+        name: _AS_BEFORE_THEY_EXISTED.get(name, field.get_default(call_default_factory=True))
         for name, field in fields.items()
         if not field.is_required()
     }
@@ -91,11 +118,12 @@ def left_to_the_env(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: None if f"{name}={value}".lower() in str(chosen).split() else value
         for name, value in settings.items()
-        if name != "automatic"
+        if name not in Config.marked(Mark.INTERNAL)
     }
 
 
 def validated(kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
+    """Build a section of settings, or raise an InputError that names the first bad one."""
     try:
         return kind(**settings)
     except ValidationError as error:
@@ -105,19 +133,12 @@ def validated(kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
         raise InputError(subject + reason) from error
 
 
-def _tidy(value: Any, keep_case: bool) -> Any:
-    if not isinstance(value, str):
-        return value
-    value = value.strip() if keep_case else value.strip().lower()
-    return None if value in ("none", "null") else value
-
-
-def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> RunConfig:
-    """A run's settings with a command's flags, some of which only other algorithms have."""
+def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
+    """Lay a command's flags over a saved run's settings. Some may be another algorithm's."""
     saved = completed(saved)
     for name in changes.keys() - saved.keys():
         raise InputError(f"--{name.replace('_', '-')} is not a setting of {saved['algo']}")
     config = build_config({**saved, **changes})
     # What `auto` means for these was settled when the run began.
-    unset = [name for name in config.play_settings if getattr(config, name) is None]
-    return config.model_copy(update={name: saved[name] for name in unset if name in config.fitted})
+    unset = [name for name in config.marked(Mark.FITTED) if getattr(config, name) is None]
+    return config.model_copy(update={name: saved[name] for name in unset})

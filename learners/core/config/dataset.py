@@ -1,25 +1,20 @@
-"""The settings of algorithms that learn from a dataset."""
+"""Algorithms that learn from a dataset have these settings."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
+from typing_extensions import override
 
-from playfield.actors.config import Count
-from playfield.learners.core.config.sections import NetworkConfig, Place
-from playfield.replay.datasets.dataset import Dataset, Selection
-
-if TYPE_CHECKING:
-    from playfield.replay.datasets.parts import Entry
+from playfield.actors.settings import Count, Mark
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.config.sections import Place
+from playfield.replay.datasets.dataset import Selection
 
 
-class DatasetConfig(NetworkConfig):
-    """Dataset"""
+class DatasetConfig(Config):
+    """These settings choose a dataset, and the episodes of it to learn from."""
 
-    resume_settings: ClassVar[tuple[str, ...]] = (*NetworkConfig.resume_settings, "dataset")
-
-    dataset: Place = None
+    dataset: Annotated[Place, Mark.RESUMABLE] = None
     """The episodes to learn from, which also give the env. Without it, some are recorded first."""
     first_episodes: Count | None = Field(None, ge=1)
     """Use only this many, the oldest."""
@@ -31,23 +26,16 @@ class DatasetConfig(NetworkConfig):
     """Use only this percentage of the episodes, those with the highest scores."""
 
     @property
+    @override
+    def dataset_place(self) -> str | None:
+        return self.dataset
+
+    @property
+    @override
     def selection(self) -> Selection:
-        return Selection(**self.model_dump(include={field.name for field in fields(Selection)}))
-
-    def fitted_to(self, episodes: "Sequence[Entry]") -> dict[str, Any]:
-        """Values for the automatic settings that follow from the training episodes."""
-        return {}
-
-    def fitted_on(self, dataset: Dataset) -> dict[str, Any]:
-        return self.fitted_to([each.entry for each in dataset.split(self.selection)[0]])
-
-    def remarks_on(self, returns: Sequence[float]) -> list[str]:
-        """What a user should know about training episodes with these returns."""
-        return []
-
-    def remarks_on_labels(self, rows: Sequence[Mapping[str, Any]]) -> list[str]:
-        """What a user should know about the learner's labels of the episodes."""
-        return []
+        return Selection(
+            self.first_episodes, self.hold_out_every, self.top_episodes, self.top_percent
+        )
 
     @model_validator(mode="after")
     def _check_dataset(self) -> Self:
@@ -59,43 +47,12 @@ class DatasetConfig(NetworkConfig):
 
 
 class OfflineConfig(DatasetConfig):
-    """Without a dataset"""
-
-    source: ClassVar[dict[str, Any]]  # the run whose games are then the dataset
+    """A run with these settings has no actors, and makes a dataset first if it is given none."""
 
     source_steps: Count | None = Field(None, ge=1, le=10**12)
     """Environment steps to record first; auto is the algorithm's choice."""
 
     @property
+    @override
     def offline(self) -> bool:
         return True
-
-
-class FinetuneConfig(OfflineConfig):
-    """Online fine-tuning"""
-
-    inherited: ClassVar[tuple[str, ...]]  # the settings that the weights depend on
-
-    finetune: Place = None
-    """Go on from this run's latest checkpoint, learning also from the agent's own games."""
-    capacity: Count = Field(30_000, ge=1, le=10**10)
-    """Steps of those games that the replay holds, the newest."""
-    replay_ratio: float = Field(3, gt=0, le=10_000)
-    """Steps trained on for each new step."""
-    online_share: float = Field(0.75, gt=0, le=1)
-    """The share of each batch that comes from the replay once it is full; the rest is dataset."""
-    explore_temperature: float = Field(0.5, ge=0.01, le=100)
-    """The temperature at which actors play those games."""
-    gamma: float = Field(0.97, ge=0, le=1)
-    """Discount per step of the rewards that judge each of their actions."""
-    relabelled_share: float = Field(0.1, ge=0, le=1)
-    """The share of their windows that is learned as a dataset's are, under the returns achieved.
-    Of the rest, only the actions that did better than usual are, under the returns asked for."""
-
-    @property
-    def offline(self) -> bool:
-        return self.finetune is None
-
-    @property
-    def parent(self) -> str | None:
-        return self.finetune

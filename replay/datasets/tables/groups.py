@@ -4,21 +4,20 @@ Neighbouring steps would say what a player is doing just now, and not who is pla
 therefore be cheap to reach, so episodes wait in memory, compressed, as many at a time as fit.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import override
 
-from playfield.replay.common.handle import Handle
 from playfield.replay.common.prefetch import prefetch
 from playfield.replay.datasets.dataset import Dataset, Listed, Selection
 from playfield.replay.datasets.episode import regroup
 from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
 from playfield.replay.spec import ObsSpec
-from playfield.replay.table import HELD_OUT_STEPS, PlainReader
+from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table, share_of_batch
 
 _POOL_BYTES = 256 << 20  # in use, with as much again being read
 _HELD_OUT_EPISODES = 100
@@ -49,7 +48,7 @@ class Groups:
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """All are (G, S, ...), but `episode` and `knows_lives` (G,). A short group is padded, and
-        `mask` marks the rest. `obs` holds the `depth` frames up to each step, and `later` those
+        `mask` marks the rest. `obs` holds the `depth` frames up to each step, and `next_obs` those
         `reach` steps on, which is `horizon` unless the episode ends first. `rewards` and
         `life_lost` (G, S, horizon) lie between the two. `not_terminated` is false where the later
         step is game over, and `late` true in the second half of an episode."""
@@ -79,41 +78,47 @@ class Groups:
             blocks += [own[index] for index in needed.tolist()]
         batch = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         block, offset = (batch.pop(name).swapaxes(0, 1) for name in ("block", "offset"))
-        batch["obs"], batch["later"] = decompress(spec, blocks, block, offset)
+        batch["obs"], batch["next_obs"] = decompress(spec, blocks, block, offset)
         return batch
 
 
 @dataclass(frozen=True)
-class GroupTable:
-    dataset: str
+class GroupTable(Table):
+    """Groups of steps of the run's dataset. `Groups.decode` describes a batch."""
+
     selection: Selection
     group_steps: int
     groups: int  # in a batch
     depth: int
     horizon: int
-    learners: int = 1  # who each take `groups`
 
-    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> "GroupReader":
-        return GroupReader(self, seed, rank)
+    @override
+    def reader(self, context: ReaderContext) -> "GroupReader":
+        return GroupReader(self, context)
 
 
-class GroupReader(PlainReader):
-    def __init__(self, table: GroupTable, seed: int, rank: int) -> None:
-        self._table, self._dataset = table, Dataset(Path(table.dataset))
+class GroupReader(Reader):
+    """Each learner reads its own share of the episodes."""
+
+    def __init__(self, table: GroupTable, context: ReaderContext) -> None:
+        assert context.dataset is not None
+        self._table = table
+        self._groups = share_of_batch("groups", table.groups, context.learners)
+        self._dataset = Dataset(context.dataset)
         self._training, self._held_out = self._dataset.split(table.selection)
-        own = self._training[rank :: table.learners] or self._training
-        self._endless = self._epochs(own, np.random.default_rng([seed, rank]))
+        own = self._training[context.rank :: context.learners] or self._training
+        self._endless = self._epochs(own, np.random.default_rng([context.seed, context.rank]))
 
     def take(self, count: int) -> Iterator[Groups]:
         for _ in range(count):
-            yield self._batch(islice(self._endless, self._table.groups))
+            yield self._batch(islice(self._endless, self._groups))
 
     def held_out(self) -> Iterator[Groups]:
         """The same batches at each call, with equally many groups of each episode that has them."""
         episodes = self._held_out[:: len(self._held_out) // _HELD_OUT_EPISODES + 1]
         most = max(1, HELD_OUT_STEPS // self._table.group_steps // max(len(episodes), 1))
         groups = chain.from_iterable(self._some(each, most) for each in self._load_all(episodes))
-        while batch := list(islice(groups, self._table.groups)):
+        while batch := list(islice(groups, self._groups)):
             yield self._batch(batch)
 
     def each_episode(self) -> Iterator[tuple[dict[str, Any], Groups]]:

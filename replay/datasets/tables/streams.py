@@ -1,19 +1,17 @@
 """Episodes in the order of their steps, side by side, for a network that carries a state."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from playfield.replay.common.errors import InputError
-from playfield.replay.common.handle import Handle
 from playfield.replay.datasets.dataset import Dataset, Listed, Selection
-from playfield.replay.queue import QueueTable
 from playfield.replay.spec import ObsSpec
-from playfield.replay.table import Packed, PlainReader
+from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table, share_of_batch
 
 Row = tuple[list[np.ndarray], int, bool]  # a stack, the action taken there, and whether it opens
 Episodes = list[tuple[Dataset, Listed]]
@@ -26,56 +24,68 @@ class Stretches:
     rows: list[list[Row]]
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
-        """`obs` (T + 1, N, stack, bytes), and (T, N): `action`; `first`, where obs[t] opens an
-        episode; and `mask`, which is false where obs[t] closes one."""
+        """Return the arrays that `StreamTable` describes."""
         obs, action, first = (
             np.array([[row[column] for row in rows] for rows in zip(*self.rows, strict=True)])
             for column in range(3)
         )
-        return {"obs": obs, "action": action[:-1], "first": first[:-1], "mask": ~first[1:]}
+        return {"obs": obs, "action": action[:-1], "is_first": first[:-1], "mask": ~first[1:]}
 
 
 @dataclass(frozen=True)
-class StreamTable(QueueTable):
-    """A queue for the phases with actors, and streams from datasets for the others."""
+class StreamTable(Table):
+    """Whole episodes of the run's dataset and of its recordings, read in order, side by side.
+
+    A batch is T = `window_steps` steps of N = `streams` episodes, and goes on where the last
+    ended. It has `obs` (T + 1, N, stack, bytes), and these, each (T, N): `action`; `is_first`,
+    where obs[t] opens an episode; and `mask`, which is false where obs[t] closes one.
+    """
 
     selection: Selection
-    stack: int
     streams: int
     window_steps: int
-    held_out_steps: int
+    held_out_steps: int = HELD_OUT_STEPS
 
-    def reader(self, shards: Sequence[Handle], seed: int, rank: int = 0) -> Any:
-        return StreamReader(self, shards, seed, rank)
+    @override
+    def reader(self, context: ReaderContext) -> "StreamReader":
+        return StreamReader(self, context)
 
 
-class StreamReader(PlainReader):
-    def __init__(self, table: StreamTable, shards: Sequence[Handle], seed: int, rank: int) -> None:
-        self._table, self.shards, self._rng = table, shards, np.random.default_rng([seed, rank])
-        self._queue = QueueTable.reader(table, shards, seed, rank)
-        self._batches: Iterator[Stretches] | None = None
-        self._held_out: Episodes = []
+class StreamReader(Reader):
+    """Reads the datasets as they are at the start of each phase."""
 
-    def begin(self, reads: bool, given: Path | None, own: Path) -> None:
-        """A phase that `reads` takes its batches from the datasets as they are now. The selection
-        applies to the one that the user gave; of the run's `own`, only the hold-out."""
+    def __init__(self, table: StreamTable, context: ReaderContext) -> None:
+        self._table = table
+        self._context = context
+        self._streams = share_of_batch("streams", table.streams, context.learners)
+        self._rng = np.random.default_rng([context.seed, context.rank])
+        self.begin_phase(False, None)
+
+    @override
+    def begin_phase(self, is_read: bool, recorded: Path | None) -> None:
+        """The whole selection applies to the user's dataset, and its hold-out to recordings."""
+        selection = self._table.selection
+        sources = (
+            (self._context.dataset, selection),
+            (recorded, Selection(None, selection.hold_out_every)),
+        )
         training: Episodes = []
-        self._held_out, selection = [], self._table.selection
-        for path, chosen in ((given, selection), (own, Selection(None, selection.hold_out_every))):
+        self._held_out: Episodes = []
+        for path, chosen in sources:
             if path and (dataset := Dataset(path)).parts():
-                for side, listed in zip(
-                    (training, self._held_out), dataset.split(chosen), strict=True
-                ):
-                    side += [(dataset, each) for each in listed]
-        if reads and not training:
-            raise InputError(f"{own} has no episode to learn from; name the run's with --record")
+                trained_on, held_out = dataset.split(chosen)
+                training += [(dataset, each) for each in trained_on]
+                self._held_out += [(dataset, each) for each in held_out]
+        if is_read and not training:
+            raise InputError(
+                f"{recorded} has no episode to learn from; name the run's with --record"
+            )
         epochs = (self._rng.permutation(len(training)).tolist() for _ in count())
-        endless = (training[index] for index in chain.from_iterable(epochs))
-        self._batches = self._side_by_side(endless) if reads else None
+        self._batches = self._side_by_side(training[index] for index in chain.from_iterable(epochs))
 
-    def take(self, count: int) -> Sequence[Packed] | Iterator[Packed]:
-        self._queue.shards = self.shards
-        return islice(self._batches, count) if self._batches else self._queue.take(count)
+    @override
+    def take(self, count: int) -> Iterator[Stretches]:
+        return islice(self._batches, count)
 
     def held_out(self) -> Iterator[Stretches]:
         """Whole episodes, evenly from the oldest to the newest."""
@@ -85,9 +95,7 @@ class StreamReader(PlainReader):
     def _side_by_side(self, episodes: Iterator[tuple[Dataset, Listed]]) -> Iterator[Stretches]:
         """A stream takes the next episode when its own ends. With none left, it is padded."""
         length = self._table.window_steps + 1
-        streams = [
-            chain.from_iterable(map(self._rows, episodes)) for _ in range(self._table.streams)
-        ]
+        streams = [chain.from_iterable(map(self._rows, episodes)) for _ in range(self._streams)]
         rows: list[list[Row]] = [[] for _ in streams]
         while True:
             for own, stream in zip(rows, streams, strict=True):
@@ -102,5 +110,5 @@ class StreamReader(PlainReader):
         episode, stack = found[0].episode(found[1]), list[np.ndarray]()
         actions = [*episode.actions.tolist(), 0]
         for step, frame in enumerate(chain.from_iterable(episode.all_frames())):
-            stack = [*stack[1:], frame] if step else [frame] * self._table.stack
+            stack = [*stack[1:], frame] if step else [frame] * self._context.obs.stack
             yield stack, actions[step], step == 0

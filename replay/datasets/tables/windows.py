@@ -23,8 +23,8 @@ class Windows:
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """`frames` (B, stack - 1 + T, bytes), where step t sees frames[t : t + stack]; and
-        `action`, `returns`, `advantage`, `timestep`, `own` and `mask` (B, T). Short windows are
-        padded at their end."""
+        `action`, `return_to_go`, `advantage`, `timestep`, `own` and `mask` (B, T). Short windows
+        are padded at their end."""
         lengths = np.array([len(window.action) for window in self.windows])
         size, steps = len(lengths), lengths.max()
         frames = np.empty((size, spec.stack - 1 + steps, spec.frame_bytes), np.uint8)
@@ -40,7 +40,7 @@ class Windows:
         return {
             "frames": frames,
             "action": action,
-            "returns": returns,
+            "return_to_go": returns,
             "advantage": advantage,
             "own": own,
             "timestep": starts[:, None] + np.arange(steps),

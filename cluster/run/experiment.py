@@ -1,0 +1,87 @@
+"""An experiment is a config that has been tried against its env, its dataset and its plug-ins."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from playfield.actors.envs.in_force import refuse_ignored
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.envs.make import probe
+from playfield.cluster.backends.backend import Resources
+from playfield.cluster.driver.placement import Plan, Workload, make_plan
+from playfield.cluster.run.from_dataset import check_dataset
+from playfield.cluster.run.plugin_check import blaming_plugins, check_plugins
+from playfield.cluster.run.saved import open_run, remarks_on_upgrade
+from playfield.learners.core.algorithm import Prepared, SavedRun
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.factories import make_phases
+from playfield.learners.core.phase import Phase, fed_table
+from playfield.learners.core.registry import algorithm_of
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A run's settings as they are in force, and what was found by trying them."""
+
+    config: Config
+    spec: EnvSpec
+    frame_bytes: float  # compressed
+    prepared: Prepared = field(default_factory=Prepared)
+    weights: int | None = None  # of the network, where a plug-in had to be built to count them
+
+    def phases(self) -> list[Phase]:
+        """Return the run's phases, with rate limiters that have not begun."""
+        with blaming_plugins(self.config):
+            return make_phases(self.config, self.spec)
+
+    @property
+    def has_recording_phase(self) -> bool:
+        """Whether the run learns from episodes that it records into a dataset of its own."""
+        return any(phase.records for phase in self.phases())
+
+    @property
+    def saves_replay(self) -> bool:
+        """Whether checkpoints hold the steps of the run's table."""
+        table = fed_table(self.phases())
+        return table is not None and table.saved_rows() > 0
+
+    def plan(self, nodes: Sequence[Resources], may_grow: bool = False) -> Plan:
+        """Share these machines out among the run's workers, or refuse a run that does not fit."""
+        weights = self.weights or self.config.count_weights(self.spec)
+        workload = Workload(self.phases(), weights, self.frame_bytes)
+        return make_plan(self.config, workload, nodes, may_grow)
+
+
+def examine(config: Config, given: Collection[str] = ()) -> Experiment:
+    """Try the env and the plug-ins. Check that the env follows the settings that were `given`, and
+    that it fits any dataset."""
+    spec, frame_bytes = probe(config)
+    if given:  # a run that is resumed has been asked for before
+        refuse_ignored(asked_for(config, given), spec)
+    check_dataset(config, spec)
+    in_force = config.model_copy(update=spec.settings | {"automatic": _chosen_by_env(config, spec)})
+    with blaming_plugins(config):
+        prepared = algorithm_of(config).prepare(config, spec, _open_other_run)
+    return Experiment(
+        in_force, spec, frame_bytes, prepared, check_plugins(in_force, spec, prepared)
+    )
+
+
+def asked_for(config: Config, given: Collection[str]) -> dict[str, Any]:
+    """Return what the user chose. A preset serves all envs, so its own are left out."""
+    preset = algorithm_of(config).preset(config.preset)
+    return {name: value for name, value in config if name in given and value != preset.get(name)}
+
+
+def _chosen_by_env(config: Config, spec: EnvSpec) -> str | None:
+    chosen = (config.automatic or "").split()
+    for name, value in spec.settings.items():
+        if getattr(config, name) is None and value is not None:
+            chosen.append(f"{name}={value}".lower())
+    return " ".join(dict.fromkeys(chosen)) or None
+
+
+def _open_other_run(place: str) -> SavedRun:
+    checkpoint, config = open_run(place, learner=True)
+    spec, _ = probe(config)
+    return SavedRun(config, spec, checkpoint, tuple(remarks_on_upgrade(checkpoint, config, spec)))

@@ -1,0 +1,47 @@
+"""A saved run's agent is loaded into the caller's own process."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from playfield.actors import seeds
+from playfield.actors.agent import Agent
+from playfield.actors.envs.make import probe
+from playfield.actors.interfaces import ActorContext
+from playfield.actors.policy import PolicyContext
+from playfield.actors.runner import PolicyRunner
+from playfield.actors.settings import Mark
+from playfield.cluster.run.plugin_check import blaming_plugins
+from playfield.cluster.run.saved import open_run
+from playfield.learners.core.factories import make_policy
+from playfield.learners.core.registry import algorithm_of
+from playfield.replay.common.errors import InputError, fitting, unknown
+
+
+def load_agent(
+    place: str, name: str, device: str | torch.device, seed: int, changes: Mapping[str, Any]
+) -> Agent:
+    """Return the agent of a run's checkpoint, in fp32, with these `changes` to how it plays."""
+    if seed < 0:
+        raise InputError(f"seed = {seed}: should not be negative")
+    checkpoint, config = open_run(place, name, changes, learner=True)
+    for setting in changes.keys() - config.marked(Mark.PLAY):
+        raise unknown("setting of play", setting, config.marked(Mark.PLAY))
+    spec, _ = probe(config)
+    context = PolicyContext(spec, seeds.derive(seed, "evaluation policy"), _usable(device))
+    with blaming_plugins(config):
+        policy = make_policy(config, context)
+    runner = PolicyRunner(policy, ActorContext(context.seed, threads=1))
+    with checkpoint.loading(), fitting():
+        runner.load(checkpoint.read("weights"))
+        algorithm_of(config).load_statistics(policy.network, checkpoint.read("learner"))
+    return Agent(config, spec, runner)
+
+
+def _usable(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, RuntimeError, TypeError) as error:  # torch raises each of these
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"device = {device!r}: {reason}") from error

@@ -1,0 +1,81 @@
+"""A worker builds its policy or its learner here. The driver can import this without torch."""
+
+from typing import TYPE_CHECKING, Any
+
+from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.interfaces import ActorContext
+from playfield.learners.core.config.composed import Config
+from playfield.learners.core.phase import Phase, check_phases
+from playfield.learners.core.registry import algorithm_of
+from playfield.replay.common.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from playfield.actors.policy import Policy, PolicyContext
+    from playfield.actors.runner import PolicyRunner
+    from playfield.learners.core.device import LearnerContext
+    from playfield.learners.core.learner import Learner
+
+
+def make_phases(config: Config, spec: EnvSpec) -> list[Phase]:
+    """Return the run's phases, checked, with limiters that have not begun."""
+    phases = list(algorithm_of(config).phases(config, spec))
+    check_phases(phases, config.offline)
+    return phases
+
+
+def make_network(config: Config, spec: EnvSpec, seed: int) -> "nn.Module":
+    """Build the run's network on the CPU, with initial weights that follow from the seed."""
+    from torch import nn
+
+    from playfield.learners.core.device import seeded
+
+    with seeded(seed):
+        network = algorithm_of(config).network(config, spec)
+    _check_type(config, "network", network, nn.Module)
+    return network
+
+
+def make_policy(config: Config, context: "PolicyContext") -> "Policy[Any, Any]":
+    """Build the run's policy, with a network of its own in eval mode."""
+    from playfield.actors.policy import Policy
+
+    network = make_network(config, context.spec, context.seed).to(context.device).eval()
+    policy = algorithm_of(config).policy(config, network, context)
+    _check_type(config, "policy", policy, Policy)
+    return policy
+
+
+def make_runner(config: Config, spec: EnvSpec, actor: ActorContext) -> "PolicyRunner":
+    """Build the policy of an actor or an evaluation, which plays on this machine's CPU."""
+    import torch
+
+    from playfield.actors.policy import PolicyContext
+    from playfield.actors.runner import PolicyRunner
+    from playfield.learners.core.device import DTYPES, set_up
+
+    # A CPU need not have the learner's precision.
+    precision = set_up("cpu", "fp32" if config.precision == "fp32" else "auto", actor.threads)
+    if actor.streams is not None:
+        torch.default_generator.manual_seed(actor.seed)  # for plug-ins that draw from it
+    context = PolicyContext(spec, actor.seed, dtype=DTYPES[precision])
+    return PolicyRunner(make_policy(config, context), actor)
+
+
+def make_learner(config: Config, context: "LearnerContext") -> "Learner[Any, Any]":
+    """Build the run's learner. All learners of a run start with the same weights."""
+    from playfield.learners.core.learner import Learner
+
+    network = make_network(config, context.spec, context.seed).to(context.device)
+    learner = algorithm_of(config).learner(config, network, context)
+    _check_type(config, "learner", learner, Learner)
+    return learner
+
+
+def _check_type(config: Config, method: str, made: object, expected: type) -> None:
+    if not isinstance(made, expected):
+        raise InputError(
+            f"algo = {config.algo!r}: its {method}() should return a {expected.__name__}, "
+            f"and not a {type(made).__name__}"
+        )

@@ -1,0 +1,54 @@
+"""This table gives shuffled windows of consecutive steps from a dataset."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from typing_extensions import override
+
+from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.tables.windows import Windows
+from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table, share_of_batch
+
+
+@dataclass(frozen=True)
+class WindowTable(Table):
+    """Windows of the run's dataset, `batch_size` at a time. `Windows.decode` describes a batch."""
+
+    selection: Selection
+    batch_size: int
+    window_steps: int
+
+    @override
+    def reader(self, context: ReaderContext) -> "WindowReader":
+        return WindowReader(self, context)
+
+
+class WindowReader(Reader):
+    """The learners share out each epoch. A batch is made only when it is asked for, since its
+    frames are not compressed."""
+
+    def __init__(self, table: WindowTable, context: ReaderContext) -> None:
+        from playfield.replay.datasets.tables.shuffle import Shuffler  # which loads pyarrow
+
+        assert context.dataset is not None
+        dataset = Dataset(context.dataset)
+        training, self._held_out = (
+            Shuffler(dataset.header, context.obs, episodes, table.window_steps)
+            for episodes in dataset.split(table.selection)
+        )
+        self._size = share_of_batch("batch_size", table.batch_size, context.learners)
+        self._windows = training.endless(context.seed, self._size, context.rank, context.learners)
+
+    @override
+    def take(self, count: int) -> Iterator[Windows]:
+        for _ in range(count):
+            yield Windows(list(islice(self._windows, self._size)))
+
+    @override
+    def held_out(self) -> Iterator[Windows]:
+        windows = self._held_out.once(0, self._size)  # the same at each call
+        steps = 0
+        while steps < HELD_OUT_STEPS and (batch := list(islice(windows, self._size))):
+            steps += sum(len(window.action) for window in batch)
+            yield Windows(batch)
