@@ -12,7 +12,7 @@ from tensorboardX.record_writer import masked_crc32c
 from playfield.actors.actor import Actor
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs, probe
-from playfield.actors.interfaces import ActorContext, TimeStep
+from playfield.actors.interfaces import ActorContext, PolicyOutput, TimeStep
 from playfield.actors.recording import Recorder, header_of
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.replay.common.stores import LocalStore
@@ -24,10 +24,11 @@ from playfield.replay.spec import ObsSpec, View
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def act(policy, obs):
-    """The actions and extras at the start of an episode."""
-    timestep = TimeStep(obs, np.zeros(len(obs)), np.ones(len(obs), bool))
-    return policy.act(timestep, policy.memory(len(obs)))[:2]
+def act(runner, obs):
+    """The actions and extras of a policy's runner, at the start of an episode."""
+    count = len(obs)
+    timestep = TimeStep(obs, np.zeros(count), np.ones(count, bool), np.zeros(count, np.int64))
+    return runner.act(timestep, runner.initial_state(count))[:2]
 
 
 def one_view(shape, stack):
@@ -41,6 +42,8 @@ def first_view(spec, frames):
 class Watcher:
     """A random policy that remembers what it saw. Its value extras follow from the observation."""
 
+    players, narrates = (), False
+
     def __init__(self, spec, context):
         self.num_actions, self.rng = spec.num_actions, np.random.default_rng(context.seed)
         self.spec, self.seen, self.loaded = spec.obs, [], []
@@ -48,15 +51,21 @@ class Watcher:
     def load(self, weights):
         self.loaded.append(weights)
 
-    def memory(self, count):
+    def initial_state(self, count):
         return {}
 
-    def act(self, timestep, memory):
+    def initial_state_of(self, player):
+        return {}
+
+    def narrate(self, screen, timestep, state):
+        return screen
+
+    def act(self, timestep, state, progress=1):
         obs = first_view(self.spec, timestep.obs)
         self.seen.append(obs.copy())
         newest = obs[:, -1].reshape(len(obs), -1)[:, 0].astype(np.float32)
         extras = {"q_taken": newest, "q_best": 10 * newest}
-        return self.rng.integers(self.num_actions, size=len(obs)), extras, memory
+        return PolicyOutput(self.rng.integers(self.num_actions, size=len(obs)), extras, state)
 
 
 def make_actor(env, shards, streams=range(1), num_streams=None, incarnation=0, **settings):
@@ -82,7 +91,7 @@ def all_items(shard, spec):
     columns = {name: column[order] for name, column in sample.columns.items()}
     assert len(set(columns["key"])) == len(order)
     items = PackedBatch(columns, sample.blocks).decode(spec) | {"key": columns["key"]}
-    return items | {name: first_view(spec, items[name]) for name in ("obs_t", "obs_tpn")}
+    return items | {name: first_view(spec, items[name]) for name in ("obs", "next_obs")}
 
 
 def read_dataset(path):
