@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,6 @@ class GymEnvs:
         self.last_fault = ""
         with ExitStack() as stack, envs_own_folder():
             stack.callback(self.close)
-            self._closing = stack.enter_context(ExitStack())
             try:
                 self._describe(config, first := self._env(0))
                 if film and "rgb_array" in first.metadata.get("render_modes", ()):
@@ -65,10 +64,10 @@ class GymEnvs:
 
     def _remake_for_filming(self) -> None:
         self._discard(0)
-        self._closing.enter_context(_without_a_display())
         self._renders = True
         try:
-            self._env(0)
+            with _without_a_display():
+                self._env(0)
         except TypeError:  # its factory takes no render mode, so its first image is filmed
             self._renders = False
 
@@ -96,8 +95,15 @@ class GymEnvs:
             config, rules, observer.spec, observer.settings, int(actions.n), names, self._limit
         )
 
-    @envs_own_folder()
     def step(self, actions: np.ndarray) -> Step:
+        with self._calling_envs():
+            return self._step(actions)
+
+    def _calling_envs(self) -> AbstractContextManager[None]:
+        """Return the context in which the envs' own code runs."""
+        return _in_own_folder_without_a_display() if self._renders else envs_own_folder()
+
+    def _step(self, actions: np.ndarray) -> Step:
         first, count = self._ended.copy(), len(self._envs)
         reward, score = np.zeros((2, count))
         terminated, truncated = np.zeros((2, count), bool)
@@ -163,9 +169,15 @@ class GymEnvs:
     def restart(self) -> None:
         self._ended = np.ones_like(self._ended)
 
-    @envs_own_folder()
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self._seeds = list(seeds)
+        self._next_seeds = list(seeds)
+        self._rebuilds = 0
+        self.restart()
+
     def render(self) -> np.ndarray:
-        drawn: Any = self._env(0).render() if self._renders else None
+        with self._calling_envs():
+            drawn: Any = self._env(0).render() if self._renders else None
         if drawn is not None:
             return as_picture(drawn)
         view = next((view for view in self.spec.obs.views if view.is_image), None)
@@ -185,7 +197,12 @@ class GymEnvs:
     def close(self) -> None:
         for i in range(len(self._envs)):
             self._discard(i)
-        self._closing.close()
+
+
+@contextmanager
+def _in_own_folder_without_a_display() -> Iterator[None]:
+    with envs_own_folder(), _without_a_display():
+        yield
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What a rollout needs of an environment."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -66,6 +67,9 @@ class Envs(Protocol):
 
     def restart(self) -> None:
         """Drop the episodes in play, so that the next step opens new ones."""
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        """Restart, and play on as new envs with these seeds would."""
 
     def render(self) -> np.ndarray:
         """The first env's screen, (H, W, 3) uint8. The envs must have been made for filming."""

@@ -123,6 +123,11 @@ class AtariEnvs:
     def restart(self) -> None:
         self._ended = self._capped = np.ones_like(self._ended)
 
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self._seeds = np.array(seeds)
+        self._started = False
+        self.restart()
+
     def _advance(
         self, emulator: AtariVectorEnv, actions: np.ndarray, capped: np.ndarray
     ) -> tuple[Any, ...]:
