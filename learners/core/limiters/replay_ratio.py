@@ -30,6 +30,8 @@ class ReplayRatioLimiter(RateLimiter):
         self._replay = replay
         self._steps_per_update = replay.batch_steps / replay_ratio
         self.warmup = warmup_steps
+        self._has_begun = False
+        self._other_updates = 0  # of other phases, which this one's steps do not pay for
 
     @override
     def suits(self, table: Table | None) -> bool:
@@ -41,6 +43,9 @@ class ReplayRatioLimiter(RateLimiter):
         envs = scope.actors * scope.envs_per_actor
         # A step is an item only once its future has arrived.
         self.warmup = max(self.warmup, envs * self._replay.reach)
+        if done.phase > 0:
+            self._leave_out_other_phases(done)
+        self._has_begun = True
         # What is requested must fit the replay, or it could be overwritten before any is drawn.
         one_segment_each = envs * scope.segment_steps
         fitting = self._replay.capacity // (CALLS_IN_FLIGHT * one_segment_each)
@@ -65,7 +70,7 @@ class ReplayRatioLimiter(RateLimiter):
     @override
     def updates_to_run(self, done: Counters, updates_in_flight: int) -> int:
         earned = int(self._paying(done) / self._steps_per_update)
-        owed = earned - done.updates - updates_in_flight
+        owed = earned - self._own_updates(done) - updates_in_flight
         if owed >= self._scope.updates_per_call:
             return self._scope.updates_per_call
         return max(owed, 0) if self._collected_all(done) else 0
@@ -78,10 +83,21 @@ class ReplayRatioLimiter(RateLimiter):
 
     @override
     def metrics(self, done: Counters, learner: Mapping[str, float]) -> dict[str, float]:
+        samples = self._own_updates(done) * self._replay.batch_steps
         return {
-            "replay_ratio": done.updates * self._replay.batch_steps / max(self._paying(done), 1),
+            "replay_ratio": samples / max(self._paying(done), 1),
             "replay_fill": learner.get("replay_items", 0) / self._replay.capacity,
         }
+
+    def _leave_out_other_phases(self, done: Counters) -> None:
+        """The counters cover the whole run, so a later phase starts with no updates owed."""
+        if not self._has_begun and done.env_steps == done.phase_start:
+            done.refill_steps = done.env_steps  # the replay may hold none of them, so it warms up
+        earned = max(0, int(self._paying(done) / self._steps_per_update))
+        self._other_updates = done.updates - earned
+
+    def _own_updates(self, done: Counters) -> int:
+        return max(0, done.updates - self._other_updates)
 
     def _paying(self, done: Counters) -> int:
         """Return the steps that pay for updates, which are all but those of warm-ups."""
@@ -89,4 +105,4 @@ class ReplayRatioLimiter(RateLimiter):
 
     def _spent(self, done: Counters) -> float:
         """Return the steps that warm-ups and the updates so far have used up."""
-        return self.warmup + done.refill_steps + done.updates * self._steps_per_update
+        return self.warmup + done.refill_steps + self._own_updates(done) * self._steps_per_update
