@@ -22,8 +22,9 @@ import numpy as np
 
 from playfield.benchmarks.common import machine, verdict
 from playfield.cluster.data.imports import import_data
-from playfield.learners.dt_rwkv.table import WindowTable
 from playfield.replay.datasets.dataset import HEADER, Dataset, Selection
+from playfield.replay.datasets.tables.window_table import WindowTable
+from playfield.replay.table import ReaderContext
 
 BUFFER_ROWS = 1_000_000
 
@@ -31,10 +32,12 @@ BUFFER_ROWS = 1_000_000
 def read_an_epoch(path: Path) -> None:
     dataset = Dataset(path)
     steps = sum(each.entry.steps for each in dataset.split(Selection())[0])
-    table = WindowTable(str(path), Selection(), dataset.header.obs, 20, 32, 1)
+    table = WindowTable(Selection(), batch_size=32, window_steps=20)
+    obs = dataset.header.obs
     started = time.perf_counter()
-    for batch in table.reader([], 0).take(steps // (20 * 32)):
-        batch.decode(table.obs)
+    reader = table.reader(ReaderContext(obs, 0, dataset=path))
+    for batch in reader.take(steps // (table.batch_size * table.window_steps)):
+        batch.decode(obs)
     print(f"Read {steps:,} steps, {steps / (time.perf_counter() - started):,.0f} a second")
 
 

@@ -9,30 +9,34 @@ import numpy as np
 import torch
 
 from playfield.actors.interfaces import ActorContext, TimeStep
+from playfield.actors.runner import PolicyRunner
 from playfield.benchmarks.common import machine, verdict
 from playfield.benchmarks.gpu import ATARI, FROM_DATASET
 from playfield.benchmarks.wkv_peers import time_in_turns
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.device import autocast
+from playfield.learners.core.factories import make_runner
 from playfield.learners.dt_rwkv.config import DecisionConfig
-from playfield.learners.dt_rwkv.policy import DecisionPolicy
+from playfield.learners.nets.precision import autocast
 
 
-def race(policy: DecisionPolicy, config: DecisionConfig, envs: int) -> bool:
-    network, dtype = policy.network, policy.network.head.weight.dtype
+def race(runner: PolicyRunner, config: DecisionConfig, envs: int) -> bool:
+    """Time both ways to act in this many envs, and tell whether the speed-up meets its target."""
+    network, context = runner.policy.network, runner.policy.context
     obs = np.random.default_rng(0).integers(256, size=(envs, 4, 84 * 84), dtype=np.uint8)
-    now, memory = TimeStep(obs, np.zeros(envs), np.zeros(envs, bool)), policy.memory(envs)
+    timestep = TimeStep[np.ndarray](
+        obs, np.zeros(envs), np.zeros(envs, bool), np.zeros(envs, np.int64)
+    )
+    state = runner.initial_state(envs)
     earlier = torch.randn(envs, config.window_steps - 1, config.width)
     numbers = torch.zeros(envs, config.window_steps, dtype=torch.int64)
 
     @torch.inference_mode()
     def whole_window() -> object:
-        inputs = network.encoder.prepare(torch.from_numpy(obs), dtype)
-        with autocast("cpu", dtype):
-            seen = torch.cat([earlier, network.see(inputs)[:, None]], 1)
-            return network(numbers.float(), seen, numbers, numbers)[:, -1]
+        with autocast(context.device, context.dtype):
+            seen = torch.cat([earlier, network.see(torch.from_numpy(obs))[:, None]], 1)
+            return network.window_logits(numbers.float(), seen, numbers, numbers)[:, -1]
 
-    ms = time_in_turns({"step": lambda: policy.act(now, memory), "window": whole_window}, 1)
+    ms = time_in_turns({"step": lambda: runner.act(timestep, state), "window": whole_window}, 1)
     times = f"{envs} env(s): {ms['step']:,.1f} ms against {ms['window']:,.1f}; speed-up"
     return verdict(times, ms["window"] / ms["step"], 10)
 
@@ -41,8 +45,8 @@ def main() -> int:
     config = build_config({"algo": "dt-rwkv", "preset": "reference"} | FROM_DATASET["dt-rwkv"])
     assert isinstance(config, DecisionConfig)
     print(machine(), "on one thread, as an actor has")
-    policy = DecisionPolicy(config, ATARI, ActorContext(0, 1))
-    met = [race(policy, config, envs) for envs in (1, config.envs_per_actor)]
+    runner = make_runner(config, ATARI, ActorContext(0, 1))
+    met = [race(runner, config, envs) for envs in (1, config.envs_per_actor)]
     return not all(met)
 
 

@@ -19,7 +19,8 @@ from playfield.benchmarks.common import verdict
 from playfield.kernels import native
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.config.composed import Config
-from playfield.learners.core.device import set_up
+from playfield.learners.core.device import LearnerContext, set_up
+from playfield.learners.core.factories import make_learner
 from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.spec import ObsSpec, View
 
@@ -101,8 +102,8 @@ def _frames(*sizes: int) -> Tensor:
 
 def _rainbow_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     size = settings["batch_size"]
-    batch = {"action": torch.randint(6, (size,)), "obs_t": _frames(size), "obs_tpn": _frames(size)}
-    return batch | {name: torch.rand(size) for name in ("returns", "discount", "probability")}
+    batch = {"action": torch.randint(6, (size,)), "obs": _frames(size), "next_obs": _frames(size)}
+    return batch | {name: torch.rand(size) for name in ("reward", "discount", "probability")}
 
 
 def _a2c_batch(settings: dict[str, int]) -> dict[str, Tensor]:
@@ -112,7 +113,7 @@ def _a2c_batch(settings: dict[str, int]) -> dict[str, Tensor]:
         "obs": _frames(size[0] + 1, size[1]),
         "log_prob": torch.full(size, 1 / 6).log(),
         "reward": torch.rand(size),
-        "terminated": torch.rand(size) < 0.05,
+        "discount": 0.99 * (torch.rand(size) >= 0.05),
         "mask": torch.rand(size) < 0.95,
     }
 
@@ -123,7 +124,7 @@ def _window_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     return {
         "frames": torch.randint(256, frames, dtype=torch.uint8),
         "action": torch.randint(6, size),
-        "returns": 10 * torch.randn(size),
+        "return_to_go": 10 * torch.randn(size),
         "timestep": torch.randint(3000, size),
         "mask": torch.rand(size) < 0.95,
     }
@@ -136,7 +137,7 @@ def _group_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     )
     return {
         "obs": _frames(*size),
-        "later": _frames(*size),
+        "next_obs": _frames(*size),
         "action": torch.randint(6, size),
         "rewards": torch.rand(*size, ahead) / ahead,
         "reach": torch.full(size, ahead),
@@ -150,7 +151,12 @@ def _stream_batch(settings: dict[str, int]) -> dict[str, Tensor]:
     obs = torch.randint(256, (size[0] + 1, size[1], 1, DOOM.obs.frame_bytes), dtype=torch.uint8)
     obs[..., -28:] = torch.randint(3, (*obs.shape[:3], 7)).float().view(torch.uint8)
     first = torch.rand(size[0] + 1, size[1]) < 0.05
-    return {"obs": obs, "action": torch.randint(4, size), "first": first[:-1], "mask": ~first[1:]}
+    return {
+        "obs": obs,
+        "action": torch.randint(4, size),
+        "is_first": first[:-1],
+        "mask": ~first[1:],
+    }
 
 
 # How to make a batch, and the settings that take randomness out of an update.
@@ -168,14 +174,14 @@ FROM_DATASET = {
 
 
 def _updater(config: Config, device: str, precision: str) -> Callable[[], Tensor]:
-    """Each call is one update on the same batch, and returns its loss."""
+    """Return a function that runs one update, always on the same batch, and returns its loss."""
     torch.manual_seed(0)
-    batch = {
-        n: each.to(device) for n, each in LEARNERS[config.algo][0](config.model_dump()).items()
-    }
-    compute = set_up(device, precision, torch.get_num_threads())
-    learner = ALGORITHMS[config.algo].learner(config, DOOM if config.is_doom else ATARI, compute, 0)
-    return lambda: learner.update(batch, 0)[0]["loss"]
+    make_batch, _ = LEARNERS[config.algo]
+    batch = {name: each.to(device) for name, each in make_batch(config.model_dump()).items()}
+    precision = set_up(device, precision, torch.get_num_threads())
+    spec = DOOM if config.is_doom else ATARI
+    learner = make_learner(config, LearnerContext(spec, 0, torch.device(device), precision))
+    return lambda: torch.as_tensor(learner.learn(batch, 0)["loss"])
 
 
 def check_learner(device: str, algo: str, preset: str) -> bool:

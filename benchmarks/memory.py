@@ -6,8 +6,10 @@ sampled and updated all along, as in training. About 15 minutes.
 """
 
 import argparse
+import math
 import multiprocessing
 import sys
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -23,57 +25,64 @@ from playfield.actors.interfaces import ActorContext
 from playfield.benchmarks.common import machine, verdict
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.registry import ALGORITHMS
-from playfield.learners.rainbow import Rainbow
-from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.core.factories import make_phases, make_runner
 from playfield.replay.common.handle import Future
 from playfield.replay.prioritized.shard import PrioritizedShard
+from playfield.replay.prioritized.table import PrioritizedTable
+from playfield.replay.table import ReaderContext
 
 GAMES = ("Pong", "Breakout", "SpaceInvaders", "Qbert", "Seaquest")
 LAPS = 3
 _shard: list[PrioritizedShard] = []  # in the shard's process
 
 
-def _in_shard_process(method: str, *args: Any) -> Any:
-    if method == "rss":
-        return psutil.Process().memory_info().rss
-    if method == "make":
-        return _shard.append(args[0].shard(0, 0))
-    return getattr(_shard[0], method)(*args)
+def _resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def _make_shard(table: PrioritizedTable) -> None:
+    _shard.append(table.shard(table.capacity, seed=0, incarnation=0))
+
+
+def _call_shard(name: str, *args: Any, **kwargs: Any) -> Any:
+    return getattr(_shard[0], name)(*args, **kwargs)
 
 
 class ShardProcess:
     def __init__(self, pool: ProcessPoolExecutor) -> None:
         self._pool = pool
 
-    def call(self, method: str, *args: Any) -> Future[Any]:
-        return self._pool.submit(_in_shard_process, method, *args)
+    def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Start a call to the shard."""
+        return self._pool.submit(_call_shard, method.__name__, *args, **kwargs)
 
 
 def measure(game: str, capacity: int, run: Path | None) -> list[float]:
-    """Bytes per transition after each lap of the ring. Play is random, or that of `run`'s agent."""
-    config = build_config({"algo": "rainbow", "env": f"{game}NoFrameskip-v4"})
-    assert isinstance(config, RainbowConfig)
-    algorithm, envs = ALGORITHMS["rainbow"], config.envs_per_actor
+    """Return the bytes per transition after each lap of the ring. Play is random, or that of
+    `run`'s agent."""
+    config = build_config({"algo": "rainbow", "env": f"{game}NoFrameskip-v4", "capacity": capacity})
+    envs = config.envs_per_actor
     spec, _ = probe(config)
-    table = Rainbow().table(config, spec, capacity)
+    table = make_phases(config, spec)[0].table
+    assert isinstance(table, PrioritizedTable)
     weights = RunFolder(run).checkpoint().read("weights") if run else None
     rng = np.random.default_rng(0)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        empty = pool.submit(_resident_bytes).result()
+        pool.submit(_make_shard, table).result()
         shard = ShardProcess(pool)
-        empty = shard.call("rss").result()
-        shard.call("make", table).result()
-        context, writer = ActorContext(0, 1, range(envs), envs), table.writer([shard], envs)
-        actor = Actor(config, partial(algorithm.policy, config), writer, context, 0)
-        reader = table.reader([shard], 0)
+        context = ActorContext(0, 1, range(envs), envs)
+        actor = Actor(config, partial(make_runner, config), table.writer([shard], envs), context, 0)
+        per_call = config.publish_every_updates
+        reader = table.reader(ReaderContext(spec.obs, 0, [shard], batches_per_call=per_call))
         laps = []
         for _ in range(LAPS):
-            for _ in range(-(-capacity // (envs * config.segment_steps))):
+            for _ in range(math.ceil(capacity / (envs * config.segment_steps))):
                 actor.collect(config.segment_steps, 1, weights)
-                used = list(reader.take(config.publish_every_updates))
-                reader.update(used, rng.random(len(used) * config.batch_size))
-            items = shard.call("status").result().items
-            laps.append((shard.call("rss").result() - empty) / items)
+                used = reader.take(per_call)
+                reader.update(used, rng.random(len(used) * table.batch_size))
+            items = shard.call(PrioritizedShard.status).result().items
+            laps.append((pool.submit(_resident_bytes).result() - empty) / items)
     return laps
 
 

@@ -2,7 +2,7 @@
 
 The driver and Ray are the real ones. The actors stand in for a trivial env: they answer at once,
 and only copy the weights, so the driver is as busy as they can make it. Beyond 32 actors, several
-seats share a process, which to the driver is the same.
+actors share a process, which to the driver is the same.
 """
 
 import copy
@@ -29,17 +29,18 @@ from playfield.cluster.backends.connection import open_backend
 from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.loop import Driver
-from playfield.cluster.driver.phases import make_pace
+from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.algorithm import ReplayNeeds
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.limiters import segments_per_request
-from playfield.learners.rainbow import Rainbow
-from playfield.learners.rainbow.config import RainbowConfig
-from playfield.replay.common.handle import Handle
+from playfield.learners.core.factories import make_phases, make_runner
+from playfield.learners.core.limiters import ReplayRatioLimiter, segments_per_request
+from playfield.learners.core.phase import Phase
+from playfield.replay.common.handle import Handle, Worker
 from playfield.replay.common.stopwatch import Spent
+from playfield.replay.prioritized.shard import PrioritizedShard
+from playfield.replay.prioritized.table import PrioritizedTable
 from playfield.replay.segment import Rollout
 
 SECONDS, PROCESSES = 4, 32
@@ -48,6 +49,7 @@ SETTINGS = {"algo": "rainbow", "preset": "cluster", "address": "local", "eval_ep
 
 
 def rate(job: Callable[[], object], items: int) -> float:
+    """Return the items a second that a job gets through, at `items` for each call."""
     started, count = time.perf_counter(), 0
     while time.perf_counter() - started < SECONDS:
         job()
@@ -56,43 +58,49 @@ def rate(job: Callable[[], object], items: int) -> float:
 
 
 def one_shard(backend: Backend) -> None:
-    """Called through Ray by one client at a time, so the figures include the transfers."""
-    config, rainbow = cast(RainbowConfig, build_config(SETTINGS)), Rainbow()
+    """Time a shard. One client at a time calls it through Ray, so transfers are included."""
+    config = build_config(SETTINGS)
     rollouts: list[Rollout] = []
-    context, writer = (
-        ActorContext(0, 1, range(16), 16),
-        cast(Any, SimpleNamespace(add=rollouts.append, shards=[])),
+    writer = cast(Any, SimpleNamespace(add=rollouts.append, shards=[]))
+    actor = Actor(
+        config, partial(make_runner, config), writer, ActorContext(0, 1, range(16), 16), 0
     )
-    actor = Actor(config, partial(rainbow.policy, config), writer, context, 0)
     for _ in range(4):
         actor.collect(config.segment_steps, 0, None)
-    segment, table = rollouts[-1].segment(), rainbow.table(config, probe(config)[0], 1_000_000)
-    shard = backend.spawn("shard-0", partial(table.shard, 0, 0), Resources())
-    shard.call("status").result()
+    segment = rollouts[-1].segment()
+    table = make_phases(config, probe(config)[0])[0].table
+    assert isinstance(table, PrioritizedTable)
+    shard = backend.spawn("shard-0", partial(table.shard, table.capacity, 0, 0), Resources())
+    shard.call(Worker.ping).result()
     starts = iter(range(0, 10**12, segment.length))
-    inserts = rate(lambda: shard.call("add", replace(segment, start=next(starts))).result(), 512)
     draws = 8192
 
-    def sample_and_update() -> None:
-        sample, _ = shard.call("sample", draws).result()
-        shard.call("update", sample.columns["key"], np.ones(draws)).result()
+    def insert() -> None:
+        shard.call(PrioritizedShard.add, replace(segment, start=next(starts))).result()
 
+    def sample_and_update() -> None:
+        sample, _ = shard.call(PrioritizedShard.sample, draws).result()
+        assert sample is not None
+        shard.call(PrioritizedShard.update, sample.columns["key"], np.ones(draws)).result()
+
+    inserts = rate(insert, 512)
     samples = rate(sample_and_update, draws)
-    sizes = (
-        len(pickle.dumps(segment)) / 512,
-        len(pickle.dumps(shard.call("sample", draws).result())),
-    )
-    print(f"One shard takes {inserts:,.0f} steps a second, of {sizes[0]:,.0f} bytes each")
-    print(f"  or serves and updates {samples:,.0f} samples, of {sizes[1] / draws:,.0f} bytes each")
+    step_bytes = len(pickle.dumps(segment)) / 512
+    sample_bytes = len(pickle.dumps(shard.call(PrioritizedShard.sample, draws).result())) / draws
+    print(f"One shard takes {inserts:,.0f} steps a second, of {step_bytes:,.0f} bytes each")
+    print(f"  or serves and updates {samples:,.0f} samples, of {sample_bytes:,.0f} bytes each")
     backend.kill(shard)
 
 
-class Player:
+class Player(Worker):
+    """This stand-in for an actor answers at once."""
+
     def __init__(self) -> None:
         self._version = 0
         self._weights: Weights | None = None
 
-    def collect(self, rows: int, version: int, weights: Weights | None, *_: int) -> Collected:
+    def collect(self, rows: int, version: int, weights: Weights | None, *_: float) -> Collected:
+        """Copy any new weights, and report steps that were never played."""
         if version != self._version:
             self._version, self._weights = version, copy.deepcopy(weights)
         return Collected(16 * rows, [], version, Spent())
@@ -101,19 +109,22 @@ class Player:
 def drive(
     backend: Backend, actors: list[Handle[Any]], weight_bytes: int
 ) -> tuple[float, float, float]:
-    """The steps of an order, and the driver's CPU milliseconds for one and for a version."""
+    """Return the steps of a request, and the driver's CPU milliseconds for one request and for one
+    version of the weights."""
     config, counters = build_config(SETTINGS | {"minutes": SECONDS / 60}), Counters()
     # A warm-up that never ends lets the actors run free.
-    limiter = make_pace(config, ReplayNeeds(10**15, 1, 1, 10**15, 1, 1), len(actors), counters)
+    table = PrioritizedTable(capacity=10**15, batch_size=1, stack=1, gamma=1)
+    phase = Phase("train", table, ReplayRatioLimiter(table, 1, warmup_steps=10**15))
+    schedule = PhaseSchedule(config, [phase], len(actors), counters)
     workers = cast(Any, SimpleNamespace(actors=actors, shards=[], learners=[None], records=False))
-    workers.save, workers.flush, workers.assess = list, list, dict
+    workers.save, workers.flush, workers.validate = list, list, dict
     weights, terminal = {"w": np.ones(weight_bytes, np.uint8)}, Terminal()
     terminal.file = io.StringIO()
     with tempfile.TemporaryDirectory() as name:
         run = RunFolder(Path(name))
         monitor = Monitor(config, counters, run, terminal, backend.report)
         evaluator = CheckpointEvaluator(config, workers, run, monitor)
-        driver = Driver(config, backend, workers, limiter, counters, run, evaluator, monitor)
+        driver = Driver(config, backend, workers, schedule, counters, run, evaluator, monitor)
         publishing = 0.0
 
         def publish_when_due() -> bool:
@@ -129,23 +140,22 @@ def drive(
             driver.train(publish_when_due)
             spent = time.process_time() - started - publishing
     size = 512 * segments_per_request(len(actors))
-    orders = counters.env_steps / size
-    return size, 1e3 * spent / orders, 1e3 * publishing / counters.weights_version
+    requests = counters.env_steps / size
+    return size, 1e3 * spent / requests, 1e3 * publishing / counters.weights_version
 
 
 def main() -> int:
+    """Print the figures of a shard, and then those of the driver."""
     print(machine(), flush=True)
     with open_backend(build_config(SETTINGS), Terminal(), bool) as backend:
         one_shard(backend)
         players = [backend.spawn(f"actor-{i}", Player, Resources()) for i in range(PROCESSES)]
         for player in players:
-            player.call("__str__").result()
-        print("Actors | steps an order | driver's ms for it | with weights | ms a version")
+            player.call(Worker.ping).result()
+        print("Actors | steps a request | driver's ms for it | with weights | ms a version")
         for count in (1, 2, 4, 8, 16, 32, 100, 1000):
-            max_actors = [players[i % PROCESSES] for i in range(count)]
-            (size, bare, _), (_, each, put) = (
-                drive(backend, max_actors, n) for n in (1, WEIGHT_BYTES)
-            )
+            actors = [players[i % PROCESSES] for i in range(count)]
+            (size, bare, _), (_, each, put) = (drive(backend, actors, n) for n in (1, WEIGHT_BYTES))
             print(f"{count:,} | {size:,} | {bare:.2f} | {each:.2f} | {put:.1f}", flush=True)
     return 0
 

@@ -37,16 +37,16 @@ def test_three_lives_are_one_raw_score_while_the_learner_sees_ones(
     results = [actor.collect(2, 0, None) for _ in range(2)]
     assert [(result.steps, result.scores) for result in results] == [(1, []), (2, [260])]
     items = all_items(shard, ThreeLives.spec.obs)
-    assert items["returns"].tolist() == returns
+    assert items["reward"].tolist() == returns
     assert items["discount"].tolist() == [0, 0, 0]
-    assert items["obs_t"][..., 0].tolist() == [[0, 0], [0, 1], [1, 2]]  # stacks span lives
+    assert items["obs"][..., 0].tolist() == [[0, 0], [0, 1], [1, 2]]  # stacks span lives
 
 
 def test_rewards_are_scaled_and_then_clipped_while_the_score_stays_raw():
     shard = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0)
     actor = make_actor("Terminates-v0", [shard], reward_scale=0.25, clip_rewards=True)
     assert actor.collect(5, 0, None).scores == [15]
-    assert all_items(shard, one_view((1,), 1))["returns"].tolist() == [0.25, 0.5, 1, 1]
+    assert all_items(shard, one_view((1,), 1))["reward"].tolist() == [0.25, 0.5, 1, 1]
 
 
 @pytest.mark.parametrize("length", [1, 2, 13])
@@ -57,9 +57,9 @@ def test_a_lost_episode_is_not_scored_and_its_real_steps_bootstrap(length):
     assert [score for result in results for score in result.scores] == [15, 15]
     assert sum(result.lost_episodes for result in results) == 1
     items = all_items(shard, one_view((1,), 1))
-    assert items["returns"].tolist() == [3, 6, 8, 8, 2, 2, 3, 6, 8, 8]
+    assert items["reward"].tolist() == [3, 6, 8, 8, 2, 2, 3, 6, 8, 8]
     assert items["discount"][4:6].tolist() == [1 / 4, 1 / 2]
-    assert items["obs_tpn"][4:6].ravel().tolist() == [2, 2]
+    assert items["next_obs"][4:6].ravel().tolist() == [2, 2]
 
 
 def test_an_env_that_loses_every_episode_ends_the_run():
@@ -91,7 +91,7 @@ def test_seeds_differ_over_runs_actors_restarts_envs_and_evaluation():
     assert min(drawn) >= 0 and max(drawn) < 2**31
 
 
-def test_an_order_of_several_segments_stores_what_single_ones_do():
+def test_a_request_of_several_segments_stores_what_single_ones_do():
     shards = [PrioritizedShard(ReplaySettings(999, 1, 2, 0.5, 1), 0) for _ in range(2)]
     apart, joined = (make_actor("Terminates-v0", [shard], range(2)) for shard in shards)
     results = [apart.collect(4, 0, None) for _ in range(3)]

@@ -8,6 +8,7 @@ import pytest
 from playfield.actors import evaluation, seeds
 from playfield.actors.config import EnvConfig
 from playfield.actors.evaluation import Evaluator
+from playfield.actors.interfaces import PolicyOutput
 from playfield.actors.video.film import as_picture
 
 from fixtures import Counting
@@ -15,8 +16,8 @@ from helpers import Watcher
 
 
 class Idle(Watcher):
-    def act(self, timestep, memory):
-        return np.zeros(len(timestep.obs), np.int64), {}, memory
+    def act(self, timestep, state, progress=1):
+        return PolicyOutput(np.zeros(len(timestep.obs), np.int64), {}, state)
 
 
 def evaluate(env, episodes, film=False, **settings):

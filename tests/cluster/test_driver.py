@@ -11,18 +11,35 @@ from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.loop import Driver
-from playfield.cluster.driver.phases import make_pace
+from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.algorithm import QueueNeeds, ReplayNeeds
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.limiters import CALLS_IN_FLIGHT
+from playfield.learners.core.limiters import (
+    CALLS_IN_FLIGHT,
+    OfflineLimiter,
+    PolicyLagLimiter,
+    RecordingLimiter,
+    ReplayRatioLimiter,
+)
+from playfield.learners.core.phase import Phase
 from playfield.learners.core.worker import Trained
 from playfield.replay.common.errors import PlayfieldError, WorkerLostError
 from playfield.replay.common.stopwatch import Spent
+from playfield.replay.prioritized.table import PrioritizedTable
+from playfield.replay.queue import QueueTable
+from playfield.replay.table import Table
 
-REPLAY = ReplayNeeds(5000, 64, 4, 10**6, 12, 1)
+
+def replay_phase(ratio=4, capacity=10**6):
+    table = PrioritizedTable(capacity, batch_size=64, stack=4, gamma=1, n_step=8)
+    return Phase("train", table, ReplayRatioLimiter(table, ratio, warmup_steps=5000))
+
+
+def queue_phase(rollout_steps, rollouts_per_update, max_lag_updates):
+    table = QueueTable(rollout_steps, 1, rollouts_per_update, max_lag_updates)
+    return Phase("train", table, PolicyLagLimiter(table))
 
 
 @dataclass(eq=False)
@@ -44,13 +61,13 @@ class Worker:
         self.calls, self.versions, self.starts_at = [], [], 0
 
     def call(self, method, size=0, *args):
-        world = self.world
-        if method == "__str__":
+        world, method = self.world, method.__name__
+        if method == "ping":
             return Pending(self.starts_at, "ready")
         if method == "train":
             value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, Spent())
         else:
-            version, weights, sequence, _ = args
+            version, weights, sequence, *_ = args
             assert version == world.counters.weights_version and (weights or not version)
             self.versions.append(version)
             value = Collected(size * world.config.envs_per_actor, [], version, Spent())
@@ -60,7 +77,7 @@ class Worker:
         elif method == "train":
             world.trainings.append((world.now, size))
         else:
-            world.orders.append((sequence, size, world.counters.updates, due))
+            world.requests.append((sequence, size, world.counters.updates, due))
         self.calls.append(Pending(due, value))
         assert sum(call.due > world.now for call in self.calls[-5:]) <= CALLS_IN_FLIGHT
         return self.calls[-1]
@@ -70,13 +87,16 @@ class World:
     """Plays the parts of the backend, the workers and the clock."""
 
     def __init__(
-        self, actor_seconds=1, learner_seconds=1, counters=None, needs=REPLAY, actors=3, **settings
+        self, actor_seconds=1, learner_seconds=1, counters=None, phases=None, actors=3, **settings
     ):
         settings = {"algo": "rainbow", "steps": 200_000, "eval_episodes": 0} | settings
         self.config = build_config(settings | {"log_every_seconds": 1e9})
         self.counters, self.now, self.history, self.saves = counters or Counters(), 0.0, [], []
-        self.limiter = make_pace(self.config, needs, actors, self.counters)
-        self.orders, self.trainings = [], []
+        self.schedule = PhaseSchedule(
+            self.config, phases or [replay_phase()], actors, self.counters
+        )
+        self.limiter = self.schedule.limiter
+        self.requests, self.trainings, self.begun = [], [], []
         self.actors = [Worker(self, actor_seconds) for _ in range(actors)]
         self.learners, self.shards = [Worker(self, learner_seconds)], []
         self.replacements_fail_at, self.records = np.inf, False
@@ -93,7 +113,11 @@ class World:
     def replace_actor(self, index, last):
         self.actors[index] = Worker(self, 1, self.replacements_fail_at)
 
-    def assess(self):
+    def begin_phase(self, phase):
+        self.begun.append((phase.name, self.counters.env_steps, self.counters.updates))
+        return {"updates": self.counters.updates}
+
+    def validate(self):
         return {}
 
     def flush(self):
@@ -112,7 +136,7 @@ def drive(monkeypatch, tmp_path):
         monitor = Monitor(config, counters, folder, Terminal(), lambda *_: None)
         stack.enter_context(monitor.running())
         evaluator = CheckpointEvaluator(config, None, folder, monitor)
-        Driver(config, world, world, world.limiter, counters, folder, evaluator, monitor).train(
+        Driver(config, world, world, world.schedule, counters, folder, evaluator, monitor).train(
             bool
         )
         return world
@@ -137,15 +161,15 @@ def test_the_ratio_holds_whichever_side_is_slow(drive, actor_seconds, learner_se
     assert world.now < 1.06 * busiest
 
 
-def test_ten_times_the_actors_get_no_more_orders_a_second(drive):
+def test_ten_times_the_actors_get_no_more_requests_a_second(drive):
     rates = []
     for actors in (100, 1000):
-        needs = ReplayNeeds(5000, 64, 0.001, 10**8, 12, 1)
-        world = drive(World(needs=needs, actors=actors, steps=20_000_016))
+        phases = [replay_phase(0.001, 10**8)]
+        world = drive(World(phases=phases, actors=actors, steps=20_000_016))
         assert world.counters.env_steps == 20_000_016
-        rates.append(len(world.orders) / world.counters.env_steps * actors)
+        rates.append(len(world.requests) / world.counters.env_steps * actors)
     assert rates[1] == pytest.approx(rates[0], rel=0.01)
-    assert World(needs=REPLAY, actors=400).limiter.lead < REPLAY.capacity
+    assert World(actors=400).limiter.lead < replay_phase().table.capacity
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -156,9 +180,9 @@ def test_the_lag_bound_holds_with_uneven_and_dying_actors(drive, seed):
         *rng.integers([0, 1, 0], [7, 5, 9]).tolist(),
     )
     lag *= seed % 4 > 0
-    needs, counters = QueueNeeds(4, per_update, lag, 1, 1), Counters(updates=before)
+    phases, counters = [queue_phase(4, per_update, lag)], Counters(updates=before)
     options = {"steps": 6000, "save_every_minutes": 1, "stall_seconds": 30}
-    world = World(1, rng.choice([0.1, 3]), counters, needs, actors, **options)
+    world = World(1, rng.choice([0.1, 3]), counters, phases, actors, **options)
     for actor in world.actors:
         actor.seconds, actor.fails_at = rng.choice([0.1, 1, 9]), rng.choice([3, np.inf])
         actor.silent = rng.random() < 0.5
@@ -166,7 +190,7 @@ def test_the_lag_bound_holds_with_uneven_and_dying_actors(drive, seed):
 
     rollouts = sorted(
         (sequence + i, weights, due)
-        for sequence, rows, weights, due in world.orders
+        for sequence, rows, weights, due in world.requests
         for i in range(rows // 4)
     )
     asked = [now for now, updates in world.trainings for _ in range(updates)]
@@ -179,7 +203,7 @@ def test_the_lag_bound_holds_with_uneven_and_dying_actors(drive, seed):
 
 @pytest.mark.parametrize(("lag", "seconds_per_update"), [(0, 1 + 1), (3, 1)])
 def test_with_a_lag_actors_collect_while_the_learner_trains(drive, lag, seconds_per_update):
-    world = drive(World(needs=QueueNeeds(32, 3, lag, 1, 1), save_every_minutes=1e6))
+    world = drive(World(phases=[queue_phase(32, 3, lag)], save_every_minutes=1e6))
     assert world.now == pytest.approx(world.counters.updates * seconds_per_update, rel=0.03)
 
 
@@ -204,9 +228,9 @@ def test_a_lost_actor_is_replaced_and_gets_the_newest_weights(drive, silent):
     assert world.actors[1].versions[0] > 0
 
 
-@pytest.mark.parametrize("needs", [REPLAY, QueueNeeds(32, 1, 5, 1, 1)])
-def test_an_actor_with_no_core_holds_up_no_one_and_works_once_it_has_one(drive, needs):
-    world = World(needs=needs, steps=300_000)
+@pytest.mark.parametrize("make_phase", [replay_phase, lambda: queue_phase(32, 1, 5)])
+def test_an_actor_with_no_core_holds_up_no_one_and_works_once_it_has_one(drive, make_phase):
+    world = World(phases=[make_phase()], steps=300_000)
     world.actors[0].starts_at, world.actors[1].starts_at = np.inf, 400
     drive(world)
     assert not world.actors[0].calls and world.actors[1].calls[0].due == pytest.approx(401, abs=2)
@@ -245,3 +269,32 @@ def test_progress_follows_the_budget_nearer_its_end():
     config = build_config({"algo": "rainbow", "steps": 1000, "minutes": 10})
     assert config.progress(Counters(env_steps=500, seconds=60)) == 0.5
     assert config.progress(Counters(env_steps=100, seconds=450)) == 0.75
+
+
+def test_pretraining_runs_once_and_its_updates_are_no_debt_of_the_replay_phase(drive):
+    phases = [Phase("pretrain", Table(), OfflineLimiter(), length=1000), replay_phase()]
+    world = drive(World(phases=phases, steps=101_008, save_every_minutes=1e6))
+    assert world.begun == [("pretrain", 0, 0), ("train", 0, 1000)]
+    assert (world.counters.env_steps, world.counters.updates) == (101_008, 1000 + 96_008 // 16)
+    assert min(steps for steps, updates in world.history if updates > 1000) < 5000 + 16 * 100
+
+
+def test_a_run_that_is_resumed_after_its_pretraining_goes_on_with_the_replay(drive):
+    phases = [Phase("pretrain", Table(), OfflineLimiter(), length=1000), replay_phase()]
+    stopped = drive(World(phases=phases, steps=21_008)).counters
+    phases = [Phase("pretrain", Table(), OfflineLimiter(), length=1000), replay_phase()]
+    world = drive(World(phases=phases, counters=stopped.model_copy(), steps=37_008))
+    assert world.begun == [("train", 21_008, stopped.updates)]
+    assert world.counters.updates == stopped.updates + 16_000 // 16
+
+
+def test_steps_that_were_only_recorded_neither_warm_up_a_replay_nor_pay_for_updates():
+    phases = [Phase("collect", None, RecordingLimiter(), length=5), replay_phase()]
+    done = Counters()
+    schedule = PhaseSchedule(build_config({"algo": "rainbow"}), phases, 1, done)
+    done.episodes, done.env_steps = 5, 90_000
+    assert schedule.advance(done)
+    done.env_steps += 5000 + 16 * 32 - 1
+    assert schedule.limiter.updates_to_run(done, 0) == 0
+    done.env_steps += 1
+    assert [schedule.limiter.updates_to_run(done, busy) for busy in (0, 32)] == [32, 0]

@@ -4,8 +4,9 @@ import pytest
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.cluster.backends.backend import Resources
-from playfield.cluster.driver.placement import make_plan
+from playfield.cluster.driver.placement import Workload, make_plan
 from playfield.learners.core.config.build import build_config
+from playfield.learners.core.factories import make_phases
 from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.common.errors import InputError
 from playfield.replay.spec import ObsSpec, View
@@ -17,8 +18,9 @@ CLUSTER = [Resources(8, 1, 60e9), *[Resources(32, 0, 60e9)] * 4]
 def plan(nodes, may_grow=False, **settings):
     config = build_config({"algo": "rainbow"} | settings)
     obs = ObsSpec((View("screen", (1, 84, 84)), View("variables", (2,))), 4)
-    needs = ALGORITHMS[config.algo].needs(config, EnvSpec(obs, 6, True, {}))
-    return make_plan(config, needs, 400, nodes, may_grow)
+    spec = EnvSpec(obs, 6, True, {})
+    workload = Workload(make_phases(config, spec), config.count_weights(spec), 400)
+    return make_plan(config, workload, nodes, may_grow)
 
 
 def test_two_cores_go_where_the_work_is():
@@ -59,7 +61,7 @@ def test_the_automatic_plan_always_fits():
         ({"shards": 17, "actors": 1}, "more than the 16 envs"),
         ({"capacity": 30_000_000}, r"needs about 13\.4 GB .* 8\.0 GB is free"),
         ({"algo": "a2c", "shards": 2}, "one shard"),
-        ({"capacity": 100}, "too small"),
+        ({"capacity": 100, "warmup_steps": 0}, "too small"),
         ({"capacity": 4000}, "cannot hold warmup_steps"),
     ],
 )
@@ -71,7 +73,7 @@ def test_what_cannot_fit_is_refused(settings, message):
 def test_a_shard_must_fit_on_one_machine():
     with pytest.raises(InputError, match="memory"):
         plan(CLUSTER, capacity=200_000_000, shards=1)
-    assert plan(CLUSTER, capacity=200_000_000, shards=2).shard_capacity == 100_000_000
+    assert plan(CLUSTER, capacity=200_000_000, shards=2).rows_per_shard == 100_000_000
 
 
 def test_learners_go_to_the_gpus_and_else_to_the_drivers_node():
@@ -83,7 +85,7 @@ def test_learners_go_to_the_gpus_and_else_to_the_drivers_node():
         plan(nodes, learners=8)
 
 
-def test_on_a_cluster_seats_are_kept_for_nodes_that_join_later():
+def test_on_a_cluster_places_are_kept_for_nodes_that_join_later():
     small = [Resources(6, 1, 60e9)]
     now, later = (plan(small, grows, preset="apex") for grows in (False, True))
     assert now.max_actors == now.actors == later.actors == 5

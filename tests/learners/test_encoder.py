@@ -6,8 +6,10 @@ from torch.nn import functional as F
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.nets import _sparse as sparse
-from playfield.learners.nets.encoder import Encoder, ImageTower
+from playfield.learners.nets.encoder import Encoder
+from playfield.learners.nets.image_tower import ImageTower
 from playfield.learners.nets.pixels import fold
+from playfield.learners.nets.towers import TOWERS
 from playfield.replay.spec import ObsSpec, View
 
 
@@ -47,7 +49,7 @@ def test_a_tower_equals_plain_convolutions(tower, shape, features, center):
     obs = torch.randint(256, (5, 4, *shape), dtype=torch.uint8)
     net.calibrate(obs, DataParallel())
     expected = plain(net, obs, center, leak=0.01 * (tower == "hexagon"))
-    assert_same_with_gradients(net, net(net.prepare(obs, torch.float64)), expected)
+    assert_same_with_gradients(net, net.encode(net.prepare(obs, torch.float64)), expected)
     assert net.features == features
 
 
@@ -83,7 +85,7 @@ def test_skipping_what_images_share_changes_nothing(tower, shape, count, sparse_
     inputs = net.prepare(obs, torch.float32)
     assert len(getattr(inputs, "windows", ())) == sparse_layers
     expected = plain(net, obs, center, background=other)
-    assert_same_with_gradients(net, net(inputs), expected, rtol=1e-3, atol=1e-3)
+    assert_same_with_gradients(net, net.encode(inputs), expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("tower", ["tiny", "nature"])
@@ -94,7 +96,9 @@ def test_a_sprite_is_convolved_once_wherever_it_stands(tower):
         stack[..., 4 * i + 9, 70 - 4 * i] = 200
     inputs = net.prepare(obs, torch.float32)
     assert len(inputs.pixels) == 2
-    assert_same_with_gradients(net, net(inputs), plain(net, obs, False), rtol=1e-3, atol=1e-3)
+    assert_same_with_gradients(
+        net, net.encode(inputs), plain(net, obs, False), rtol=1e-3, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("bits", [1, 6, 17])
@@ -118,7 +122,7 @@ def test_skipping_works_in_bf16(count, held_in_bf16):
     expected = plain(net, obs, True)
     net.to(torch.bfloat16 if held_in_bf16 else torch.float32)
     with torch.autocast("cpu", torch.bfloat16, enabled=not held_in_bf16):
-        actual = net(net.prepare(obs, torch.bfloat16))
+        actual = net.encode(net.prepare(obs, torch.bfloat16))
     assert actual.dtype == torch.bfloat16 or not held_in_bf16
     assert (actual - expected).norm() < 0.02 * expected.norm()
 
@@ -129,7 +133,9 @@ def test_the_small_towers_see_every_pixel(side, tower):
     torch.manual_seed(0)
     net = ImageTower(View("obs", (1, side, side)), 1, network(tower, False))
     x = net.prepare(torch.randint(256, (8, 1, 1, side, side)).byte(), torch.float32)
-    assert torch.autograd.grad(net(x.requires_grad_()).sum(), x)[0].abs().sum((0, 1)).min() > 0
+    assert (
+        torch.autograd.grad(net.encode(x.requires_grad_()).sum(), x)[0].abs().sum((0, 1)).min() > 0
+    )
 
 
 def test_the_gpu_branch_of_the_fold_gives_the_same(monkeypatch):
@@ -165,9 +171,58 @@ def test_each_image_reaches_its_own_tower_and_the_vectors_are_joined(batch, stac
     net, obs = Encoder(spec, config), torch.from_numpy(frames).view(batch, stack, -1)
     given = {name: torch.from_numpy(a).unflatten(0, (batch, stack)) for name, a in arrays.items()}
     expected = [
-        tower(tower.prepare((given[view.name] * (255 if view.binary else 1)).byte(), torch.float32))
+        tower.encode(
+            tower.prepare((given[view.name] * (255 if view.binary else 1)).byte(), torch.float32)
+        )
         for tower, view in zip(net.towers, [view for view in views if view.is_image], strict=True)
     ]
     numbers = torch.cat([given["health"], given["ammo"]], 2).flatten(1).float()
     expected.append(net.vectors.linear(numbers.sign() * numbers.abs().log1p()).relu())
-    torch.testing.assert_close(net(net.prepare(obs, torch.float32)), torch.cat(expected, 1))
+    torch.testing.assert_close(net(obs), torch.cat(expected, 1))
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("tower", TOWERS)
+def test_float_views_give_the_features_of_packed_frames_and_take_gradients(tower, calibrated):
+    rng = np.random.default_rng(0)
+    torch.manual_seed(0)
+    spec = ObsSpec(
+        (
+            View("bytes", (3, 44, 48)),
+            View("faint bytes", (1, 45, 47)),
+            View("bits", (1, 44, 44), binary=True),
+            View("floats", (2, 44, 44), floats=True),
+            View("health", (2,)),
+            View("faint number", (1,)),
+        ),
+        2,
+    )
+    arrays = {
+        "bytes": rng.integers(256, size=(6, 3, 44, 48)),
+        "faint bytes": rng.integers(9, size=(6, 1, 45, 47)),
+        "bits": rng.integers(2, size=(6, 1, 44, 44)),
+        "floats": rng.normal(3, 9, (6, 2, 44, 44)),
+        "health": rng.normal(50, 30, (6, 2)),
+        "faint number": rng.normal(1, 1e-3, (6, 1)),
+    }
+    obs = torch.from_numpy(spec.pack(arrays)).view(3, 2, -1)
+    net = Encoder(spec, network(tower, calibrated))
+    if calibrated:
+        net.calibrate(obs, DataParallel())
+
+    arrays["bits"] *= 255
+    views = {
+        name: torch.from_numpy(array).float().view(3, -1, *array.shape[2:]).requires_grad_()
+        for name, array in arrays.items()
+    }
+    features = net(views)
+    torch.testing.assert_close(features, net(obs), rtol=1e-4, atol=1e-4)
+    gradients = torch.autograd.grad(features.square().sum(), list(views.values()))
+    assert all(gradient.abs().sum() > 0 for gradient in gradients)
+
+
+@pytest.mark.parametrize("shape", [(2, 8), (3, 2, 1, 8)])
+def test_observations_of_another_rank_are_refused(shape):
+    net = Encoder(ObsSpec((View("obs", (2,)),), 1), network("small", False))
+    with pytest.raises(ValueError, match=r"takes obs \(B, stack, bytes\)"):
+        net(torch.zeros(shape, dtype=torch.uint8))

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from playfield.actors.envs.interfaces import EnvSpec
 from playfield.cluster.backends.inline import InlineHandle
-from playfield.learners.core.device import set_up
+from playfield.learners.core.device import LearnerContext
+from playfield.learners.core.learner import Learner
 from playfield.learners.core.worker import LearnerWorker
 from playfield.replay.common.errors import PlayfieldError
 from playfield.replay.common.prefetch import prefetch
@@ -13,27 +15,25 @@ from playfield.replay.prioritized.table import PrioritizedReader
 from helpers import make_actor, one_view
 
 
-class Echo:
+class Echo(Learner):
     """Gives each row its return as its priority."""
 
     loss, weight = 1.0, 0.0
 
     def update(self, batch, progress):
-        return {"loss": torch.tensor(self.loss)}, batch["returns"]
+        return {"loss": torch.tensor(self.loss), "priorities": batch["reward"]}
 
     def weights(self):
         return {"w": np.array(self.weight)}
 
 
 def make_trainer(device="cpu"):
-    shard, learner = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0), Echo()
+    shard = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0)
     make_actor("Terminates-v0", [shard]).collect(5, 0, None)
-    table = PrioritizedReader([InlineHandle(shard)], 0, 8, 3)
-    return (
-        LearnerWorker(learner, set_up(device, "fp32", 1), table, one_view((1,), 1)),
-        learner,
-        shard,
-    )
+    context = LearnerContext(EnvSpec(one_view((1,), 1), 2, False, {}), 0, torch.device(device))
+    learner = Echo(None, torch.nn.Identity(), context)
+    reader = PrioritizedReader([InlineHandle(shard)], 0, 8, 3)
+    return LearnerWorker(learner, {"train": reader}), learner, shard
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -9,10 +9,15 @@ from playfield.replay.datasets.dataset import Dataset, Selection
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.datasets.tables import groups
 from playfield.replay.datasets.tables.groups import GroupTable
+from playfield.replay.table import ReaderContext
 
 from helpers import one_view, random_dataset
 
 OBS, LENGTHS = one_view((2,), 3), [1, 40, 2, 9, 17, 8, 30]
+
+
+def reader_of(table, path, **context):
+    return table.reader(ReaderContext(OBS, 0, dataset=path, **context))
 
 
 def steps_of(batches):
@@ -27,14 +32,14 @@ def steps_of(batches):
 @pytest.mark.parametrize("last_frames", [True, False])
 def test_every_column_is_what_the_episode_holds(tmp_path, last_frames):
     expected = random_dataset(tmp_path, OBS, LENGTHS, last_frames=last_frames)
-    for packed in GroupTable(str(tmp_path), Selection(), 8, 3, 4, 5).reader([], 0).take(12):
+    for packed in reader_of(GroupTable(Selection(), 8, 3, 4, 5), tmp_path).take(12):
         batch = packed.decode(OBS)
         for g, group in enumerate(packed.groups):
             frames, actions, rewards, terminated = expected[batch["episode"][g]]
             assert batch["mask"][g].tolist() == [s < len(group.steps) for s in range(8)]
             for s, t in enumerate(group.steps):
                 later = min(t + 5, len(actions))
-                for name, end in (("obs", t), ("later", later)):
+                for name, end in (("obs", t), ("next_obs", later)):
                     seen = np.arange(end - 3, end + 1).clip(0, len(frames) - 1)
                     np.testing.assert_equal(batch[name][g, s], frames[seen])
                 assert batch["rewards"][g, s] == pytest.approx([*rewards[t:], *[0] * 5][:5])
@@ -48,16 +53,17 @@ def test_every_column_is_what_the_episode_holds(tmp_path, last_frames):
 def test_each_epoch_has_each_step_once_in_any_memory(tmp_path, monkeypatch, pool_bytes, learners):
     monkeypatch.setattr(groups, "_POOL_BYTES", pool_bytes)
     random_dataset(tmp_path, OBS, LENGTHS)
-    table, seen = GroupTable(str(tmp_path), Selection(), 8, 1, 3, 1, learners), Counter()
+    table, seen = GroupTable(Selection(), 8, learners, 3, 1), Counter()
     for rank in range(learners):
         per_epoch = sum(-(-steps // 8) for steps in LENGTHS[rank::learners])
-        seen.update(steps_of(table.reader([], 0, rank).take(3 * per_epoch)))
+        reader = reader_of(table, tmp_path, rank=rank, learners=learners)
+        seen.update(steps_of(reader.take(3 * per_epoch)))
     assert seen == {(n, t): 3 for n, steps in enumerate(LENGTHS) for t in range(steps)}
 
 
 def test_groups_span_their_episode_and_held_out_ones_stay_apart(tmp_path):
     random_dataset(tmp_path, OBS, [200] * 6)
-    reader = GroupTable(str(tmp_path), Selection(hold_out_every=3), 20, 2, 3, 1).reader([], 0)
+    reader = reader_of(GroupTable(Selection(hold_out_every=3), 20, 2, 3, 1), tmp_path)
     batches = list(reader.take(40))
     assert min(np.ptp(group.steps) for batch in batches for group in batch.groups) > 100
     assert {number for number, _ in steps_of(batches)} == {0, 2, 3, 5}

@@ -36,14 +36,14 @@ def retire(actor):
 def check_against_the_log(items, stack, n_step):
     """Compare each item with the transition that the env's own log gives; return their names."""
     names = []
-    for i, obs in enumerate(items["obs_t"]):
+    for i, obs in enumerate(items["obs"]):
         env, episode, t = Counting.read(obs[-1])
         steps = Counting.LOG[env, episode][t : t + n_step]
-        for rebuilt, at in ((obs, t), (items["obs_tpn"][i], t + len(steps))):
+        for rebuilt, at in ((obs, t), (items["next_obs"][i], t + len(steps))):
             frames = [Counting.frame(env, episode, max(0, at - k)) for k in reversed(range(stack))]
             assert np.array_equal(rebuilt[:, 0], frames)
         assert items["action"][i] == steps[0][0]
-        assert items["returns"][i] == sum(0.5**k * step[1] for k, step in enumerate(steps))
+        assert items["reward"][i] == sum(0.5**k * step[1] for k, step in enumerate(steps))
         assert items["discount"][i] == (0 if steps[-1][2] else 0.5 ** len(steps))
         names.append((env, episode, t))
     return names
@@ -65,9 +65,9 @@ def test_three_step_returns_for_every_segment_length(env, discounts, length):
         actor.collect(length, 0, None)
     items = all_items(shard, VECTOR)
     # 1 + 2/2 + 4/4, 2 + 4/2 + 8/4, 4 + 8/2, 8
-    assert items["returns"][:4].tolist() == [3, 6, 8, 8]
+    assert items["reward"][:4].tolist() == [3, 6, 8, 8]
     assert items["discount"][:4].tolist() == discounts
-    assert items["obs_tpn"][:4].ravel().tolist() == [3, 4, 4, 4]  # 4 is the true last frame
+    assert items["next_obs"][:4].ravel().tolist() == [3, 4, 4, 4]  # 4 is the true last frame
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -101,7 +101,7 @@ def test_random_operations_against_the_envs_own_log(seed):
                 items = all_items(shard, spec)
                 names = check_against_the_log(items, stack, n_step)
                 assert len(set(names)) == len(names)
-                assert np.array_equal(items["obs_t"], [seen[name] for name in names])
+                assert np.array_equal(items["obs"], [seen[name] for name in names])
                 checked += len(names)
     assert checked > 2000
 
@@ -127,7 +127,7 @@ def test_a_new_shard_takes_no_item_whose_stack_it_lacks():
     actor.collect(2, 0, None)
     actor.use_shards([InlineHandle(new)])
     actor.collect(8, 0, None)
-    assert all_items(new, one_view((1,), 4))["obs_t"][:, -1, 0].tolist() == [0, 1, 2, 3]
+    assert all_items(new, one_view((1,), 4))["obs"][:, -1, 0].tolist() == [0, 1, 2, 3]
 
 
 def test_late_priorities_are_dropped_and_counted():

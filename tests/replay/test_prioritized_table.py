@@ -33,7 +33,7 @@ def test_draws_follow_global_probability_and_weights_undo_it():
     probability = join(batches, "probability")
     assert np.unique(probability.round(9)).tolist() == [0.01, 0.02, 0.03, 0.04, 0.3, 0.6]
     uniform_mean = (1 + 2 + 4 + 8 + 1 + 2) / 6
-    weighted = np.average(join(batches, "returns"), weights=1 / probability)
+    weighted = np.average(join(batches, "reward"), weights=1 / probability)
     assert weighted == pytest.approx(uniform_mean, rel=0.02)
 
 
@@ -42,9 +42,9 @@ def test_every_batch_mixes_the_shards_and_decodes_its_own_frames():
     for packed in reader.take(20):
         assert 0.8 < packed.columns["shard"].mean() < 0.98
         batch = packed.decode(SPEC)
-        obs_t, obs_tpn = (SPEC.unpack(batch[name])["obs"] for name in ("obs_t", "obs_tpn"))
-        assert np.array_equal(batch["returns"], 2 ** obs_t.ravel())
-        assert np.array_equal(obs_tpn, obs_t + 1)
+        obs, next_obs = (SPEC.unpack(batch[name])["obs"] for name in ("obs", "next_obs"))
+        assert np.array_equal(batch["reward"], 2 ** obs.ravel())
+        assert np.array_equal(next_obs, obs + 1)
 
 
 def test_weights_stay_exact_when_a_mass_is_out_of_date():
@@ -52,7 +52,7 @@ def test_weights_stay_exact_when_a_mass_is_out_of_date():
     reader.take(1)
     shards[0].update(np.arange(4), np.full(4, 100.0))
     for batch in reader.take(3):
-        weighted = np.average(batch.columns["returns"], weights=1 / batch.columns["probability"])
+        weighted = np.average(batch.columns["reward"], weights=1 / batch.columns["probability"])
         assert weighted == pytest.approx(3, rel=0.03)
     assert batch.columns["shard"].mean() == pytest.approx(9 / 49, abs=0.01)
 

@@ -9,12 +9,14 @@ import pytest
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.learners.dt_rwkv import relabelling as episode_replay
 from playfield.learners.dt_rwkv.relabelling import EpisodeShard, Played, Relabelling
-from playfield.learners.dt_rwkv.table import WindowTable
+from playfield.learners.dt_rwkv.table import FinetuneTable
 from playfield.replay.common.errors import InputError
 from playfield.replay.datasets import parts
 from playfield.replay.datasets.dataset import Dataset, Selection
 from playfield.replay.datasets.tables import shuffle
+from playfield.replay.datasets.tables.window_table import WindowTable
 from playfield.replay.datasets.tables.windows import Windows, returns_to_go
+from playfield.replay.table import ReaderContext
 
 from fixtures import Counting
 from helpers import first_view, make_queue_actor, one_view, random_dataset
@@ -49,7 +51,7 @@ def steps_in(windows, expected):
         frames, actions, rewards, _ = expected[number]
         assert np.array_equal(stack, frames[[max(step - back, 0) for back in (2, 1, 0)]])
         assert (batch["timestep"][row, t], batch["action"][row, t]) == (step, actions[step])
-        assert batch["returns"][row, t] == pytest.approx(sum(rewards[step:]), abs=1e-5)
+        assert batch["return_to_go"][row, t] == pytest.approx(sum(rewards[step:]), abs=1e-5)
         assert t == 0 or found[-1] == (number, step - 1)
         found.append((number, step))
     return found
@@ -96,7 +98,7 @@ def test_batches_are_mixed_and_cut_anywhere(tmp_path):
 
 def test_held_out_episodes_are_never_trained_on(tmp_path):
     expected = random_dataset(tmp_path, OBS, LENGTHS)
-    reader = WindowTable(str(tmp_path), Selection(10, 4), OBS, 5, 8, 2).reader([], 0)
+    reader = WindowTable(Selection(10, 4), 8, 5).reader(ReaderContext(OBS, 0, dataset=tmp_path))
 
     def steps(batches):
         return steps_in((window for batch in batches for window in batch.windows), expected)
@@ -119,8 +121,8 @@ def test_a_damaged_part_is_named(tmp_path):
 def online(tmp_path, obs, capacity=10**6):
     """Its one offline episode has no rewards that are whole numbers."""
     random_dataset(tmp_path, obs, [9])
-    table = WindowTable(str(tmp_path), Selection(), obs, 5, 8, 4, capacity, online_windows=6)
-    return table, InlineHandle(table.shard(0, 0))
+    table = FinetuneTable(capacity, WindowTable(Selection(), 8, 5), obs.stack, 6 / 8, Relabelling())
+    return table, InlineHandle(table.shard(capacity, 0, 0))
 
 
 @pytest.mark.parametrize("rows", [1, 7, 32])
@@ -138,7 +140,7 @@ def test_played_episodes_get_the_returns_that_they_achieved(tmp_path, rows):
         log = Counting.LOG[env, episode]
         assert stack == [(env, episode, max(step - back, 0)) for back in (3, 2, 1, 0)]
         assert (batch["timestep"][row, t], batch["action"][row, t]) == (step, log[step][0])
-        assert batch["returns"][row, t] == sum(reward for _, reward, _ in log[step:])
+        assert batch["return_to_go"][row, t] == sum(reward for _, reward, _ in log[step:])
         counts[stack[-1]] += 1
     assert len(counts) == stored > 150 and max(counts.values()) < 2 * min(counts.values())
 
@@ -147,7 +149,9 @@ def test_played_episodes_get_the_returns_that_they_achieved(tmp_path, rows):
 def test_only_finished_episodes_join_the_batches_as_they_fill_the_shard(tmp_path, capacity, share):
     obs = one_view((1,), 1)
     table, shard = online(tmp_path, obs, capacity)
-    actor, reader = make_queue_actor("FlakyAtOnce-v0", table, shard), table.reader([shard], 0)
+    actor = make_queue_actor("FlakyAtOnce-v0", table, shard)
+    context = ReaderContext(obs, 0, [shard], capacity, batches_per_call=4, dataset=tmp_path)
+    reader = table.reader(context)
 
     def played(count):
         batches = [batch.windows for batch in reader.take(count)]

@@ -22,7 +22,7 @@ def test_targets_equal_the_papers_sum(seed, gae_lambda):
         sum((discounts * gae_lambda * rhos)[s:t].prod(0) * deltas[t] for t in range(s, len(rhos)))
         for s in range(len(rhos))
     ]
-    actual = loss.advantages(values, rewards, discounts, rhos, gae_lambda)
+    actual = loss.vtrace_advantages(values, rewards, discounts, rhos, gae_lambda)
     torch.testing.assert_close(actual, torch.stack(expected))
 
 
@@ -38,13 +38,13 @@ def test_targets_and_advantages_equal_rllibs_vtrace():
         values=values[:-1],
         bootstrap_values=values[-1],
     )
-    ours = loss.advantages(values, rewards, discounts, log_rhos.exp().clamp(max=1), 1)
+    ours = loss.vtrace_advantages(values, rewards, discounts, log_rhos.exp().clamp(max=1), 1)
     torch.testing.assert_close((ours + values[:-1], ours), (targets, advantages))
 
 
 def test_on_policy_at_lambda_1_the_target_is_the_discounted_return():
     rewards, values = torch.tensor([[1.0], [2], [4]]), torch.tensor([[5.0], [-3], [7], [16]])
-    result = loss.advantages(values, rewards, torch.full((3, 1), 0.5), torch.ones(3, 1), 1)
+    result = loss.vtrace_advantages(values, rewards, torch.full((3, 1), 0.5), torch.ones(3, 1), 1)
     assert (result + values[:-1]).ravel().tolist() == [1 + 1 + 1 + 2, 2 + 2 + 4, 4 + 8]
 
 

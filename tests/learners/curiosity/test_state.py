@@ -10,17 +10,16 @@ import torch
 from playfield.actors.actor import Actor
 from playfield.actors.envs.make import probe
 from playfield.actors.interfaces import ActorContext
+from playfield.learners.core import factories
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.device import set_up
-from playfield.learners.core.registry import ALGORITHMS
+from playfield.learners.core.device import LearnerContext, set_up
 from playfield.learners.curiosity import held_out
-from playfield.learners.curiosity.learner import CuriosityLearner
-from playfield.learners.curiosity.policy import CuriosityPolicy
 from playfield.replay.queue import cut
+from playfield.replay.table import ReaderContext
 
 from helpers import played_dataset, read_dataset
 
-CPU, ENV = set_up("cpu", "fp32", 1), "fixtures:Lottery-v0"
+ENV = "fixtures:Lottery-v0"
 
 
 def make(seed=0, **changes):
@@ -33,7 +32,8 @@ def make(seed=0, **changes):
     }
     config = build_config({"algo": "curiosity", "env": ENV} | sizes | changes)
     spec = probe(config)[0]
-    return config, spec, CuriosityLearner(config, spec, CPU, seed)
+    context = LearnerContext(spec, seed, precision=set_up("cpu", "fp32", 1))
+    return config, spec, factories.make_learner(config, context)
 
 
 def tensors(packed, spec):
@@ -47,9 +47,10 @@ def from_its_start(model, frames, actions):
     return model(*(each[:, None] for each in inputs), torch.zeros(1, 2, 2, 8))[0][:, 0]
 
 
-def reader_of(config, spec, path, reads=True):
-    reader = ALGORITHMS["curiosity"].table(config, spec, 0).reader([], 0)
-    reader.begin(reads, None, path)
+def reader_of(config, spec, path):
+    _, model_phase, _ = factories.make_phases(config, spec)
+    reader = model_phase.table.reader(ReaderContext(spec.obs, 0))
+    reader.begin_phase(True, path)
     return reader
 
 
@@ -72,7 +73,7 @@ def test_streams_hold_whole_training_episodes_in_order(tmp_path):
     episodes = read_dataset(played_dataset(tmp_path, ENV, 9, frame_size=36))
     batches = [each.decode(spec.obs) for each in reader_of(config, spec, tmp_path).take(30)]
     obs = np.concatenate([batch["obs"][:-1] for batch in batches])
-    action, first = (np.concatenate([each[n] for each in batches]) for n in ("action", "first"))
+    action, first = (np.concatenate([each[n] for each in batches]) for n in ("action", "is_first"))
     seen = set()
     for stream in range(3):
         starts = np.flatnonzero(first[:, stream])
@@ -89,10 +90,10 @@ def test_every_step_of_a_window_is_trained_on_and_no_gradient_leaves_it(tmp_path
     config, spec, learner = make(window_steps=6, amsgrad=True)
     reader = reader_of(config, spec, played_dataset(tmp_path, ENV, 9, frame_size=36))
     for batch in (tensors(packed, spec) for packed in reader.take(2)):
-        learner._updates = 1  # so that the inputs are not centred anew
+        learner.updates = 1  # so that the inputs are not centred anew
         log_probs, happened, _ = learner._predict(batch, learner._state)
         with no_read_back:
-            metrics, _ = learner.update(batch, 0)
+            metrics = learner.learn(batch, 0)
         mask = batch["mask"]
         expected = torch.nn.functional.nll_loss(log_probs[mask].mT, happened[mask])
         assert metrics["loss"].item() == pytest.approx(expected.item())
@@ -104,16 +105,17 @@ def test_actors_carry_state_across_segments_and_drop_it_with_episodes_and_models
     config, spec, _ = make(memory=memory, game_reward_weight=2, max_episode_steps=6)
     rollouts, context = [], ActorContext(0, 1, range(3), 3)
     table = SimpleNamespace(add=rollouts.append, shards=[])
-    actor = Actor(config, partial(CuriosityPolicy, config), table, context, 0)
+    actor = Actor(config, partial(factories.make_runner, config), table, context, 0)
     for version in (1, 2):  # each with a state model of its own
         learner, given = make(version, memory=memory, game_reward_weight=2)[2], []
-        learner.begin("controller")
-        learner.controller.update = lambda batch, _, given=given: (given.append(batch) or {}, None)
+        learner.begin_phase("controller")
+        learner.controller.learn = lambda batch, _, given=given: given.append(batch) or {}
+        learner.updates = 1  # the model's phase comes first
         learner.controller.optimizer.norms = dict
-        actor.begin(records=False)
+        actor.begin_phase(records=False, sends=True)
         for rows in (1, 3, 2, 9, 4):
             actor.collect(rows, version, learner.weights())
-            learner.update(batch := tensors(cut(rollouts[-1], rows)[0], spec), 0)
+            learner.learn(batch := tensors(cut(rollouts[-1], rows, config.gamma)[0], spec), 0)
             given[-1]["raw"] = batch
 
         raw, paid = [each["raw"] for each in given], torch.cat([each["reward"] for each in given])
@@ -125,8 +127,10 @@ def test_actors_carry_state_across_segments_and_drop_it_with_episodes_and_models
             start = 0
             for end in (~mask[:, env]).nonzero()[:, 0].tolist():
                 own, frames = slice(start, end), obs[start : end + 1, env]
-                log_probs = from_its_start(learner.frozen, frames[:, 0], action[own, env].tolist())
-                happened = learner.frozen.variables(frames).diff(dim=0).sign().long() + 1
+                log_probs = from_its_start(
+                    learner.network.model, frames[:, 0], action[own, env].tolist()
+                )
+                happened = learner.network.model.variables(frames).diff(dim=0).sign().long() + 1
                 nll = torch.nn.functional.nll_loss(log_probs.mT, happened, reduction="none")
                 torch.testing.assert_close(paid[own, env], 0.1 * nll.mean(1) + 2 * reward[own, env])
                 start = end + 1

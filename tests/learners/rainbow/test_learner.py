@@ -6,12 +6,13 @@ import torch
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import ActorContext
+from playfield.actors.policy import Exploration
+from playfield.learners.core import factories
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.device import set_up
+from playfield.learners.core.device import LearnerContext, set_up
 from playfield.learners.rainbow import loss
-from playfield.learners.rainbow.learner import RainbowLearner
-from playfield.learners.rainbow.network import make_support, q_values
-from playfield.learners.rainbow.policy import RainbowPolicy, epsilons
+from playfield.learners.rainbow.network import make_support
+from playfield.learners.rainbow.policy import epsilons
 
 from helpers import act, one_view
 
@@ -24,15 +25,16 @@ def configure(**settings):
 
 
 def make_learner(device="cpu", precision="fp32", seed=0, **settings):
-    return RainbowLearner(configure(**settings), SPEC, set_up(device, precision, 1), seed)
+    context = LearnerContext(SPEC, seed, torch.device(device), set_up(device, precision, 1))
+    return factories.make_learner(configure(**settings), context)
 
 
 def make_batch(seed=0, device="cpu", size=8):
     torch.manual_seed(seed)
-    obs_t, obs_tpn = torch.randint(256, (2, size, 2, 44 * 44), dtype=torch.uint8)
-    returns, discount, probability = torch.rand(3, size)
-    batch = {"obs_t": obs_t, "obs_tpn": obs_tpn, "action": torch.randint(4, (size,))}
-    batch |= {"returns": returns, "discount": discount, "probability": probability}
+    obs, next_obs = torch.randint(256, (2, size, 2, 44 * 44), dtype=torch.uint8)
+    reward, discount, probability = torch.rand(3, size)
+    batch = {"obs": obs, "next_obs": next_obs, "action": torch.randint(4, (size,))}
+    batch |= {"reward": reward, "discount": discount, "probability": probability}
     return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
@@ -46,17 +48,20 @@ def test_who_picks_the_next_action_and_who_values_it(double, cheap, picker):
     support, rows = make_support(configure(), SPEC), torch.arange(32)
 
     def outputs(net, obs):
-        return net(net.encoder.prepare(batch[obs], torch.float32))
+        return net.logits(batch[obs])
 
-    online, target = (outputs(net, "obs_tpn") for net in (learner.online, learner.target))
-    hybrid = copy.deepcopy(learner.online)
+    online, target = (outputs(net, "next_obs") for net in (learner.network, learner.target))
+    hybrid = copy.deepcopy(learner.network)
     hybrid.encoder = learner.target.encoder
-    picks = [q_values(o, support).argmax(1) for o in (target, online, outputs(hybrid, "obs_tpn"))]
+    picks = [
+        loss.expected_values(o, support).argmax(1)
+        for o in (target, online, outputs(hybrid, "next_obs"))
+    ]
     assert len({tuple(each.tolist()) for each in picks}) == 3
     expected = loss.categorical_loss(
-        outputs(learner.online, "obs_t")[rows, batch["action"]],
+        outputs(learner.network, "obs")[rows, batch["action"]],
         target[rows, picks[picker]],
-        batch["returns"],
+        batch["reward"],
         batch["discount"],
         support,
     )
@@ -67,15 +72,15 @@ def test_the_loss_is_weighted_and_the_priority_is_not():
     batch = make_batch()
     learner = make_learner(noisy=False, center_inputs=False, priority_beta=0.5)
     losses, kl, _ = learner.losses(batch)
-    metrics, priorities = learner.update(batch, progress=0.5)
+    metrics = learner.learn(batch, progress=0.5)
     weights = loss.importance_weights(batch["probability"], batch["probability"].min(), 0.75)
     torch.testing.assert_close(metrics["loss"], (weights * losses).mean())
-    torch.testing.assert_close(priorities, kl)
+    torch.testing.assert_close(metrics["priorities"], kl)
 
 
 def test_the_rate_falls_over_the_second_half():
     learner = make_learner(learning_rate=0.01, final_rate_fraction=0.2)
-    rates = [learner.update(make_batch(), p)[0]["learning_rate"] for p in (0, 0.5, 0.75, 1)]
+    rates = [learner.learn(make_batch(), p)["learning_rate"] for p in (0, 0.5, 0.75, 1)]
     assert rates == pytest.approx([0.01, 0.01, 0.006, 0.002])
 
 
@@ -83,25 +88,26 @@ def test_the_reference_schedules_follow_syncs_and_steps_and_not_the_budget():
     learner, batch = make_learner(preset="reference"), make_batch()
     seen = []
     for steps in (50_000, 50_000 + 2 * 16_000, 2_000_000, 4_000_000, 5_000_000):
-        learner.restore(learner.weights(), learner.state() | {"updates": (steps - 50_000) // 4})
-        metrics, _ = learner.update(batch, progress=0.99)
+        updates = (steps - 50_000) // 4
+        learner.restore(learner.weights(), learner.state_dict() | {"updates": np.array(updates)})
+        metrics = learner.learn(batch, progress=0.99)
         seen.append([metrics["learning_rate"] / 1.25e-4, metrics["beta"]])
     expected = [[1, 0.4075], [0.985**2, 0.4123], [0.985**121, 0.7], [0.1, 1], [0.1, 1]]
     np.testing.assert_allclose(seen, expected, rtol=1e-4)
 
 
 def test_the_mean_over_actions_is_the_value_stream():
-    net = make_learner().online
-    inputs = net.encoder.prepare(make_batch()["obs_t"], torch.float32)
-    torch.testing.assert_close(net(inputs).mean(1), net.value(net.encoder(inputs), None))
+    net = make_learner().network
+    inputs = net.encoder.prepare(make_batch()["obs"])
+    torch.testing.assert_close(net.logits(inputs).mean(1), net.value(net.encoder(inputs), None))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_every_online_weight_learns_and_the_target_does_not(precision):
     learner = make_learner(precision=precision, stream_units=16)
-    learner.update(make_batch(), 0)
+    learner.learn(make_batch(), 0)
     assert all(
-        p.grad.abs().sum() > 0 and p.dtype == torch.float32 for p in learner.online.parameters()
+        p.grad.abs().sum() > 0 and p.dtype == torch.float32 for p in learner.network.parameters()
     )
     assert all(p.grad is None for p in learner.target.parameters())
 
@@ -109,7 +115,7 @@ def test_every_online_weight_learns_and_the_target_does_not(precision):
 def test_a_sync_period_of_7_fires_10_times_in_70():
     learner, batch, targets = make_learner(target_sync_updates=7), make_batch(size=2), []
     for _ in range(70):
-        learner.update(batch, 0)
+        learner.learn(batch, 0)
         targets.append(learner.target.advantage.out.bias.sum().item())
     assert np.unique(targets, return_counts=True)[1].tolist() == [7] * 10
 
@@ -120,30 +126,30 @@ def test_a_restored_learner_takes_the_very_same_steps(precision, preset):
     settings = {"precision": precision, "preset": preset, "noisy": False, "target_sync_updates": 5}
     learner, restored = make_learner(**settings), make_learner(seed=1, **settings)
     for step in range(3):
-        learner.update(make_batch(step), 0)
-    restored.restore(learner.weights(), learner.state())
+        learner.learn(make_batch(step), 0)
+    restored.restore(learner.weights(), learner.state_dict())
     for step in range(3, 8):
         for each in (learner, restored):
-            each.update(make_batch(step), 0.7)
+            each.learn(make_batch(step), 0.7)
     np.testing.assert_equal(restored.weights(), learner.weights())
-    np.testing.assert_equal(restored.state(), learner.state())
+    np.testing.assert_equal(restored.state_dict(), learner.state_dict())
 
 
 def test_a_state_saved_before_any_update_restores():
     learner, restored = make_learner(noisy=False), make_learner(noisy=False, seed=1)
-    restored.restore(learner.weights(), learner.state())
+    restored.restore(learner.weights(), learner.state_dict())
     for each in (learner, restored):
-        each.update(make_batch(), 0)
+        each.learn(make_batch(), 0)
     np.testing.assert_equal(restored.weights(), learner.weights())
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_low_precision_stays_near_fp32(precision):
     exact, low = (make_learner(precision=each, noisy=False) for each in ("fp32", precision))
-    expected, first = (each.update(make_batch(), 0)[1] for each in (exact, low))
+    expected, first = (each.learn(make_batch(), 0)["priorities"] for each in (exact, low))
     torch.testing.assert_close(first, expected, rtol=0.05, atol=0.02)
     for _ in range(12):  # fp16 skips its first steps, while the loss scale settles
-        last = low.update(make_batch(), 0)[1]
+        last = low.learn(make_batch(), 0)["priorities"]
     assert last.mean() < first.mean() / 2
 
 
@@ -151,7 +157,7 @@ def test_low_precision_stays_near_fp32(precision):
 def test_an_update_reads_no_value_back(no_read_back, preset):
     learner, batch = make_learner(preset=preset), make_batch()
     with no_read_back:
-        metrics, _ = learner.update(batch, 0)
+        metrics = learner.learn(batch, 0)
     assert metrics["loss"] > 0
 
 
@@ -159,26 +165,32 @@ def test_an_update_reads_no_value_back(no_read_back, preset):
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_a_gpu_agrees_with_the_cpu_never_syncs_and_its_state_opens_on_a_cpu(precision):
     cpu, gpu = make_learner(noisy=False), make_learner("cuda", precision, noisy=False)
-    expected, actual = cpu.update(make_batch(), 0)[1], gpu.update(make_batch(0, "cuda"), 0)[1]
+    expected, actual = (
+        cpu.learn(make_batch(), 0)["priorities"],
+        gpu.learn(make_batch(0, "cuda"), 0)["priorities"],
+    )
     torch.testing.assert_close(actual.cpu(), expected, rtol=0.05, atol=0.02)
     batch = make_batch(1, "cuda")
     torch.cuda.set_sync_debug_mode("error")
     try:
-        gpu.update(batch, 0)
+        gpu.learn(batch, 0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    cpu.restore(gpu.weights(), gpu.state())
+    cpu.restore(gpu.weights(), gpu.state_dict())
     np.testing.assert_equal(cpu.weights(), gpu.weights())
-    assert cpu.update(make_batch(), 0)[0]["loss"].isfinite()
+    assert cpu.learn(make_batch(), 0)["loss"].isfinite()
 
 
 def test_apex_epsilons_count_envs():
     config = configure(preset="apex")
-    ladder = np.concatenate(
-        [epsilons(config, ActorContext(0, 1, range(i, i + 4), 8)) for i in (0, 4)]
-    )
+
+    def epsilons_of(streams, num_streams):
+        runner = factories.make_runner(config, SPEC, ActorContext(0, 1, streams, num_streams))
+        return epsilons(config, Exploration(training=True, position=runner._position)).numpy()
+
+    ladder = np.concatenate([epsilons_of(range(i, i + 4), 8) for i in (0, 4)])
     np.testing.assert_allclose(ladder, 0.4 ** np.arange(1, 9))
-    assert epsilons(config, ActorContext(0, 1, range(1), 1)) == [0.4]
+    assert epsilons_of(range(1), 1) == [0.4]
 
 
 def test_warm_up_is_random_actors_noise_differs_and_evaluation_has_none():
@@ -186,13 +198,13 @@ def test_warm_up_is_random_actors_noise_differs_and_evaluation_has_none():
         configure(noise_sigma=2, eval_epsilon=0),
         make_learner(noise_sigma=2).weights(),
     )
-    obs = make_batch()["obs_t"][:1].numpy().repeat(400, 0)
-    max_actors = [
+    obs = make_batch()["obs"][:1].numpy().repeat(400, 0)
+    contexts = [
         ActorContext(0, 1, range(400), 800),
         ActorContext(1, 1, range(400, 800), 800),
         ActorContext(2, 1),
     ]
-    policies = [RainbowPolicy(config, SPEC, context) for context in max_actors]
+    policies = [factories.make_runner(config, SPEC, context) for context in contexts]
     assert np.bincount(act(policies[0], obs)[0]).min() > 70
     for policy in policies:
         policy.load(weights)

@@ -1,7 +1,6 @@
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import permutations
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,23 +11,23 @@ from playfield.actors.config import EnvConfig
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.envs.make import probe
 from playfield.actors.interfaces import ActorContext
+from playfield.learners.core import factories
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.device import set_up
+from playfield.learners.core.device import LearnerContext, set_up
 from playfield.learners.styles import held_out, loss
 from playfield.learners.styles.advantage import TeacherAdvantages, convert
 from playfield.learners.styles.augment import Augmenter
 from playfield.learners.styles.config import mirrored_actions
-from playfield.learners.styles.learner import StylesLearner
 from playfield.learners.styles.network import StyleNetwork
-from playfield.learners.styles.policy import StylesPolicy
 from playfield.learners.styles.teacher import Teacher
 from playfield.replay.datasets.dataset import Dataset, Selection
 from playfield.replay.datasets.tables.groups import GroupTable
+from playfield.replay.table import ReaderContext
 
 from helpers import act, one_view, played_dataset
 
-CPU = set_up("cpu", "fp32", 1)
 SPEC = EnvSpec(one_view((1, 36, 36), 2), 3, False, {}, ("NOOP", "LEFTFIRE", "RIGHTFIRE"))
+CPU = LearnerContext(SPEC, 0, precision=set_up("cpu", "fp32", 1))
 
 
 def settings(**changes):
@@ -41,7 +40,7 @@ def draw(depth=2, groups=4, steps=5):
     obs, later = torch.randint(256, (2, *size, depth, 1296), dtype=torch.uint8)
     return {
         "obs": obs,
-        "later": later,
+        "next_obs": later,
         "action": torch.randint(3, size),
         "rewards": 3 * torch.rand(*size, 2),
         "reach": torch.full(size, 2),
@@ -52,8 +51,8 @@ def draw(depth=2, groups=4, steps=5):
 
 def test_the_batched_heads_equal_the_formula_head_by_head():
     network, obs = StyleNetwork(settings(layer_norm=False, rank=2), SPEC), draw()["obs"][0]
-    log_probs, values = network(obs, torch.float32)
-    phi = network.encoder(network.encoder.prepare(obs, torch.float32))
+    log_probs, values = network(obs)
+    phi = network.encoder(obs)
     for k in range(3):
         first, second = (
             (each.shared.weight + (each.down[k].T @ each.up[k]).T, each.shared.bias)
@@ -112,11 +111,11 @@ def test_play_sees_what_training_does(options):
         settings(temperature=0, style=1, precision="fp32", **options),  # bf16 would turn near ties
         draw(2 + options.get("action_delay_steps", 0), 1, 60),
     )
-    learner = StylesLearner(config, SPEC, CPU, 0)
+    learner = factories.make_learner(config, CPU)
     learner.network.first.encoder.calibrate(
         learner.network.first.see(batch["obs"][0, :, :2]), CPU.parallel
     )
-    (policy := StylesPolicy(config, SPEC, ActorContext(0, 1))).load(learner.weights())
+    (policy := factories.make_runner(config, SPEC, ActorContext(0, 1))).load(learner.weights())
     actions, _ = act(policy, batch["obs"][0, :, :2].numpy())
     by_action = [
         learner._likelihoods(learner.network.first, batch | {"action": torch.full((1, 60), a)})[0]
@@ -129,10 +128,10 @@ def test_play_sees_what_training_does(options):
 
 def test_the_second_stage_starts_from_the_first_and_leaves_it_frozen(no_read_back):
     config = settings(steps=4, shift_pixels=2, mirror=True, shadow=0.3, rotation_degrees=3)
-    learner, batch, weights = StylesLearner(config, SPEC, CPU, 0), draw(), []
+    learner, batch, weights = factories.make_learner(config, CPU), draw(), []
     for _ in range(4):
         with no_read_back:
-            learner.update(batch, 0)
+            learner.learn(batch, 0)
         weights.append(learner.weights())
     assert [int(each["stage"]) for each in weights] == [1, 1, 2, 2]
     for name in (name for name in weights[0] if name.startswith("first.")):
@@ -145,7 +144,7 @@ def test_the_second_stage_starts_from_the_first_and_leaves_it_frozen(no_read_bac
 
 @pytest.mark.parametrize(("least_share", "lives"), [(0, False), (0.25, True)])
 def test_a_head_that_wins_no_group_is_handed_some(least_share, lives):
-    learner = StylesLearner(settings(least_share=least_share), SPEC, CPU, 0)
+    learner = factories.make_learner(settings(least_share=least_share), CPU)
     mask, shares = torch.ones(6, 16, dtype=torch.bool), []
     torch.manual_seed(0)
     for _ in range(600):
@@ -187,27 +186,33 @@ def test_mirrored_actions_of_real_games():
     assert mirrored("doom/basic", doom_buttons=2) == [0, 2, 1, 3, 5, 4]
 
 
+@dataclass(frozen=True)
+class ScriptedTeacher(Teacher):
+    values: object
+
+    def value_function(self, context):
+        return self.values
+
+
 def teacher(values, stack=1, names=("NOOP", "FIRE", "LEFT"), **changes):
     spec = EnvSpec(one_view((1, 36, 36), stack), 3, True, {}, names)
-    learner = SimpleNamespace(values=values, restore=lambda *_: None)
-    algorithm = SimpleNamespace(learner=lambda *_: learner, discount=lambda _: 0.5)
-    return Teacher(build_config({"algo": "a2c"} | changes), spec, algorithm, {}, {})
+    return ScriptedTeacher(build_config({"algo": "a2c"} | changes), spec, 0.5, {}, {}, values)
 
 
 def test_a_teachers_advantages_have_its_baseline_rewards_and_actions():
     batch = draw()
-    first_pixel, later_pixel = (batch[name][:, :, -1, 0].float() for name in ("obs", "later"))
+    first_pixel, later_pixel = (batch[name][:, :, -1, 0].float() for name in ("obs", "next_obs"))
     by_q = teacher(
         lambda obs: obs[:, 0, :1] * torch.tensor([1.0, 3, 2]), names=("NOOP", "X", "LEFT")
     )
     assert by_q.actions_for(SPEC) == [0, 2, 0]
     expected = first_pixel * torch.tensor([-2, -1, -2])[batch["action"]]
-    torch.testing.assert_close(TeacherAdvantages(by_q, SPEC, CPU).advantages(batch), expected)
+    torch.testing.assert_close(TeacherAdvantages(by_q, CPU).advantages(batch), expected)
 
     by_v = teacher(lambda obs: obs[:, 0, 0].float(), reward_scale=0.5)
     now, then = (batch["rewards"] / 2).clamp(max=1).unbind(2)
     expected = now + then / 2 + later_pixel * batch["not_terminated"] / 4 - first_pixel
-    torch.testing.assert_close(TeacherAdvantages(by_v, SPEC, CPU).advantages(batch), expected)
+    torch.testing.assert_close(TeacherAdvantages(by_v, CPU).advantages(batch), expected)
 
 
 @pytest.mark.parametrize("marked", [True, False])
@@ -225,13 +230,12 @@ def test_losing_a_life_is_no_gain_under_a_teacher_that_values_one_life(tmp_path,
     changes["lives_lost"] = episode.lives_lost if marked else None
     Dataset.create(tmp_path / "data", dataset.header).add([replace(episode, **changes)])
 
-    table = GroupTable(str(tmp_path / "data"), Selection(), len(episode.actions), 1, 2, 3)
-    (groups,) = table.reader([], 0).take(1)
+    table = GroupTable(Selection(), len(episode.actions), 1, 2, 3)
+    (groups,) = table.reader(ReaderContext(SPEC.obs, 0, dataset=tmp_path / "data")).take(1)
     batch = {name: torch.from_numpy(each) for name, each in groups.decode(SPEC.obs).items()}
     by_v = teacher(lambda obs: obs[:, 0, 0].float())
-    by_v.algorithm.discount = lambda _: 1.0
-    by_v = replace(by_v, spec=replace(by_v.spec, protocol={"sticky_actions": 0}))
-    advantages = TeacherAdvantages(by_v, SPEC, CPU).advantages(batch)
+    by_v = replace(by_v, gamma=1.0, spec=replace(by_v.spec, protocol={"sticky_actions": 0}))
+    advantages = TeacherAdvantages(by_v, CPU).advantages(batch)
     assert advantages.max() <= 0 and advantages.median() == -3
     assert batch["life_lost"].any(2).sum() == 3 * 5 * marked
 
