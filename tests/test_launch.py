@@ -28,7 +28,10 @@ from helpers import ROOT
         ("--algo rainbow --steps many", "steps = 'many'"),
         ("--algo rainbow --gamma 1.5", "gamma"),
         ("--algo rainbow --learning-rate nan", "learning_rate"),
-        ("--algo rainbow --tower huge", "'tiny', 'small', 'nature', 'hexagon' or 'residual'"),
+        (
+            "--algo rainbow --tower huge",
+            "'tiny', 'small', 'nature', 'hexagon', 'residual' or module:Class",
+        ),
         ("--algo rainbow --value-min 5 --value-max 1", "value_min"),
         ("--algo rainbow --actor-priorities", "--no-distributional"),
         ("--algo rainbow --learners 3", "learners"),
@@ -77,12 +80,10 @@ def test_help_has_every_setting_and_loads_nothing_slow():
     assert "pydantic" in imported and not imported & {"torch", "ray", "gymnasium", "matplotlib"}
     for name, field in RainbowConfig.model_fields.items():
         is_flag = f"--{name.replace('_', '-')} " in done.stdout
-        assert is_flag == (name != "automatic") and field.description
+        assert is_flag == (name not in ("automatic", "code")) and field.description
 
 
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_outside_training_gives_its_exit_code(cli, monkeypatch, number):
-    monkeypatch.setattr(
-        "playfield.cluster.tasks.train.train", lambda *_: signal.raise_signal(number)
-    )
+    monkeypatch.setattr("playfield.cluster.api.train_run", lambda *_: signal.raise_signal(number))
     assert cli("--algo=rainbow") == (128 + number, "", "Stopped.\n")

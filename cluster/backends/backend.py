@@ -1,7 +1,7 @@
 """What the driver needs of the place where workers run."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import psutil
 
+from playfield.cluster.metrics.loggers import Logger
 from playfield.replay.common.handle import Future, Handle, Worker
 
 AnyWorker = TypeVar("AnyWorker", bound=Worker)
@@ -48,8 +49,8 @@ class Backend(Protocol):
 
     def kill(self, handle: Handle[Any]) -> None: ...
 
-    def report(self, run: str, metrics: Mapping[str, float]) -> None:
-        """Offer the latest figures to whatever monitors the machines."""
+    def logger(self, run: str) -> Logger:
+        """Return the logger that offers a run's figures to whatever monitors the machines."""
 
     def watching(self, patience: Callable[[], float]) -> AbstractContextManager[None]:
         """Inside, no env holds up the driver for more than `patience()` seconds at a call."""

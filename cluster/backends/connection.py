@@ -4,6 +4,7 @@ import os
 import shlex
 import stat
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,13 +13,16 @@ from pathlib import Path
 import psutil
 import yaml
 
-from playfield.cluster.backends.backend import Backend, Resources, spin_briefly, this_machine
+from playfield.cluster.backends.backend import Backend, Resources, this_machine
 from playfield.cluster.backends.embedded import embedded_ray
+from playfield.cluster.backends.host_process import keeping_torch_state
 from playfield.cluster.backends.inline import InlineBackend
 from playfield.cluster.cli.terminal import Terminal
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common import clock
 from playfield.replay.common.errors import InputError
+
+_connection = threading.Lock()
 
 
 def cluster_address(config: Config) -> str | None:
@@ -84,18 +88,29 @@ def wait_for_nodes(backend: Backend, count: int, minutes: float, terminal: Termi
 
 @contextmanager
 def open_backend(
-    config: Config, terminal: Terminal, check_fit: Callable[[Resources], object]
+    config: Config, terminal: Terminal, check_fit: Callable[[Resources], object] | None = None
 ) -> Iterator[Backend]:
-    """`check_fit` refuses what this machine cannot hold, before the wait for an embedded Ray."""
+    """Yield the place where the workers are to run. Leaving ends them.
+
+    `check_fit` refuses what this machine cannot hold, before the wait for an embedded Ray.
+    """
     if config.inline:
-        spin_briefly()
-        yield InlineBackend()
+        with keeping_torch_state():
+            yield InlineBackend()
+        return
+    if _caller_has_ray():
+        from playfield.cluster.backends.ray_backend import use_callers_ray
+
+        with use_callers_ray(config.address) as backend:
+            wait_for_nodes(backend, config.nodes or 1, config.wait_minutes, terminal)
+            yield backend
         return
     with ExitStack() as stack:
+        stack.enter_context(_only_connection())
         address = joined = cluster_address(config)
         if address is None:
-            # Only Ray knows about GPUs.
-            check_fit(this_machine(config.learners * (config.device == "cuda")))
+            if check_fit:  # only Ray knows about GPUs
+                check_fit(this_machine(config.learners if config.device == "cuda" else 0))
             terminal.print("Starting Ray on this machine alone")
             address = stack.enter_context(embedded_ray())
         from playfield.cluster.backends.ray_backend import connect
@@ -113,3 +128,22 @@ def open_backend(
             terminal.print(f"Dashboard: http://{backend.dashboard}")
             terminal.print(f"  log in with the token that this prints: {command}")
         yield backend
+
+
+def _caller_has_ray() -> bool:
+    ray = sys.modules.get("ray")
+    return not _connection.locked() and ray is not None and ray.is_initialized()
+
+
+@contextmanager
+def _only_connection() -> Iterator[None]:
+    """A process has one connection to Ray, and the call that made it also ends it."""
+    if not _connection.acquire(blocking=False):
+        raise InputError(
+            "another call in this process is using a Ray of its own; for several at once, call "
+            "ray.init() first, or give inline=True"
+        )
+    try:
+        yield
+    finally:
+        _connection.release()

@@ -29,7 +29,7 @@ from playfield.replay.common.errors import InputError, PlayfieldError
 
 ROOT = Path(__file__).resolve().parents[2]
 _DROP_LOGS = b"."  # tells the keeper that nobody will ask what went wrong
-_ENVIRONMENT = {
+LOOPBACK_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
@@ -38,8 +38,7 @@ _ENVIRONMENT = {
 
 @contextmanager
 def embedded_ray() -> Iterator[str]:
-    """Yields Ray's address. Enter this before Ray is imported."""
-    os.environ.update(_ENVIRONMENT)
+    """Start Ray, and yield its address."""
     with (
         tempfile.TemporaryDirectory(prefix="playfield-ray-", ignore_cleanup_errors=True) as home,
         tempfile.TemporaryFile("w+") as log,
@@ -48,7 +47,7 @@ def embedded_ray() -> Iterator[str]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env=os.environ | {"PYTHONPATH": _path_to_package(Path(home))},
+            env=os.environ | LOOPBACK_ENVIRONMENT | {"PYTHONPATH": _path_to_package(Path(home))},
             start_new_session=True,
         ) as keeper,
     ):

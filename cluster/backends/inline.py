@@ -2,12 +2,14 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from playfield.cluster.backends.backend import Resources, this_machine
+from playfield.cluster.backends.signals import is_main_thread
+from playfield.cluster.metrics.loggers import Logger
 from playfield.replay.common import clock
 from playfield.replay.common.errors import WorkerLostError
 from playfield.replay.common.handle import Future, Handle
@@ -39,7 +41,14 @@ class _Call:
     began: float
 
 
-_calls: list[_Call] = []  # that are under way, the innermost last
+class _UnderWay(threading.local):
+    """Each thread's calls that have not returned, the innermost last."""
+
+    def __init__(self) -> None:
+        self.calls: list[_Call] = []
+
+
+_under_way = _UnderWay()
 
 
 @dataclass(eq=False)
@@ -52,7 +61,7 @@ class InlineHandle:
 
     def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         name = method.__name__
-        _calls.append(_Call(self.plays, clock.now()))
+        _under_way.calls.append(_Call(self.plays, clock.now()))
         try:
             if not self._abandoned or name == "finish_recording":  # it then steps no env
                 return Done(getattr(self.worker, name)(*args, **kwargs))
@@ -61,7 +70,7 @@ class InlineHandle:
         except _Abandoned:
             self._abandoned = True
         finally:
-            _calls.pop()
+            _under_way.calls.pop()
         return Done(None, WorkerLostError("an env did not answer in time"))
 
 
@@ -91,25 +100,30 @@ class InlineBackend:
     def kill(self, handle: Handle[Any]) -> None:
         """There is no process to end."""
 
-    def report(self, run: str, metrics: Mapping[str, float]) -> None:
-        """Nothing monitors this process."""
+    def logger(self, run: str) -> Logger:
+        return Logger()  # nothing monitors this process
 
     @contextmanager
     def watching(self, patience: Callable[[], float]) -> Iterator[None]:
         """A signal is the only way into a call that the main thread is stuck in."""
-        over, stuck_thread = threading.Event(), threading.get_ident()
+        if not is_main_thread() or signal.getsignal(_ALARM) != signal.SIG_DFL:
+            yield
+            return
+        over = threading.Event()
+        stuck_thread = threading.get_ident()
+        calls = _under_way.calls
 
         def is_overdue() -> bool:
-            return any(call.plays and clock.now() - call.began > patience() for call in _calls[-1:])
+            return any(call.plays and clock.now() - call.began > patience() for call in calls[-1:])
 
         def watch() -> None:
             while not over.wait(_CHECK_SECONDS):
                 if is_overdue():
-                    overdue[:] = _calls[-1:]
+                    overdue[:] = calls[-1:]
                     signal.pthread_kill(stuck_thread, _ALARM)
 
         def abandon(*_: object) -> None:
-            if _calls and _calls[-1:] == overdue:  # it may have returned since
+            if calls and calls[-1:] == overdue:  # it may have returned since
                 raise _Abandoned
 
         overdue: list[_Call] = []

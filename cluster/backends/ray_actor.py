@@ -23,9 +23,12 @@ LOG_SECONDS = 10
 class RayActor:
     """It builds the worker itself, so the driver need not import what the worker does."""
 
-    def __init__(self, name: str, build: bytes, cwd: str, home: str | None) -> None:
+    def __init__(
+        self, name: str, build: bytes, cwd: str, home: str | None, logs_work: bool
+    ) -> None:
         """`build` is still pickled, since unpickling it imports plug-ins, which may fail."""
         self._name = name
+        self._logs_work = logs_work
         if home is not None:  # this is the run's own Ray
             os.environ["HOME"] = home  # only Ray's own processes keep the private one
             leave_signals_to_the_driver()
@@ -76,6 +79,8 @@ class RayActor:
             self._busy, self._logged, self._log_seconds = 0.0, now, LOG_SECONDS
 
     def _log(self, text: str) -> None:
+        if not self._logs_work:
+            return
         # The dashboard opens on stderr.
         with suppress(OSError):  # a full disk must not end the worker
             line = without_secrets(f"{time.strftime('%H:%M:%S')} {self._name} {text}")

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
+import secrets
 import shutil
 import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -14,15 +16,20 @@ from urllib.parse import urlsplit
 
 import ray
 import ray.cloudpickle
+from ray._private import ray_constants
 from ray._private.state import available_resources_per_node
 from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.job_config import JobConfig
 from ray.util.metrics import Gauge
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from typing_extensions import override
 
 from playfield.cluster.backends.backend import Resources
-from playfield.cluster.backends.embedded import ROOT
+from playfield.cluster.backends.embedded import LOOPBACK_ENVIRONMENT, ROOT
+from playfield.cluster.backends.host_process import ray_environment
 from playfield.cluster.backends.ray_actor import RayActor
 from playfield.cluster.backends.signals import keeping_handlers
+from playfield.cluster.metrics.loggers import Logger
 from playfield.replay.common.errors import (
     SOURCE_FOLDERS,
     InputError,
@@ -30,6 +37,11 @@ from playfield.replay.common.errors import (
     WorkerLostError,
 )
 from playfield.replay.common.handle import Future, Handle
+
+_QUIET = {
+    "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # the driver reports the first itself
+    "RAY_SCHEDULER_EVENTS": "0",  # actors that wait for a core do so on purpose
+}
 
 
 @dataclass(eq=False)
@@ -60,12 +72,31 @@ class RayHandle:
         return RayFuture(self.name, call.remote(method.__name__, *args, **kwargs))
 
 
+class GaugeLogger(Logger):
+    """Offers a run's latest figures to Prometheus, through Ray."""
+
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._gauges: dict[str, Gauge] = {}
+
+    @override
+    def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        for name, value in scalars.items():
+            if name not in self._gauges:
+                allowed = re.sub("[^a-zA-Z0-9_]", "_", name)  # a plug-in's may have any name
+                self._gauges[name] = Gauge(f"playfield_{allowed}", name.replace("_", " "), ("run",))
+            self._gauges[name].set(value, {"run": self._run})
+
+
 class RayBackend:
-    def __init__(self, dashboard: str | None, embedded: bool) -> None:
-        self.dashboard, self.is_cluster = dashboard, not embedded
+    def __init__(self, dashboard: str | None, embedded: bool, logs_work: bool = True) -> None:
+        self.dashboard = dashboard
+        self.is_cluster = not embedded
+        self._logs_work = logs_work
+        self._namespace = f"playfield-{secrets.token_hex(4)}"  # so that runs can share a Ray
+        self._alive: set[RayHandle] = set()
         self._home = str(Path.home()) if embedded else None
         self._roles: dict[str, Any] = {}
-        self._gauges: dict[str, Gauge] = {}
 
     def nodes(self) -> list[Resources]:
         free, here = available_resources_per_node(), ray.get_runtime_context().get_node_id()
@@ -88,14 +119,17 @@ class RayBackend:
             self._roles[role]
             .options(
                 name=name,
+                namespace=self._namespace,
                 num_cpus=claim.cpus,
                 num_gpus=claim.gpus,
                 memory=int(claim.memory) or None,
                 scheduling_strategy=near or "SPREAD",
             )
-            .remote(name, ray.cloudpickle.dumps(build), os.getcwd(), self._home)
+            .remote(name, ray.cloudpickle.dumps(build), os.getcwd(), self._home, self._logs_work)
         )
-        return RayHandle(name, actor)
+        handle = RayHandle(name, actor)
+        self._alive.add(handle)
+        return handle
 
     def address_of(self, handle: Handle[Any]) -> Future[str]:
         worker = cast(RayHandle, handle)
@@ -112,13 +146,17 @@ class RayBackend:
         return ray.put(value)
 
     def kill(self, handle: Handle[Any]) -> None:
-        ray.kill(cast(RayHandle, handle).actor)
+        worker = cast(RayHandle, handle)
+        ray.kill(worker.actor)
+        self._alive.discard(worker)
 
-    def report(self, run: str, metrics: Mapping[str, float]) -> None:
-        for name, value in metrics.items():
-            if name not in self._gauges:
-                self._gauges[name] = Gauge(f"playfield_{name}", name.replace("_", " "), ("run",))
-            self._gauges[name].set(value, {"run": run})
+    def kill_all(self) -> None:
+        """End every worker that this backend has started."""
+        for handle in list(self._alive):
+            self.kill(handle)
+
+    def logger(self, run: str) -> Logger:
+        return GaugeLogger(run)
 
     def watching(self, patience: Callable[[], float]) -> AbstractContextManager[None]:
         """The driver never waits inside a call, so it gives up on a stuck worker by itself."""
@@ -128,25 +166,76 @@ class RayBackend:
 @contextmanager
 def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
     """Join the Ray at `address`. Leaving ends the run's actors."""
-    os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"  # the driver reports the first itself
-    os.environ["RAY_SCHEDULER_EVENTS"] = "0"  # actors that wait for a core do so on purpose
-    os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "1")  # one attempt, and not twenty
+    one_attempt = {"RAY_gcs_server_port_wait_time_s": "1"}  # and not twenty
+    with ray_environment(_QUIET | one_attempt), _on_loopback() if embedded else nullcontext():
+        try:
+            _check_reachable(address)
+            with tempfile.TemporaryDirectory() as scratch, keeping_handlers():
+                # Other machines get the code from here, so they cannot run another version of it.
+                runtime_env = None if embedded else {"py_modules": [_copy_package(Path(scratch))]}
+                context = ray.init(
+                    address,
+                    runtime_env=runtime_env,
+                    job_config=_job_without_our_folders(),
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                )
+        except (OSError, RuntimeError, ValueError, RayError) as error:
+            advice = "" if embedded else "; --address local starts one on this machine"
+            raise InputError(
+                f"cannot join Ray at {address}: {_first_line(error)}{advice}"
+            ) from error
+        try:
+            yield RayBackend(context.dashboard_url, embedded)
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def use_callers_ray(address: str | None) -> Iterator[RayBackend]:
+    """Use the Ray that the calling program has joined. Leaving ends only our own actors."""
+    joined = ray.get_runtime_context().gcs_address
+    if address not in (None, "auto", joined):
+        raise InputError(
+            f"address = {address!r}, but this program has already joined the Ray at {joined}; "
+            "leave the address out, or call ray.shutdown() first"
+        )
+    # That Ray may show its workers' logs in the caller's own output.
+    backend = RayBackend(dashboard=None, embedded=False, logs_work=False)
+    with ray_environment(_QUIET):
+        try:
+            yield backend
+        finally:
+            backend.kill_all()
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Keep the driver on loopback, as an embedded Ray is. Ray reads this switch from the
+    environment only when it is imported, which the calling program may have done already."""
+    before = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = False
     try:
-        _check_reachable(address)
-        # Ray puts the working directory on each worker's path, and it may be someone else's run.
-        with tempfile.TemporaryDirectory() as scratch, chdir(scratch), keeping_handlers():
-            # Other machines get the code from here, so they cannot run another version of it.
-            runtime_env = None if embedded else {"py_modules": [_copy_package(Path(scratch))]}
-            context = ray.init(
-                address, runtime_env=runtime_env, log_to_driver=False, logging_level=logging.ERROR
-            )
-    except (OSError, RuntimeError, ValueError, RayError) as error:
-        advice = "" if embedded else "; --address local starts one on this machine"
-        raise InputError(f"cannot join Ray at {address}: {_first_line(error)}{advice}") from error
-    try:
-        yield RayBackend(context.dashboard_url, embedded)
+        with ray_environment(LOOPBACK_ENVIRONMENT):
+            yield
     finally:
-        ray.shutdown()
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def _job_without_our_folders() -> JobConfig:
+    """Ray would put the working directory first on each worker's path. It may be someone else's
+    run, or hold a module with the name of an installed one."""
+
+    class StaysEmpty(list[str]):
+        def extend(self, folders: object) -> None:
+            pass
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return list, ()
+
+    job = JobConfig()
+    job._py_driver_sys_path = StaysEmpty()
+    return job
 
 
 def _copy_package(folder: Path) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -14,34 +15,65 @@ _inherited: dict[int, Any] = {}  # the handlers that ours have replaced
 _masks: list[set[Any]] = []  # of threads that are forking
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal, whose number is the argument, has stopped a run, and the run has been saved."""
+
+
 @contextmanager
 def keeping_handlers() -> Iterator[None]:
     """Put the present handlers back afterwards."""
     handlers = {number: signal.getsignal(number) for number in SIGNALS}
+    inherited = dict(_inherited)
     try:
         yield
     finally:
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            if is_main_thread() and signal.getsignal(number) != handler:
+                signal.signal(number, handler)
+        for number in _inherited.keys() - inherited.keys():
+            del _inherited[number]
+
+
+def is_main_thread() -> bool:
+    """Tell whether this thread is the only one that Python lets handle signals."""
+    return threading.current_thread() is threading.main_thread()
 
 
 @contextmanager
 def _handling(handler: Handler) -> Iterator[None]:
-    """A signal that was inherited as ignored, as under `nohup`, stays ignored."""
+    """Take over only the signals that would end the program. One that is ignored, as under `nohup`,
+    stays ignored, and one that the host program handles stays its own."""
     with keeping_handlers():
         for number in SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:
+            would_end = signal.getsignal(number) in (
+                signal.SIG_DFL,
+                signal.default_int_handler,
+                _unwind,
+            )
+            if would_end and is_main_thread():
                 _inherited.setdefault(number, signal.signal(number, handler))
         yield
 
 
+def _unwind(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
 def unwinding_on_signals() -> AbstractContextManager[None]:
     """Make each signal raise KeyboardInterrupt with its own number."""
+    return _handling(_unwind)
 
-    def interrupt(number: int, _: object) -> None:
-        raise KeyboardInterrupt(number)
 
-    return _handling(interrupt)
+@contextmanager
+def passing_on_signals() -> Iterator[None]:
+    """Let a signal that was deferred for a save then end the host program, as it would have."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        number = stop.args[0] if stop.args else None
+        if number in SIGNALS and signal.getsignal(number) == signal.SIG_DFL:
+            signal.raise_signal(number)
+        raise
 
 
 def leave_signals_to_the_driver() -> None:

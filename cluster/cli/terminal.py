@@ -17,11 +17,6 @@ from rich.progress import (
 from playfield.replay.common.text import printable
 
 
-def program() -> list[str]:
-    """How the user starts Playfield, for the commands that it suggests."""
-    return ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["playfield"]
-
-
 class _Output:
     """A stream that never fails. A closed terminal, a `tee` that Ctrl-C has ended or a log on a
     full disk must not keep a run from saving."""
@@ -44,12 +39,22 @@ class _Output:
 class Terminal(Console):
     """Prints text as it is, never as markup or escapes, and without the secrets of URIs."""
 
-    def __init__(self, stream: TextIO | None = None) -> None:
-        output = cast(TextIO, _Output(stream or sys.stdout))
-        super().__init__(file=output, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    def __init__(self, stream: TextIO | None = None, quiet: bool = False) -> None:
+        super().__init__(
+            file=cast(TextIO, _Output(stream or sys.stdout)),
+            quiet=quiet,
+            force_terminal=False if quiet else None,  # a live view would take over the streams
+            force_jupyter=False,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            soft_wrap=True,
+        )
 
     def print(self, *lines: Any, **options: Any) -> None:
-        """Each text is a line of its own."""
+        """Print each text as a line of its own."""
+        if self.quiet or not lines:
+            return
         safe = (printable(line) if isinstance(line, str) else line for line in lines)
         options.setdefault("sep", "\n")
         super().print(*safe, **options)

@@ -77,5 +77,6 @@ class CheckpointEvaluator:
             self._run.prune(self._config.keep_checkpoints)
             if result.video:
                 write_atomically(self._run.video_file, result.video)
+                self._monitor.filmed(self._run.video_file)
         except OSError as error:
             self._monitor.say(f"Not all of this evaluation could be written: {error}")

@@ -85,15 +85,18 @@ class Driver:
         self._weights = self._backend.put(weights)
         self._counters.weights_version += 1
 
-    def train(self, interrupted: Callable[[], bool]) -> Checkpoint:
-        """Run until the budget is spent or `interrupted`, and return the final checkpoint."""
+    def train(
+        self, interrupted: Callable[[], bool], is_enough: Callable[[], bool] = lambda: False
+    ) -> Checkpoint:
+        """Run until the budget is spent or it `is_enough`, and return the final checkpoint. A run
+        that is `interrupted` does no more than it must to save."""
         counters, schedule = self._counters, self._schedule
         self._interrupted = interrupted
         self._origin = clock.now() - counters.seconds
         time_to_save = Every(60 * self._config.save_every_minutes, counters.seconds)
         if schedule.has_rounds:
             self._begin_phase()
-        while not (interrupted() or schedule.finished(counters)):
+        while not (interrupted() or is_enough() or schedule.finished(counters)):
             last_phase = schedule.phase
             if schedule.advance(counters):
                 self._monitor.log()

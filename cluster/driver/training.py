@@ -14,8 +14,9 @@ from playfield.actors.recording import header_of, recording
 from playfield.cluster.backends.backend import Backend
 from playfield.cluster.backends.connection import open_backend
 from playfield.cluster.backends.sharing import dataset_ref, share
-from playfield.cluster.backends.signals import deferred_signals
-from playfield.cluster.cli.terminal import Terminal, program
+from playfield.cluster.backends.signals import Interrupted, deferred_signals
+from playfield.cluster.caller import Caller
+from playfield.cluster.cli.program import program
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
@@ -44,7 +45,6 @@ from playfield.replay.common.stores import store_at
 from playfield.replay.common.text import without_secrets
 from playfield.replay.datasets.dataset import HEADER
 
-CONCLUSION = " of training. Saved "  # printed before the workers end
 # Going back to a checkpoint does not undo these.
 _KEPT_GOING_BACK = {"actor_restarts", "shard_restarts", "learner_restarts", "lost_seconds"}
 _KEPT_GOING_BACK |= {"incarnation", "schedule_start", "budget_start"}
@@ -52,13 +52,18 @@ _NOT_IN_SUMMARY = {"recent_scores", "incarnation", "weights_version", "refill_st
 _NOT_IN_SUMMARY |= {"phase_start", "schedule_start", "budget_start"}
 
 
-def start_new(settings: Mapping[str, Any], run: RunFolder, locked: bool = False) -> int:
-    """Train from the first step, and return the exit code."""
-    experiment, terminal = examine(resolve_config(settings), settings), Terminal()
-    with open_backend(experiment.config, terminal, lambda own: experiment.plan([own])) as backend:
-        if (preset := default_preset(experiment.config, backend)) != "quick":
-            experiment = examine(resolve_config(settings, preset), settings)
-        return Training(experiment, backend, run, terminal).run(locked)
+def start_new(
+    settings: Mapping[str, Any], run: RunFolder, caller: Caller, locked: bool = False
+) -> None:
+    """Train from the first step. `locked` says that the caller has the folder, and its lock."""
+    experiment = examine(resolve_config(settings), settings)
+    with open_backend(
+        experiment.config, caller.terminal, lambda own: experiment.plan([own])
+    ) as backend:
+        config = resolve_config(settings, default_preset(experiment.config, backend))
+        if config.preset != experiment.config.preset:
+            experiment = examine(config, settings)
+        Training(experiment, backend, run, caller).run(locked)
 
 
 def how_to_resume(run: RunFolder) -> str:
@@ -67,7 +72,7 @@ def how_to_resume(run: RunFolder) -> str:
 
 class Training:
     def __init__(
-        self, experiment: Experiment, backend: Backend, run: RunFolder, terminal: Terminal
+        self, experiment: Experiment, backend: Backend, run: RunFolder, caller: Caller
     ) -> None:
         self._plan = experiment.plan(backend.nodes(), backend.is_cluster)
         # A resumed run must know how its replay was split.
@@ -75,7 +80,11 @@ class Training:
         self._config = experiment.config.model_copy(update={"shards": shards})
         self._experiment = replace(experiment, config=self._config)
         self._spec = experiment.spec
-        self._backend, self._run, self._terminal = backend, run, terminal
+        self._backend = backend
+        self._run = run
+        self._caller = caller
+        self._terminal = caller.terminal
+        self._signals: list[int] = []
         self._facts: dict[str, Any] = {}  # for the summary
         self._rescued: str | None = None  # where the run was saved after an error
 
@@ -84,9 +93,12 @@ class Training:
         locked: bool = False,
         checkpoint: Checkpoint | None = None,
         counters: Counters | None = None,
-    ) -> int:
-        """Return the exit code. `locked` says that the caller has the folder, and its lock.
-        A resumed run comes with its `counters`, and with a checkpoint if it has one."""
+    ) -> None:
+        """Train, save and conclude. After a signal, raise Interrupted once that is done.
+
+        `locked` says that the caller has the folder, and its lock. A resumed run comes with its
+        `counters`, and with a checkpoint if it has one.
+        """
         config, run = self._config, self._run
         self._counters = counters or Counters()
         with ExitStack() as stack:
@@ -96,8 +108,8 @@ class Training:
             self._workers.wait_for_actors()
             if not locked:  # made this late, a start that fails leaves no folder behind
                 run.check_unused()
-            signals = stack.enter_context(deferred_signals())
-            stack.enter_context(watch_envs(self._backend, config.stall_seconds, signals))
+            self._signals = stack.enter_context(deferred_signals())
+            stack.enter_context(watch_envs(self._backend, config.stall_seconds, self._signals))
             if place := self._data.record_place:
                 source = f"{config.algo} training, seed {config.seed}"
                 header = header_of(config, self._spec, source)
@@ -116,12 +128,27 @@ class Training:
                 *banner(self._experiment, self._plan, run, self._data, device, checkpoint),
                 *remarks_on_schedules(self._counters),
             )
+            self._caller.on_claim(True)
             try:
-                final, evaluation = self._train_through_losses(weights, signals)
-                self._conclude("interrupted" if signals else "finished", final, evaluation)
+                final, evaluation = self._train_through_losses(weights)
+                self._caller.on_claim(False)
+                self._conclude(self._status(), final, evaluation)
             except Exception as error:
                 raise self._failure(error) from error
-            return 128 + signals[0] if signals else 0
+        if self._signals:
+            raise Interrupted(self._signals[0])
+        if self._caller.error:
+            raise self._caller.error
+
+    def _in_a_hurry(self) -> bool:
+        """Tell whether the run is to end as soon as it is saved, with no evaluation."""
+        return bool(self._signals or self._caller.error)
+
+    def _status(self) -> str:
+        if self._in_a_hurry():
+            return "interrupted"
+        is_early = self._config.progress(self._counters) < 1
+        return "stopped" if self._caller.wants_to_stop and is_early else "finished"
 
     def _share_data(self) -> SharedData:
         dataset = None
@@ -152,7 +179,7 @@ class Training:
             workers.close()
 
     def _train_through_losses(
-        self, weights: Weights | None, signals: list[int]
+        self, weights: Weights | None
     ) -> tuple[Checkpoint, Evaluation | None]:
         """A lost learner takes the whole run back to its last checkpoint, as `resume` would: the
         replay, the counters and the schedules then still belong to the weights."""
@@ -164,14 +191,14 @@ class Training:
                         weights = self._start_workers(last, again=True)
                     finally:
                         self._counters.lost_seconds += clock.now() - lost_at
-                return self._train(last, weights, signals)
+                return self._train(last, weights)
             except WorkerLostError as error:
                 saved, lost_at = self._run.latest(), clock.now()
                 has_saved_since = (saved and saved.path) != (last and last.path)
                 losses = 1 if has_saved_since else losses + 1
                 if losses >= MAX_LOSSES_IN_A_ROW:
                     raise PlayfieldError(f"{error} ({losses} times in a row)") from error
-                if signals:
+                if self._in_a_hurry():
                     raise
                 self._terminal.print(
                     f"{error}; going back to {saved.path if saved else 'the start'}"
@@ -187,7 +214,7 @@ class Training:
         rewind(self._run, checkpoint)
 
     def _train(
-        self, start: Checkpoint | None, weights: Weights | None, signals: list[int]
+        self, start: Checkpoint | None, weights: Weights | None
     ) -> tuple[Checkpoint, Evaluation | None]:
         config, plan, counters, run = self._config, self._plan, self._counters, self._run
         phases = self._experiment.phases()
@@ -199,7 +226,13 @@ class Training:
         warmup = schedule.limiter.warmup
         if config.steps and config.steps <= warmup:
             self._terminal.print(f"Nothing is learned in the first {warmup:,} steps, the warm-up")
-        monitor = Monitor(config, counters, run, self._terminal, self._backend.report)
+        monitor = Monitor(
+            config,
+            counters,
+            run,
+            self._terminal,
+            [self._backend.logger(run.path.resolve().name), self._caller],
+        )
         evaluator = CheckpointEvaluator(config, self._workers, run, monitor)
         driver = Driver(
             config, self._backend, self._workers, schedule, counters, run, evaluator, monitor
@@ -208,7 +241,7 @@ class Training:
             driver.publish(weights)
         with monitor.running():
             try:
-                final = driver.train(interrupted=lambda: bool(signals))
+                final = driver.train(self._in_a_hurry, lambda: self._caller.wants_to_stop)
             except (LearnerError, WorkerLostError, TimedOutError):
                 raise  # the learner is broken, gone or silent
             except (Exception, KeyboardInterrupt) as error:
@@ -217,11 +250,11 @@ class Training:
                     driver.wind_down(self._rescue)
                 raise
             evaluator.result = evaluator.problem = None
-            if not signals:
+            if not self._in_a_hurry():
                 monitor.show("evaluating")
                 evaluator.start(final, film=config.video)
-                self._label_episodes(signals)
-            while evaluator.futures() and not signals:
+                self._label_episodes()
+            while evaluator.futures() and not self._in_a_hurry():
                 evaluator.take_in(self._backend.wait(evaluator.futures(), timeout=0.5))
         self._facts |= monitor.held_out
         if evaluator.problem:
@@ -233,11 +266,11 @@ class Training:
             self._run, self._config, self._counters, self._workers
         )
 
-    def _label_episodes(self, signals: list[int]) -> None:
+    def _label_episodes(self) -> None:
         rows: list[dict[str, Any]] = []
-        while not signals and (more := self._workers.label_more()):
+        while not self._in_a_hurry() and (more := self._workers.label_more()):
             rows += more
-        if rows and not signals:
+        if rows and not self._in_a_hurry():
             patiently(lambda: self._run.write_episodes(rows))
             self._terminal.print(*self._config.remarks_on_labels(rows))
 
@@ -263,7 +296,7 @@ class Training:
         played = "" if self._config.offline else f"{counters.env_steps:,} steps and "
         say(
             f"{status.title()} at {played}{counters.updates:,} updates, "
-            f"after {counters.seconds:,.0f} s{CONCLUSION}{final.path}"
+            f"after {counters.seconds:,.0f} s of training. Saved {final.path}"
         )
         if status == "interrupted":
             say(how_to_resume(self._run))

@@ -29,6 +29,12 @@ def _shared(config: Config) -> dict[str, Any]:
     )
 
 
+def _name_key(config: Config) -> dict[str, Any]:
+    """A grid that uses no plug-in keeps the folder that it had before there were any."""
+    unset = {name for name in ("code", "wrapper", "env_kwargs") if not getattr(config, name, None)}
+    return {name: value for name, value in _shared(config).items() if name not in unset}
+
+
 def _read(place: str, name: str) -> dict[str, Any]:
     if name not in (store := store_at(place)).sizes():
         return {}
@@ -41,7 +47,7 @@ def _read(place: str, name: str) -> dict[str, Any]:
 class GridFolder:
     def __init__(self, config: Config, out: str | None) -> None:
         # Named after its settings, so that the same command finds it again.
-        key = [_shared(config), out and without_secrets(out)]
+        key = [_name_key(config), out and without_secrets(out)]
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:8]
         home = Path("runs", f"{config.algo}-grid-{digest}")
         self.place = out or str(home)
@@ -68,6 +74,11 @@ class GridFolder:
         is_old = "image_bytes" not in saved
         for name, value in shared.items():
             if saved.get(name, value) != value and not (is_old and value is None):
+                if name == "code":
+                    raise InputError(
+                        f"the plug-ins' files have changed since the grid in {self.place} began; "
+                        "choose another --out, or `resume` its runs one by one"
+                    )
                 raise InputError(
                     f"{name} = {value!r}, but the grid in {self.place} has {saved[name]!r}; "
                     "choose another --out"

@@ -1,14 +1,14 @@
-"""Every env with every seed. Each run is an ordinary command, in a process of its own."""
+"""A grid starts its runs as the machines have room for them, and follows them to their ends."""
 
 import os
-import re
+import pickle
 import shlex
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,9 @@ from playfield.cluster.backends.connection import cluster_address, open_backend
 from playfield.cluster.backends.embedded import ROOT
 from playfield.cluster.backends.inline import InlineBackend
 from playfield.cluster.backends.signals import deferred_signals
-from playfield.cluster.cli.terminal import Terminal, program
+from playfield.cluster.cli.program import program
+from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.placement import Plan
-from playfield.cluster.driver.training import CONCLUSION
 from playfield.cluster.grid.folder import GridFolder, inside
 from playfield.cluster.grid.scheduler import (
     Allocation,
@@ -31,13 +31,13 @@ from playfield.cluster.grid.scheduler import (
     Planner,
     Scheduler,
 )
-from playfield.cluster.metrics.banner import INTRODUCTION
+from playfield.cluster.grid.trial import TrialJob, TrialStatus
 from playfield.cluster.run.experiment import Experiment, asked_for, examine
 from playfield.cluster.run.folder import name_for, stamped
 from playfield.cluster.run.resolve import default_preset, resolve_config, source_of
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.config.composed import Config
-from playfield.replay.common import trust
+from playfield.replay.common import plugins, trust
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import is_uri, store_at
 from playfield.replay.common.text import score_text, storable
@@ -48,6 +48,8 @@ _PATIENCE_SECONDS = 15  # for a cluster to free what the last run held
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """One run of the grid."""
+
     name: str
     env: str
     seed: int
@@ -56,26 +58,29 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Job:
+class RunningTrial:
+    """A trial's process, and what it has been given."""
+
     process: "subprocess.Popen[bytes]"
     allocation: Allocation
-    log: Path
+    status_file: Path
 
-    def starting(self) -> bool:
-        """A run that first trains another for its dataset starts twice."""
-        return INTRODUCTION not in self.output().rpartition(CONCLUSION)[2]
-
-    def output(self) -> str:
-        return self.log.read_text(errors="replace")
+    def status(self) -> TrialStatus:
+        """Return what the run has last said about itself."""
+        return TrialStatus.read(self.status_file)
 
 
 def run_grid(
     settings: Mapping[str, Any], envs: Sequence[str], seeds: Sequence[str], out: str | None
 ) -> int:
-    """Either list may be empty, which leaves that setting as it is."""
-    if (count := max(len(envs), 1) * max(len(seeds), 1)) > MAX_RUNS:
+    """Train every env with every seed, and return the exit code. Either list may be empty, which
+    leaves that setting as it is."""
+    count = max(len(envs), 1) * max(len(seeds), 1)
+    if count > MAX_RUNS:
         raise InputError(f"{count:,} runs are more than the {MAX_RUNS:,} that a grid may have")
-    config, terminal = build_config(settings), Terminal()
+    terminal = Terminal()
+    settings = {**settings, "code": resolve_config(settings).code}
+    config = build_config(settings)
     numbers = [build_config({**settings, "seed": seed}).seed for seed in seeds] or [config.seed]
     folder = GridFolder(config, out)
     preset = folder.settings().get("preset")
@@ -83,15 +88,16 @@ def run_grid(
     with ExitStack() as stack:
         scheduler: Scheduler
         if cluster_address(config):
-            backend = stack.enter_context(open_backend(config, terminal, bool))
-            scheduler, preset = ClusterScheduler(backend), preset or default_preset(config, backend)
+            backend = stack.enter_context(open_backend(config, terminal))
+            scheduler = ClusterScheduler(backend)
+            preset = preset or default_preset(config, backend)
             trials = _trials(settings, preset, envs, numbers)
         else:
             scheduler = MachineScheduler(InlineBackend().nodes()[0], config.inline)
         for trial in trials:
             trial.planner(scheduler.nodes)
         # Left to itself, a run that came while the GPUs were taken would choose another preset.
-        settings = {**settings, "preset": resolve_config(settings, preset or "quick").preset}
+        settings["preset"] = resolve_config(settings, preset or "quick").preset
         config = build_config(settings)
         stack.enter_context(folder.claim(config))
         grid = Grid(config.model_dump(include=set(settings)), folder, scheduler, terminal)
@@ -101,7 +107,7 @@ def run_grid(
 def _trials(
     settings: Mapping[str, Any], preset: str, envs: Sequence[str], seeds: Sequence[int]
 ) -> list[Trial]:
-    """Seed by seed, so that a grid that is stopped early has tried every env."""
+    """List the runs seed by seed, so that a grid that is stopped early has tried every env."""
     choices = [{**settings, "env": env} for env in envs] or [dict(settings)]
     configs = [resolve_config(choice, preset) for choice in choices]
     experiments = {config.env: examine(config) for config in configs}
@@ -121,7 +127,7 @@ def _trials(
 
 
 def _planner(experiment: Experiment, settings: Mapping[str, Any]) -> Planner:
-    """Return what a run's largest stage would take."""
+    """Return the function that plans a run's largest stage."""
     stages = [experiment]
     config = experiment.config
     source = source_of(config, settings, Path("dataset")) if config.lacks_dataset else None
@@ -135,55 +141,45 @@ def _planner(experiment: Experiment, settings: Mapping[str, Any]) -> Planner:
     return plan
 
 
-def _flags(values: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in values.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            yield f"--{flag}" if value else f"--no-{flag}"
-        else:
-            yield f"--{flag}={'none' if value is None else value}"
-
-
 class Grid:
+    """Runs the trials that are not finished, as many at once as the scheduler allows."""
+
     def __init__(
         self, given: Mapping[str, Any], folder: GridFolder, scheduler: Scheduler, terminal: Terminal
     ) -> None:
-        self._given, self._folder, self._scheduler, self._say = (
-            given,
-            folder,
-            scheduler,
-            terminal.print,
-        )
+        self._given = given
+        self._folder = folder
+        self._scheduler = scheduler
+        self._say = terminal.print
 
     def run(self, trials: Sequence[Trial], signals: list[int]) -> int:
+        """Return the exit code, once all have ended or a signal has come."""
         folder = self._folder
-        waiting = [
-            trial for trial in trials if folder.summary(trial.name).get("status") != "finished"
-        ]
+        waiting = [each for each in trials if folder.summary(each.name).get("status") != "finished"]
         self._say(
             f"Grid folder: {folder.place}; {len(trials)} run(s), {len(trials) - len(waiting)} of "
             f"them finished. Their output goes to {folder.logs}"
         )
-        jobs: dict[Trial, Job] = {}
-        failed, idle_since = 0, time.monotonic()
+        running: dict[Trial, RunningTrial] = {}
+        failed = 0
+        idle_since = time.monotonic()
         try:
-            while (waiting or jobs) and not signals:
-                for trial in [
-                    trial for trial, job in jobs.items() if job.process.poll() is not None
-                ]:
-                    failed += not self._conclude(trial, jobs.pop(trial))
+            while (waiting or running) and not signals:
+                for trial in [t for t, own in running.items() if own.process.poll() is not None]:
+                    if not self._conclude(trial, running.pop(trial)):
+                        failed += 1
                     idle_since = time.monotonic()
-                if waiting and (
-                    allocation := self._allocate(waiting[0], [*jobs.values()], idle_since)
-                ):
-                    trial = waiting.pop(0)
-                    jobs[trial] = self._start(trial, allocation)
-                else:
+                others = list(running.values())
+                allocation = self._allocate(waiting[0], others, idle_since) if waiting else None
+                if allocation is None:
                     time.sleep(0.2)
+                else:
+                    trial = waiting.pop(0)
+                    running[trial] = self._start(trial, allocation)
         finally:
             # Runs inherit the signals that we ignore, so send one that reached us.
             number = signals[0] if signals else signal.SIGTERM
-            self._stop([job.process for job in jobs.values()], number)
+            self._stop([each.process for each in running.values()], number)
         if signals or failed:
             state = "Stopped" if signals else f"{failed} run(s) failed"
             self._say(f"{state}; the same command goes on with what is not finished")
@@ -203,53 +199,70 @@ class Grid:
             for process in processes:
                 process.kill()
 
-    def _allocate(self, trial: Trial, jobs: Sequence[Job], idle_since: float) -> Allocation | None:
-        taken, starting = [job.allocation for job in jobs], any(job.starting() for job in jobs)
-        allocation = self._scheduler.offer(trial.planner, taken, starting)
-        if not (allocation or jobs) and time.monotonic() - idle_since > _PATIENCE_SECONDS:
+    def _allocate(
+        self, trial: Trial, running: Sequence[RunningTrial], idle_since: float
+    ) -> Allocation | None:
+        taken = [each.allocation for each in running]
+        is_one_starting = not all(each.status().has_workers for each in running)
+        allocation = self._scheduler.offer(trial.planner, taken, is_one_starting)
+        if not (allocation or running) and time.monotonic() - idle_since > _PATIENCE_SECONDS:
             raise InputError(f"the cluster no longer has room for {trial.name}")
         return allocation
 
-    def _start(self, trial: Trial, allocation: Allocation) -> Job:
-        place = inside(self._folder.place, trial.name)
-        given = {name: value for name, value in self._given.items() if name not in trial.unused}
-        if given.get("record"):
-            given["record"] = inside(given["record"], trial.name)
-        files = store_at(place).sizes()
-        if resumes := "config.yaml" in files:
-            stored = storable(given)  # the run has not kept the secrets of its URIs
-            again = {
-                n: v
-                for n, v in given.items()
-                if n in Config.marked(Mark.PLACEMENT) or v != stored[n]
-            }
-            command = ["resume", place, *_flags(again)]
-        else:
-            if files and not is_uri(place):  # it holds something, but no run
-                Path(place).rename(stamped(f"{place}-abandoned"))
-            command = [*_flags(given | {"env": trial.env, "seed": trial.seed, "out": place})]
-        env = os.environ | (
-            {"CUDA_VISIBLE_DEVICES": ",".join(allocation.gpus)} if allocation.cores else {}
-        )
-        with (log := self._folder.logs / f"{trial.name}.log").open("wb") as file:
+    def _start(self, trial: Trial, allocation: Allocation) -> RunningTrial:
+        job = self._job(trial)
+        job.status_file.unlink(missing_ok=True)
+        command = [sys.executable, str(ROOT / "launch.py"), "grid-trial", trial.name]
+        if trust.is_trusting():
+            command.append("--trust")
+        environment = dict(os.environ)
+        if allocation.cores:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(allocation.gpus)
+        with (self._folder.logs / f"{trial.name}.log").open("wb") as log:
             process = subprocess.Popen(
-                [sys.executable, ROOT / "launch.py", *command, *["--trust"] * trust.is_trusting()],
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                env=env,
+                command,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=environment,
                 process_group=0,  # so that it gets each signal once, from here
             )
         if allocation.cores:
             os.sched_setaffinity(process.pid, allocation.cores)
-        self._say(f"{trial.name}: {'resumed' if resumes else 'started'}")
-        return Job(process, allocation, log)
+        assert process.stdin is not None
+        with suppress(BrokenPipeError), process.stdin:  # one that has died is counted as failed
+            pickle.dump(job, process.stdin)
+        self._say(f"{trial.name}: {'resumed' if job.resumes else 'started'}")
+        return RunningTrial(process, allocation, job.status_file)
 
-    def _conclude(self, trial: Trial, job: Job) -> bool:
-        summary, code = self._folder.summary(trial.name), job.process.returncode
+    def _job(self, trial: Trial) -> TrialJob:
+        place = inside(self._folder.place, trial.name)
+        settings = {name: value for name, value in self._given.items() if name not in trial.unused}
+        if settings.get("record"):
+            settings["record"] = inside(settings["record"], trial.name)
+        files = store_at(place).sizes()
+        resumes = "config.yaml" in files
+        if resumes:
+            stored = storable(settings)  # the run has not kept the secrets of its URIs
+            settings = {
+                name: value
+                for name, value in settings.items()
+                if name in Config.marked(Mark.PLACEMENT) or value != stored[name]
+            }
+        else:
+            if files and not is_uri(place):  # it holds something, but no run
+                Path(place).rename(stamped(f"{place}-abandoned"))
+            settings |= {"env": trial.env, "seed": trial.seed}
+        snapshot = plugins.find_snapshot(self._given["code"])
+        status_file = self._folder.logs.absolute() / f"{trial.name}.json"
+        return TrialJob(snapshot, place, settings, resumes, status_file)
+
+    def _conclude(self, trial: Trial, ended: RunningTrial) -> bool:
+        """Say how a trial ended, and return whether it finished."""
+        summary = self._folder.summary(trial.name)
+        code = ended.process.returncode
         if code or summary.get("status") != "finished":
-            errors = re.findall(r"(?m)^error: (.*)", job.output())
-            reason = errors[-1] if errors else f"it ended early, with exit code {code}"
+            reason = ended.status().error or f"it ended early, with exit code {code}"
             self._say(f"{trial.name}: failed: {reason}")
             return False
         score = "no score" if summary["score"] is None else f"score {score_text(summary['score'])}"

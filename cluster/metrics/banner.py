@@ -15,8 +15,6 @@ from playfield.learners.core.registry import algorithm_of
 from playfield.replay.common.stores import local_path
 from playfield.replay.datasets.dataset import Dataset
 
-INTRODUCTION = "Run folder: "  # printed once the workers have started
-
 
 def banner(
     experiment: Experiment,
@@ -29,7 +27,7 @@ def banner(
     config = experiment.config
     budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
     budget += [f"{config.minutes:g} minutes"] if config.minutes else []
-    yield f"{INTRODUCTION}{run.path}" + (f", copied to {run.place}" if run.mirror else "")
+    yield f"Run folder: {run.path}" + (f", copied to {run.place}" if run.mirror else "")
     yield (
         f"{config.algo} on {config.env}, preset {config.preset}, seed {config.seed}, "
         f"for {' or '.join(budget)}"

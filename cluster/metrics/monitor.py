@@ -1,12 +1,11 @@
 """What a run reports as it goes: the terminal view, metrics.jsonl and TensorBoard events."""
 
-import json
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial
+from pathlib import Path
 from statistics import fmean
 
 from rich.progress import (
@@ -19,7 +18,7 @@ from rich.progress import (
 from playfield.actors.evaluation import Evaluation
 from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.every import Every
-from playfield.cluster.metrics.log_files import EventFile, LogFile
+from playfield.cluster.metrics.loggers import POSITION, JsonLinesLogger, Logger, TensorBoardLogger
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.composed import Config
@@ -31,16 +30,22 @@ _RATE_SECONDS = 30  # speeds are taken over this long
 
 
 class Monitor:
+    """Gathers what the workers report into lines of metrics, and gives each to every logger."""
+
     def __init__(
         self,
         config: Config,
         counters: Counters,
         run: RunFolder,
         terminal: Terminal,
-        report: Callable[[str, Mapping[str, float]], None],
+        loggers: Sequence[Logger] = (),
     ) -> None:
-        self._config, self._counters, self._run, self._terminal = config, counters, run, terminal
-        self._report = partial(report, run.path.resolve().name)
+        """`loggers` come beside those of the run's own files, and are not closed here."""
+        self._config = config
+        self._counters = counters
+        self._run = run
+        self._terminal = terminal
+        self._loggers = list(loggers)
         self._logged = counters.seconds
         self._time_to_log = Every(config.log_every_seconds, counters.seconds)
         self._history = deque([(counters.seconds, counters.env_steps, counters.updates)])
@@ -63,14 +68,24 @@ class Monitor:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._metrics = LogFile(self._run.metrics_file)
-        self._events = EventFile(self._run.path, self._config.position(self._counters) + 1)
+        """Keep the run's log files open, and the live view on the screen."""
+        first_step = self._config.position(self._counters) + 1
+        files = (
+            JsonLinesLogger(self._run.metrics_file, self.say),
+            TensorBoardLogger(self._run.path, first_step),
+        )
+        self._loggers[:0] = files
         try:
             with self._bar:
                 yield
         finally:
-            for log in (self._metrics, self._events):
-                log.append()  # whatever the disk has refused so far
+            for file in files:
+                file.close()
+
+    def filmed(self, path: Path) -> None:
+        """Pass on the video of an evaluation."""
+        for logger in self._loggers:
+            logger.video(path)
 
     def say(self, text: str) -> None:
         self._terminal.print(text)
@@ -136,15 +151,10 @@ class Monitor:
             self.say(f"After {self._counters.updates:,} updates: {', '.join(figures)}")
 
     def _write(self, row: dict[str, float], at: Counters | None = None) -> None:
-        """TensorBoard has one step for each value, which is `at` if that is not now."""
-        counters = self._counters
-        position = counters.model_dump(include={"seconds", "env_steps", "updates"})
-        was_failing = self._metrics.problem
-        self._metrics.append(f"{json.dumps(position | row)}\n".encode())
-        if self._metrics.problem and not was_failing:
-            self.say(f"{self._metrics.problem}; the run goes on, and will write these lines later")
-        self._events.add_scalars(self._config.position(at or counters), row)
-        self._report(position | row)
+        """A logger's step is that of `at`, if the figures are not about the present."""
+        scalars = {name: getattr(self._counters, name) for name in POSITION} | row
+        for logger in self._loggers:
+            logger.write(self._config.position(at or self._counters), scalars)
 
     def _rates(self) -> tuple[float, float]:
         counters, (seconds, steps, updates) = self._counters, self._history[0]

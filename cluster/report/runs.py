@@ -4,17 +4,27 @@ import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import yaml
+from pydantic import ConfigDict, model_validator
+from typing_extensions import override
 
 from playfield.cluster.grid.folder import SETTINGS_FILE, inside
 from playfield.cluster.metrics.profile import Shares, time_shares
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.from_dataset import fitted_settings
-from playfield.learners.core.config.build import build_config, completed, left_to_the_env, read_file
+from playfield.learners.core.config.build import (
+    build_config,
+    completed,
+    left_to_the_env,
+    read_file,
+    validated,
+)
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError
+from playfield.replay.common.plugins import is_reference
 from playfield.replay.common.stores import LocalStore, Store, copy, is_uri, store_at
 from playfield.replay.common.text import storable, without_secrets
 from playfield.replay.datasets.dataset import HEADER, Dataset
@@ -73,7 +83,7 @@ def _runs_at(place: str) -> Iterator[Run]:
             with tempfile.TemporaryDirectory() as copied:
                 run, here = RunFolder(Path(copied, folder)), LocalStore(Path(copied))
                 copy(store, here, (str(folder / n) for n in _TEXTS if folder / n in sizes))
-                if build_config(read_file(run.config_file)).offline:
+                if _config_of(run).offline:
                     copy(
                         store, here, (str(f) for f in sizes if f.is_relative_to(folder / "dataset"))
                     )
@@ -95,11 +105,9 @@ def _run_folders(files: Collection[PurePosixPath]) -> list[PurePosixPath]:
 def _read(
     place: str, run: RunFolder, store: Store, folder: PurePosixPath, sizes: dict[PurePosixPath, int]
 ) -> Run:
-    config, summary, rows = (
-        build_config(completed(read_file(run.config_file))),
-        run.summary(),
-        [*run.metrics()],
-    )
+    config = _config_of(run)
+    summary = run.summary()
+    rows = list(run.metrics())
     unit = "updates" if config.offline else "env_steps"
     x, y = (f"eval_{unit}", "eval_score") if config.offline else (unit, "score")
     points = [(row[x], row["seconds"] / 60, row[y]) for row in rows if y in row]
@@ -123,12 +131,36 @@ def _read(
     )
 
 
+def _config_of(run: RunFolder) -> Config:
+    """A report runs no plug-in, so it takes such an algorithm's settings as they were written."""
+    settings = read_file(run.config_file)
+    if not is_reference(settings.get("algo")):
+        return build_config(completed(settings))
+    return validated(_UnloadedConfig, yaml.safe_load(run.config_file.read_bytes()))
+
+
+class _UnloadedConfig(Config):
+    model_config = ConfigDict(extra="allow")
+
+    @property
+    @override
+    def offline(self) -> bool:
+        own = self.model_extra or {}
+        return "source_steps" in own and not own.get("finetune")  # as an OfflineConfig has it
+
+    @model_validator(mode="after")
+    def _check_sizes_and_budget(self) -> Self:
+        """The budget may be one of the plug-in's own."""
+        return self
+
+
 def _number(value: Any) -> float | None:
     return None if value is None else float(value)
 
 
 def _settings(config: Config, dataset: Path) -> dict[str, Any]:
     settings = storable(left_to_the_env(config.model_dump(exclude=_INCIDENTAL)))
+    settings["code"] = config.code  # runs of different plug-in code are different experiments
     if config.offline and (dataset / HEADER).exists():
         # Each seed recorded games of its own, and fitted some settings to them.
         fitted = fitted_settings(config, Dataset(dataset))

@@ -11,7 +11,7 @@ from playfield.cluster.backends.backend import Resources
 from playfield.cluster.driver.placement import Plan, Workload, make_plan
 from playfield.cluster.run.from_dataset import check_dataset
 from playfield.cluster.run.plugin_check import blaming_plugins, check_plugins
-from playfield.cluster.run.saved import open_run, remarks_on_upgrade
+from playfield.cluster.run.saved import open_run, remarks_on_saved
 from playfield.learners.core.algorithm import Prepared, SavedRun
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.factories import make_phases
@@ -84,4 +84,4 @@ def _chosen_by_env(config: Config, spec: EnvSpec) -> str | None:
 def _open_other_run(place: str) -> SavedRun:
     checkpoint, config = open_run(place, learner=True)
     spec, _ = probe(config)
-    return SavedRun(config, spec, checkpoint, tuple(remarks_on_upgrade(checkpoint, config, spec)))
+    return SavedRun(config, spec, checkpoint, tuple(remarks_on_saved(checkpoint, config, spec)))

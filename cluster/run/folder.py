@@ -17,6 +17,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
+from playfield.cluster.metrics.loggers import POSITION
 from playfield.cluster.run.mirror import Mirror
 from playfield.learners.core.checkpoint import Arrays, Checkpoint, Counters
 from playfield.learners.core.config.composed import Config
@@ -26,7 +27,6 @@ from playfield.replay.common.stores import check_place, is_uri, scratch_folder
 from playfield.replay.common.text import storable, without_secrets
 
 ABANDONED = "abandoned"  # in the name of a checkpoint that was set aside
-_POSITION = ("seconds", "env_steps", "updates")
 _EVALUATION = ("eval_score", "eval_env_steps")
 
 
@@ -54,6 +54,12 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and re.match(r"[\s=+@-]", value) else value
 
 
+def config_text(config: Config, only: Collection[str] | None = None) -> str:
+    """Return the settings as YAML, without the secrets of their URIs."""
+    settings = config.model_dump(include=None if only is None else set(only))
+    return yaml.safe_dump(storable(settings), sort_keys=False, width=math.inf)
+
+
 def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
     """Yield the rows of a file of metrics. A kill can leave its last line unfinished."""
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
@@ -67,7 +73,7 @@ def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
             if not _is_row(row):
                 raise InputError(
                     f"{path} is broken: line {number} should be a JSON object of numbers, "
-                    f"with {', '.join(_POSITION)} among them"
+                    f"with {', '.join(POSITION)} among them"
                 )
             yield row
 
@@ -75,7 +81,7 @@ def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
 def _is_row(row: Any) -> bool:
     if not isinstance(row, dict) or not all(isinstance(v, int | float) for v in row.values()):
         return False
-    needed = _POSITION + (_EVALUATION if row.keys() & set(_EVALUATION) else ())
+    needed = POSITION + (_EVALUATION if row.keys() & set(_EVALUATION) else ())
     return row.keys() >= set(needed)
 
 
@@ -159,9 +165,7 @@ class RunFolder:
             yield
 
     def write_config(self, config: Config, only: Collection[str] | None = None) -> None:
-        settings = config.model_dump(include=None if only is None else set(only))
-        text = yaml.safe_dump(storable(settings), sort_keys=False, width=math.inf)
-        write_atomically(self.config_file, text.encode())
+        write_atomically(self.config_file, config_text(config, only).encode())
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self._summary_file, json.dumps(summary, indent=1).encode())

@@ -9,7 +9,7 @@ import safetensors.numpy
 from playfield.actors.actor import Actor
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import ActorContext
-from playfield.cluster.backends.backend import spin_briefly
+from playfield.cluster.backends.host_process import keeping_torch_state
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.cluster.backends.sharing import dataset_ref
 from playfield.learners.core.algorithm import Prepared
@@ -40,20 +40,18 @@ def check_plugins(config: Config, spec: EnvSpec, prepared: Prepared) -> int | No
     """Rehearse a run that has plug-ins, and return the number of its network's weights."""
     if not _named_plugins(config):
         return None
-    spin_briefly()
     import torch
 
     from playfield.learners.nets.encoder import Encoder
 
-    threads = torch.get_num_threads()
-    try:
-        with blaming_plugins(config), torch.random.fork_rng(devices=[]):
-            if config.lacks_dataset:  # the network may depend on that, but a tower cannot
-                Encoder(spec.obs, config)
-                return None
-            return _rehearse(config, spec, prepared, threads)
-    finally:
-        torch.set_num_threads(threads)
+    for name, value in config:
+        if not isinstance(value, str | int | float | None):  # which flags and files could not hold
+            raise InputError(f"{name} = {value!r}: a setting should be a number, a switch or text")
+    with blaming_plugins(config), keeping_torch_state():
+        if config.lacks_dataset:  # the network may depend on that, but a tower cannot
+            Encoder(spec.obs, config)
+            return None
+        return _rehearse(config, spec, prepared, torch.get_num_threads())
 
 
 def _named_plugins(config: Config) -> list[str]:

@@ -51,9 +51,14 @@ def resolve_config(given: Mapping[str, Any], preset: str = "quick") -> Config:
         settings |= settings_from_dataset(config, settings)
         config = build_config(settings, preset)
     if not plugins.find_snapshot(config.code):
-        named = {name: getattr(config, name) for name in config.marked(Mark.PLUGIN)}
-        config = build_config(settings | {"code": plugins.take_snapshot(named)}, preset)
+        config = build_config(settings | {"code": snapshot_of(config)}, preset)
     return config
+
+
+def snapshot_of(config: Config) -> str | None:
+    """Take a snapshot of the config's plug-ins as their files are now, and return its hash."""
+    named = {name: getattr(config, name) for name in config.marked(Mark.PLUGIN)}
+    return plugins.take_snapshot(named)
 
 
 def _with_parents_settings(config: Config, given: dict[str, Any]) -> dict[str, Any]:

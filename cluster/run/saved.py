@@ -6,12 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.settings import Mark
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import RECORD_FILE, follow_moves, open_code, require_trust
 from playfield.learners.core.checkpoint import MANIFEST, Checkpoint
-from playfield.learners.core.config.build import build_config, changed, completed, read_file
+from playfield.learners.core.config.build import (
+    build_config,
+    changed,
+    completed,
+    left_to_the_env,
+    read_file,
+)
 from playfield.learners.core.config.composed import Config
-from playfield.replay.common.errors import InputError, PluginError
+from playfield.learners.core.registry import ALGORITHMS
+from playfield.replay.common import plugins
+from playfield.replay.common.errors import InputError, PluginError, unknown
 from playfield.replay.datasets.dataset import Dataset
 
 
@@ -38,29 +47,74 @@ def open_run(
     changes: Mapping[str, Any] | None = None,
     also_used: Collection[str] = (),
     learner: bool = False,
+    also_changed: Collection[str] = (),
 ) -> tuple[Checkpoint, Config]:
-    """Open a checkpoint to read, with the user's `changes` to its settings. The caller may run the
-    code that they name. Of the hosts and paths, it may act on those that are `also_used` alone."""
+    """Open a checkpoint to read, with `changes` to how it plays, and to those `also_changed`.
+
+    The caller may run the code that the settings name. Of the hosts and paths, it may act on
+    those that are `also_used` alone.
+    """
     run = RunFolder.to_read(place, learner)
     checkpoint = run.checkpoint(name)
-    config = changed(saved_settings(run, checkpoint), changes or {})
+    saved = saved_settings(run, checkpoint)
+    before = build_config(saved)
+    refuse_other_changes(before, changes or {}, [*before.marked(Mark.PLAY), *also_changed], "play")
+    config = changed(saved, changes or {})
     require_trust(run, config, also_used)
     return checkpoint, config
 
 
-def check_config_file(path: Path, settings: Mapping[str, Any], given: Collection[str]) -> None:
-    """A config file inside a run folder is as much that run's word as its checkpoints are."""
+def refuse_other_changes(
+    config: Config, changes: Collection[str], allowed: Collection[str], command: str
+) -> None:
+    """Refuse a change to a saved run that this command cannot make."""
+    for name in changes:
+        if name in allowed:
+            continue
+        if name in type(config).model_fields:
+            raise InputError(f"{command} cannot change {name}, which the run was trained with")
+        if any(name in each.Config.model_fields for each in ALGORITHMS.values()):
+            raise InputError(f"--{name.replace('_', '-')} is not a setting of {config.algo}")
+        raise unknown("setting", name, allowed)
+
+
+def plugin_config_type(place: str) -> type[Config] | None:
+    """Return the class of a run's settings, if the run's algorithm is a plug-in."""
+    try:
+        run = RunFolder.to_read(place)
+        algo = read_file(run.config_file).get("algo")
+    except InputError:  # the command says so itself, once its flags are right
+        return None
+    return type(build_config(saved_settings(run, None))) if plugins.is_reference(algo) else None
+
+
+def read_config_file(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings in a file for `--config`. One that lies in a run folder is as much that
+    run's word as its checkpoints are, and needs the same trust."""
+    settings = left_to_the_env(read_file(path))
     # A project of the user's own may have a config.yaml too, but none of these beside it.
     signs = "metrics.jsonl", RECORD_FILE, "source/config.yaml", f"checkpoints/*/{MANIFEST}"
     for file in (path.absolute(), path.resolve()):
         run = RunFolder(file.parent)
         if file == run.config_file and any(any(run.path.glob(sign)) for sign in signs):
-            unasked = {name: value for name, value in settings.items() if name not in given}
-            open_code(run, unasked)  # before building the config imports anything
-            require_trust(run, build_config(settings), unasked.keys())
+            used = {name: value for name, value in settings.items() if name not in flags}
+            open_code(run, used)  # before building the config imports anything
+            require_trust(run, build_config(settings | dict(flags)), used.keys())
+    return settings
 
 
-def remarks_on_upgrade(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> Iterator[str]:
+def remarks_on_saved(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> Iterator[str]:
+    """Say what a user should know about playing or resuming this checkpoint now."""
+    snapshot = plugins.find_snapshot(config.code)
+    if edited := snapshot.edited_files() if snapshot else []:
+        yield (
+            f"{', '.join(edited)} changed after the run began, so the run's own copy is used; "
+            "`resume --update-code` makes the run take yours"
+        )
+    yield from _remarks_on_upgrade(checkpoint, config, spec)
+
+
+def _remarks_on_upgrade(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> Iterator[str]:
     """Say where release 0.1.0 played this checkpoint's env wrongly, and what happens now."""
     from playfield.actors.envs.atari.vector import runs_on_vector_env
 

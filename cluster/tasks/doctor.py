@@ -137,7 +137,7 @@ def doctor(flags: Mapping[str, Any]) -> int:
     with ExitStack() as stack:
         backend: Backend = InlineBackend()
         if cluster_address(config):
-            backend = stack.enter_context(open_backend(config, terminal, bool))
+            backend = stack.enter_context(open_backend(config, terminal))
         reports = _examine(backend)
     compare_versions(reports)
     if backend.is_cluster and len(reports) < (expected := expected_nodes()):

@@ -11,23 +11,20 @@ from playfield.actors.envs.make import probe
 from playfield.actors.interfaces import ActorContext
 from playfield.actors.policy import PolicyContext
 from playfield.actors.runner import PolicyRunner
-from playfield.actors.settings import Mark
 from playfield.cluster.run.plugin_check import blaming_plugins
 from playfield.cluster.run.saved import open_run
+from playfield.cluster.tasks.evaluate import check_episodes
 from playfield.learners.core.factories import make_policy
 from playfield.learners.core.registry import algorithm_of
-from playfield.replay.common.errors import InputError, fitting, unknown
+from playfield.replay.common.errors import InputError, fitting
 
 
 def load_agent(
     place: str, name: str, device: str | torch.device, seed: int, changes: Mapping[str, Any]
 ) -> Agent:
     """Return the agent of a run's checkpoint, in fp32, with these `changes` to how it plays."""
-    if seed < 0:
-        raise InputError(f"seed = {seed}: should not be negative")
+    check_episodes(1, seed)
     checkpoint, config = open_run(place, name, changes, learner=True)
-    for setting in changes.keys() - config.marked(Mark.PLAY):
-        raise unknown("setting of play", setting, config.marked(Mark.PLAY))
     spec, _ = probe(config)
     context = PolicyContext(spec, seeds.derive(seed, "evaluation policy"), _usable(device))
     with blaming_plugins(config):

@@ -18,8 +18,8 @@ from playfield.cluster.data.inspection import summary_line
 from playfield.cluster.driver.placement import share_of_a_core
 from playfield.cluster.driver.shutdown import close_all, watch_envs
 from playfield.cluster.driver.workers import START_SECONDS
-from playfield.cluster.run.saved import open_run, remarks_on_upgrade
-from playfield.cluster.tasks.evaluate import check_games
+from playfield.cluster.run.saved import open_run, remarks_on_saved
+from playfield.cluster.tasks.evaluate import check_episodes
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.factories import make_runner
 from playfield.replay.common import clock
@@ -28,20 +28,27 @@ from playfield.replay.common.handle import Future, Handle
 from playfield.replay.common.stores import check_place, store_at
 
 
-def record(
-    run: str, name: str, out: str, episodes: int, seed: int, changes: Mapping[str, Any]
-) -> int:
-    check_games(episodes, seed)
+def record_run(
+    place: str,
+    name: str,
+    out: str,
+    episodes: int,
+    seed: int,
+    changes: Mapping[str, Any],
+    terminal: Terminal,
+) -> None:
+    """Write a dataset of a checkpoint's play, with these `changes` to how and where it plays."""
+    check_episodes(episodes, seed)
     check_place(out, "choose another --out")
     # The run's own cluster and counts may be long gone.
     afresh: dict[str, Any] = {"inline": False, "address": None, "actors": None, "device": "cpu"}
     afresh |= {"nodes": None, "learners": 1}
-    checkpoint, config = open_run(run, name, afresh | dict(changes))
-    weights, (spec, _) = checkpoint.read("weights"), probe(config)
+    checkpoint, config = open_run(place, name, afresh | dict(changes), also_changed=afresh)
+    weights = checkpoint.read("weights")
+    spec, _ = probe(config)
     source = f"{config.algo} after {config.position(checkpoint.manifest.counters):,} {config.unit}"
-    terminal, policy = Terminal(), partial(make_runner, config)
-    for remark in remarks_on_upgrade(checkpoint, config, spec):
-        terminal.print(remark)
+    policy = partial(make_runner, config)
+    terminal.print(*remarks_on_saved(checkpoint, config, spec))
 
     with ExitStack() as stack:
         stack.enter_context(checkpoint.loading())
@@ -81,7 +88,6 @@ def record(
         if signals:
             raise KeyboardInterrupt(signals[0])
     terminal.print(summary_line(out))
-    return 0
 
 
 def _share(config: Config, cpus: float, episodes: int) -> tuple[int, Resources]:

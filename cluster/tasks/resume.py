@@ -8,13 +8,13 @@ from playfield.actors.recording import header_at
 from playfield.actors.settings import Mark
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.backends.connection import open_backend
-from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.caller import Caller
 from playfield.cluster.driver.training import Training
 from playfield.cluster.run.experiment import Experiment, examine
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import read_record, require_trust
 from playfield.cluster.run.recorded_dataset import branch_dataset, other_owner
-from playfield.cluster.run.saved import remarks_on_upgrade, saved_settings
+from playfield.cluster.run.saved import remarks_on_saved, saved_settings
 from playfield.learners.core.checkpoint import Checkpoint, Counters
 from playfield.learners.core.config.build import build_config, changed, completed, read_file
 from playfield.learners.core.config.composed import Config
@@ -36,11 +36,13 @@ _CONCESSIONS: tuple[dict[str, Any], ...] = (
 )
 
 
-def resume(run: RunFolder, name: str, changes: Mapping[str, Any], reschedule: bool = False) -> int:
-    """Go on from a checkpoint, and return the exit code. A budget in `changes` replaces the run's,
-    and counts from the run's very start. The caller holds the run's lock."""
+def resume_training(
+    run: RunFolder, name: str, changes: Mapping[str, Any], caller: Caller, reschedule: bool = False
+) -> None:
+    """Go on from a checkpoint. A budget in `changes` replaces the run's, and counts from the run's
+    very start. The caller holds the run's lock."""
     checkpoint = run.checkpoint(name) if run.checkpoint_names() or name != "latest" else None
-    saved, terminal = saved_settings(run, checkpoint), Terminal()
+    saved = saved_settings(run, checkpoint)
     config = settings_to_resume(run, checkpoint, saved, changes)
     counters = Counters()
     list(run.metrics())  # a broken file is named before anything starts
@@ -48,7 +50,7 @@ def resume(run: RunFolder, name: str, changes: Mapping[str, Any], reschedule: bo
         checkpoint.verify()
         counters = _counters_to_resume(run, checkpoint, build_config(saved), config, reschedule)
     experiment = examine(config)
-    remarks = [*remarks_on_upgrade(checkpoint, config, experiment.spec)] if checkpoint else []
+    remarks = [*remarks_on_saved(checkpoint, config, experiment.spec)] if checkpoint else []
     if not checkpoint:
         remarks.append(f"{run.place} stopped before its first save, so it starts over")
     experiment = _with_own_dataset(experiment, run, "record" in changes, remarks)
@@ -62,7 +64,7 @@ def resume(run: RunFolder, name: str, changes: Mapping[str, Any], reschedule: bo
     def check_fit(machine: Resources) -> None:
         _fitted(experiment, [machine], changes, shards)
 
-    with open_backend(config, terminal, check_fit) as backend:
+    with open_backend(config, caller.terminal, check_fit) as backend:
         fitted = _fitted(experiment, backend.nodes(), changes, shards)
         remarks += [
             f"There is no room for {name} = {getattr(experiment.config, name)}, so the run goes on "
@@ -70,9 +72,8 @@ def resume(run: RunFolder, name: str, changes: Mapping[str, Any], reschedule: bo
             for name, value in fitted.config
             if getattr(experiment.config, name) not in (value, None)
         ]
-        for remark in remarks:
-            terminal.print(remark)
-        return Training(fitted, backend, run, terminal).run(True, checkpoint, counters)
+        caller.terminal.print(*remarks)
+        Training(fitted, backend, run, caller).run(True, checkpoint, counters)
 
 
 def settings_to_resume(

@@ -1,19 +1,21 @@
 """A run that is given no dataset to learn from, and so first makes one."""
 
 import shlex
+import shutil
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from playfield.actors.settings import Mark
-from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.backends.signals import Interrupted
+from playfield.cluster.caller import Caller
 from playfield.cluster.driver.training import how_to_resume, start_new
 from playfield.cluster.run.experiment import examine
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import RECORD_FILE, claim
 from playfield.cluster.run.resolve import resolve_config, source_of, with_dataset
-from playfield.cluster.tasks import resume as resuming
+from playfield.cluster.tasks.resume import resume_training
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.registry import algorithm_of
 from playfield.replay.common.errors import InputError
@@ -21,36 +23,42 @@ from playfield.replay.datasets.dataset import HEADER, Dataset
 
 
 def train_in_stages(
-    settings: Mapping[str, Any], run: RunFolder, changes: Mapping[str, Any] | None = None
-) -> int:
-    """Make the dataset, or finish making it, and then learn from it. Return the exit code.
+    settings: Mapping[str, Any],
+    run: RunFolder,
+    caller: Caller,
+    changes: Mapping[str, Any] | None = None,
+) -> None:
+    """Make the dataset, or finish making it, and then learn from it.
 
     `changes` are the flags of a `resume`, which holds the run's lock.
     """
-    config, is_new = resolve_config(settings), changes is None
-    dataset, existed = run.path.resolve() / "dataset", run.path.exists()
+    config = resolve_config(settings)
     if config.dataset_place:  # `resume --dataset`
-        return start_new(settings, run, locked=True)
+        start_new(settings, run, caller, locked=True)
+        return
+    is_new = changes is None
+    existed = run.path.exists()
+    dataset = run.path.resolve() / "dataset"
     experiment = examine(config, settings)  # a mistake is named before the wait
     with run.lock() if is_new else nullcontext():
         run.write_config(config, only={"algo", "env", "code", *settings})
         claim(run, config, is_new)
         run.sync()
         try:
-            if code := _make_dataset(config, settings, run, dataset, changes or {}):
-                return code
-        except KeyboardInterrupt:
-            Terminal().print(how_to_resume(run))
+            _make_dataset(config, settings, run, dataset, caller.for_inner_run(), changes or {})
+        except KeyboardInterrupt as stop:
+            if not isinstance(stop, Interrupted):  # an inner run has said this itself
+                caller.terminal.print(how_to_resume(run))
             raise
         except Exception:
             if is_new and not (dataset / HEADER).exists():
                 _remove_unused(run, existed)
             raise
         try:
-            return start_new(with_dataset(experiment.config, settings, dataset), run, locked=True)
+            start_new(with_dataset(experiment.config, settings, dataset), run, caller, locked=True)
         except InputError as error:
             again = f"--dataset {shlex.quote(str(dataset))} and another --out"
-            raise InputError(f"{error}; the games are kept, for {again}") from error
+            raise type(error)(f"{error}; the games are kept, for {again}") from error
 
 
 def _make_dataset(
@@ -58,40 +66,36 @@ def _make_dataset(
     settings: Mapping[str, Any],
     run: RunFolder,
     dataset: Path,
+    caller: Caller,
     changes: Mapping[str, Any],
-) -> int:
-    terminal = Terminal()
+) -> None:
     source = source_of(config, settings, dataset)
     if source is None:
         if not (dataset / HEADER).exists():
-            algorithm_of(config).make_dataset(config, dataset, terminal)
-        return 0
+            algorithm_of(config).make_dataset(config, dataset, caller.terminal)
+        return
     folder = run.stage("source")
     if not folder.finished():
-        terminal.print(
+        caller.terminal.print(
             f"No --dataset was given, so {source['algo']} first plays {config.env}, and "
             f"{config.algo} then learns from its games, in {dataset}"
         )
         with folder.lock():
             if folder.config_file.exists():
-                placement = {
-                    name: changes[name] for name in config.marked(Mark.PLACEMENT) if name in changes
-                }
-                code = resuming.resume(folder, "latest", placement | {"record": str(dataset)})
+                placement = {n: changes[n] for n in config.marked(Mark.PLACEMENT) if n in changes}
+                resume_training(folder, "latest", placement | {"record": str(dataset)}, caller)
             else:
-                code = start_new(source, folder, locked=True)
-        if code:
-            return code
+                start_new(source, folder, caller, locked=True)
     if all(entry.unfinished for part in Dataset(dataset).index().values() for entry in part):
         raise InputError(
             f"{source['algo']} finished no game; give more --source-steps or --minutes, and "
             "another --out"
         )
-    return 0
 
 
 def _remove_unused(run: RunFolder, keep_folder: bool) -> None:
     """Nothing has been played, so the same --out can be tried again."""
+    shutil.rmtree(run.code_folder, ignore_errors=True)
     for path in sorted(run.path.rglob("*"), reverse=True):
         if path.name in (".lock", run.config_file.name, RECORD_FILE):
             path.unlink()

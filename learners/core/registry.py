@@ -19,6 +19,9 @@ ALGORITHMS: dict[str, Algorithm[Any]] = {
     "styles": Styles(),
     "curiosity": Curiosity(),
 }
+# The command line and the Python API have arguments of these names.
+_RESERVED = {"out", "config", "callback", "loggers", "verbose", "trust", "traceback", "version"}
+_RESERVED |= {"help", "print_config", "run", "checkpoint", "reschedule", "update_code"}
 
 
 def algorithm_of(config: Config) -> Algorithm[Any]:
@@ -37,6 +40,8 @@ def find_algorithm(name: str, code: str | None = None) -> Algorithm[Any]:
         raise InputError(f"algo = {name!r}: should be a subclass of playfield.Algorithm")
     if not (isinstance(kind.Config, type) and issubclass(kind.Config, Config)):
         raise InputError(f"algo = {name!r}: its Config should be a subclass of playfield.Config")
+    for setting in _RESERVED & kind.Config.model_fields.keys():
+        raise InputError(f"algo = {name!r}: its setting {setting!r} needs another name")
     if not kind.presets:
         raise InputError(f"algo = {name!r}: its presets should hold at least one, such as `quick`")
     with plugins.blaming("algo", name):

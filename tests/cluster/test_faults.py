@@ -39,8 +39,8 @@ def doom(monkeypatch):
             left = calls
 
             def call(self, method, *args):
-                self.left -= self.left > 0 and method == fatal
-                return Done(getattr(self.worker, method)(*args)) if self.left else Gone()
+                self.left -= self.left > 0 and method.__name__ == fatal
+                return Done(getattr(self.worker, method.__name__)(*args)) if self.left else Gone()
 
         doomed = iter(range(lives))
 

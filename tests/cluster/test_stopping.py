@@ -203,6 +203,7 @@ def test_an_error_outside_the_learner_saves_first(cli, at_step, monkeypatch, tar
     def fail(*_):
         raise FULL
 
+    fail.__name__ = target.rpartition(".")[2]  # a worker's method is called by its name
     with monkeypatch.context() as patch:
         at_step(1000, lambda: patch.setattr(target, fail))
         code, _, stderr = cli(*TINY, *FLAGS, "--steps=2000", "--record=data")

@@ -105,6 +105,11 @@ class Snapshot:
             self._modules = self._take_from_imports()
             sys.modules.update(others)
 
+    def edited_files(self) -> list[str]:
+        """Return the files that the user has changed since, of those that imports would find."""
+        paths = {name: _path_of(name) for name in self._own_files}
+        return [n for n, path in paths.items() if path and not _holds(path, self.files[n])]
+
     def note_as_imported(self) -> None:
         """Remember these files, since Python will not import them again after an edit."""
         for name, text in self.files.items():

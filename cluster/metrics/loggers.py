@@ -1,0 +1,95 @@
+"""A logger takes a run's metrics to a file, to TensorBoard, or to the user's own code."""
+
+import json
+import socket
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from typing_extensions import override
+
+POSITION = ("seconds", "env_steps", "updates")  # which every line of metrics has
+
+
+class Logger:
+    """The base of all loggers. Each method does nothing by default."""
+
+    def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        """Take one line of metrics. `step` counts env steps, or updates if the run has no actors.
+        For an evaluation it is that of the checkpoint, and so may be earlier than the last."""
+
+    def video(self, path: Path) -> None:
+        """Take the .mp4 file of an evaluation."""
+
+    def close(self) -> None:
+        """Finish writing."""
+
+
+class FileLogger(Logger):
+    """Appends to a file. What the disk refuses is kept and tried again, so that a disk that is
+    full for a while costs nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._pending = bytearray()
+        self._problem: str | None = None  # why the last attempt failed
+
+    @override
+    def close(self) -> None:
+        self._append(b"")
+
+    def _append(self, data: bytes) -> None:
+        self._pending += data
+        try:
+            with self._path.open("ab", buffering=0) as file:
+                while self._pending:
+                    del self._pending[: file.write(self._pending)]
+            self._problem = None
+        except OSError as error:
+            self._problem = f"cannot write {self._path}: {error.strerror}"
+
+
+class JsonLinesLogger(FileLogger):
+    """Writes `metrics.jsonl`, and tells the user when it starts to fall behind."""
+
+    def __init__(self, path: Path, say: Callable[[str], None]) -> None:
+        super().__init__(path)
+        self._say = say
+
+    @override
+    def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        was_failing = self._problem
+        self._append(f"{json.dumps(scalars)}\n".encode())
+        if self._problem and not was_failing:
+            self._say(f"{self._problem}; the run goes on, and will write these lines later")
+
+
+class TensorBoardLogger(FileLogger):
+    """Writes TensorBoard's scalars in the caller's thread. The usual writer has a thread that dies
+    at the first error, and whoever logs next then waits for ever."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        """Whatever an earlier file has from `first_step` on is hidden."""
+        # The nanoseconds keep two stretches that begin within one second apart.
+        name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{time.time_ns()}"
+        super().__init__(folder / name)
+        self._add_event(file_version="brain.Event:2")
+        self._add_event(step=first_step, session_log={"status": "START"})
+
+    @override
+    def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        values = [
+            {"tag": name, "simple_value": value}
+            for name, value in scalars.items()
+            if name not in POSITION
+        ]
+        self._add_event(step=step, summary={"value": values})
+
+    def _add_event(self, **fields: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.record_writer import masked_crc32c
+
+        event = Event(wall_time=time.time(), **fields).SerializeToString()
+        pieces = len(event).to_bytes(8, "little"), event
+        self._append(b"".join(each + masked_crc32c(each).to_bytes(4, "little") for each in pieces))

@@ -1,0 +1,58 @@
+"""The Python API returns a run as this object."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from playfield.cluster.run.folder import RunFolder
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.stores import is_uri
+from playfield.replay.common.text import without_secrets
+
+
+class Run:
+    """A run's folder or URI, and what it holds. `Run("runs/pong")` opens an earlier one.
+
+    A folder is read anew each time, and a URI once. Nothing here imports the run's plug-ins.
+    """
+
+    def __init__(self, place: str | os.PathLike[str]) -> None:
+        place = os.fspath(place)
+        self.place = place if is_uri(place) else os.path.abspath(os.path.expanduser(place))
+        if not is_uri(place) and not self._folder.config_file.exists():
+            raise InputError(f"{place} is not a run folder: it has no config.yaml")
+
+    def __repr__(self) -> str:
+        return f"Run({without_secrets(self.place)!r})"
+
+    @property
+    def path(self) -> Path:
+        """The folder, or a temporary copy of what is at the URI, without the replay."""
+        return self._folder.path
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Every setting, as it was in force."""
+        return dict(yaml.safe_load(self._folder.config_file.read_bytes()))
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The contents of `summary.json`, such as `score`. It is empty until the run ends."""
+        return self._folder.summary()
+
+    @property
+    def metrics(self) -> list[dict[str, float]]:
+        """The lines of `metrics.jsonl`, oldest first, as `pandas.DataFrame` takes them."""
+        return list(self._folder.metrics())
+
+    @property
+    def checkpoints(self) -> list[str]:
+        """The names of the checkpoints, oldest first."""
+        return self._folder.checkpoint_names()
+
+    @cached_property
+    def _folder(self) -> RunFolder:
+        return RunFolder.to_read(self.place)
