@@ -38,3 +38,9 @@ TINY_CURIOSITY = [
         "--device=cpu",
     ),
 ]
+
+
+def keywords(flags):
+    """The same settings, as the Python API takes them."""
+    pairs = (flag.removeprefix("--").split("=") for flag in flags)
+    return {name.replace("-", "_"): value for name, value in pairs}

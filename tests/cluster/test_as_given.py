@@ -114,4 +114,4 @@ def test_the_count_of_weights_is_near_the_networks(flags):
     experiment = examine(resolve_config({"algo": "rainbow"} | flags))
     network = QNetwork(experiment.config, experiment.spec)
     count = np.sum([each.numel() for each in network.parameters()])
-    assert experiment.needs.weights == pytest.approx(count, rel=0.1)
+    assert experiment.config.count_weights(experiment.spec) == pytest.approx(count, rel=0.1)

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from playfield import Cost, Phase, PrioritizedTable, ReplayRatioLimiter
 from playfield.cluster.backends.backend import Resources
-from playfield.cluster.driver.placement import make_plan
+from playfield.cluster.driver.placement import Workload, make_plan
 from playfield.cluster.grid.scheduler import Allocation, ClusterScheduler, MachineScheduler
 from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.algorithm import ReplayNeeds
 from playfield.learners.core.config.build import build_config
 
 from helpers import ROOT
@@ -21,8 +21,10 @@ from tiny import TINY
 
 
 def planner(**settings):
-    needs = ReplayNeeds(1000, 64, 4, 100_000, 10, 3_000)
-    return partial(make_plan, build_config({"algo": "rainbow", **settings}), needs, 1000)
+    replay = PrioritizedTable(100_000, batch_size=64, stack=4, gamma=1, n_step=6)
+    phase = Phase("train", replay, ReplayRatioLimiter(replay, 4, 1000), Cost(4, 64, 3_000))
+    config = build_config({"algo": "rainbow", **settings})
+    return partial(make_plan, config, Workload([phase], weights=0, frame_bytes=1000))
 
 
 @pytest.mark.parametrize(

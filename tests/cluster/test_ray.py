@@ -314,3 +314,63 @@ def test_a_killed_driver_leaves_no_process_and_no_file_of_an_engine(doom):
     host.until(lambda: gone(started))
     assert (len(folders), len(shared)) == (4, 12) and not any(map(Path.exists, [*folders, *shared]))
     assert len(started) > 8 and not host.processes()
+
+
+def test_a_tower_and_a_loss_reach_the_workers_whatever_else_the_folder_holds(host):
+    for example in (ROOT / "docs" / "examples").glob("*.py"):
+        shutil.copy(example, host.folder)
+    for name in ("actors.py", "kernels.py"):
+        shutil.copy(host.folder / "replay.py", host.folder / name)
+    plugins = "--algo=my_loss:ConservativeRainbow", "--tower=my_tower:BatchNormTower"
+    driver = host.start(*ENDLESS, *plugins, "--env=hexagon", "--no-video")
+    host.until(lambda: host.latest("updates") > 0, driver)
+    for name in ("my_loss.py", "my_tower.py"):  # as on a node that never had them
+        (host.folder / name).unlink()
+    host.processes("ray::Actor")[0].kill()
+    host.until(lambda: host.latest("actor_restarts"), driver)
+    steps = host.latest("env_steps")
+    host.until(lambda: host.latest("env_steps") > steps + 1000, driver)
+    driver.terminate()
+    assert (driver.communicate(timeout=60)[1], driver.returncode) == ("", 143)
+    assert host.summary()["actor_restarts"] == 1
+    assert any("running_mean" in name for name in host.run.checkpoint().read("weights"))
+
+
+def test_a_script_trains_its_own_classes_on_our_ray_and_then_on_its_own(host):
+    shutil.copy(ROOT / "docs" / "examples" / "pqn.py", host.folder)
+    (host.folder / "script.py").write_text("""
+import logging, os, signal, threading
+import cv2, pygame, ray, tensorboardX, playfield
+from playfield.cluster.backends.embedded import embedded_ray
+import pqn
+
+class Mine(pqn.PQN):
+    class Config(pqn.PQNConfig):
+        note: str = "from the script"
+
+def train(out, **more):
+    settings = dict(env="fixtures:Cue-v0", rollout_steps=4, minibatches=2, learning_rate=3e-3)
+    run = playfield.train(Mine, **settings, steps=8000, video=False, out=out, **more)
+    assert run.summary["score"] == 1, run.summary
+
+def state():
+    return dict(os.environ), list(map(signal.getsignal, signal.Signals)), os.getcwd()
+
+playfield.train(Mine, env="CartPole-v1", steps=1, inline=True, video=False)  # imports the rest
+before = state()
+thread = threading.Thread(target=train, args=["first"])
+thread.start()
+thread.join()
+assert state() == before and not ray.is_initialized()
+
+with embedded_ray() as address:
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+    ray.init(address, logging_level=logging.ERROR)
+    train("second", learners=2)
+    assert ray.is_initialized() and ray.get(ray.put(1)) == 1
+    ray.shutdown()
+print("done")
+""")
+    script = host.start("script.py", program=[sys.executable])
+    stdout, stderr = script.communicate(timeout=400)
+    assert (stdout.splitlines()[-1:], stderr, script.returncode) == (["done"], "", 0)

@@ -51,7 +51,7 @@ def name_of(plugin: Any) -> str:
 
 def load(setting: str, reference: str, code: str | None) -> Any:
     """Return the object that a setting names, from the snapshot `code` if this process has it."""
-    if not _REFERENCE.fullmatch(reference):
+    if not _REFERENCE.fullmatch(reference) or ".py:" in reference:
         raise InputError(
             f"{setting} = {reference!r}: a plug-in is named as module:Name, such as "
             "my_code:MyClass for a class in my_code.py"
