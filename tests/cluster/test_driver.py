@@ -276,7 +276,8 @@ def test_pretraining_runs_once_and_its_updates_are_no_debt_of_the_replay_phase(d
     world = drive(World(phases=phases, steps=101_008, save_every_minutes=1e6))
     assert world.begun == [("pretrain", 0, 0), ("train", 0, 1000)]
     assert (world.counters.env_steps, world.counters.updates) == (101_008, 1000 + 96_008 // 16)
-    assert min(steps for steps, updates in world.history if updates > 1000) < 5000 + 16 * 100
+    first_learned_at = min(steps for steps, updates in world.history if updates > 1000)
+    assert 5000 < first_learned_at <= 5000 + world.schedule.limiter.lead
 
 
 def test_a_run_that_is_resumed_after_its_pretraining_goes_on_with_the_replay(drive):
