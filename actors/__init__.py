@@ -1,1 +1,1 @@
-"""Playing: environments, rollouts, evaluation and video."""
+"""Actors play envs: for training, for evaluation, for datasets and for video."""

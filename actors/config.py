@@ -1,4 +1,4 @@
-"""Settings of the environment."""
+"""These settings choose the env, and the protocol under which it is played."""
 
 import os
 from typing import Annotated
@@ -6,10 +6,15 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from playfield.actors.settings import Count, Mark, PluginSettings
+from playfield.replay.spec import MAX_STACK
 
 DOOM_PREFIX = "doom/"
-MAX_ACTIONS, MAX_EPISODE_STEPS = 4_096, 10**7
-MIN_IMAGE_SIDE, MAX_IMAGE_SIDE = 36, 512  # the towers need the first
+MAX_ACTIONS = 4_096
+MAX_EPISODE_STEPS = 10**7
+DEFAULT_EPISODE_STEPS = 27_000
+DEFAULT_FRAME_SKIP = 4
+MIN_IMAGE_SIDE = 36  # that the towers need
+MAX_IMAGE_SIDE = 512
 
 # The settings that only one kind of env has a use for. Both kinds also have `frame_skip`.
 ATARI_SETTINGS: tuple[str, ...] = (
@@ -23,12 +28,12 @@ DOOM_SETTINGS = ("doom_resolution", "doom_buttons", "doom_variables", "doom_dept
 
 
 def is_cfg(env: str) -> bool:
-    """Whether the env is the path of a ViZDoom scenario."""
+    """Return whether the env is the path of a ViZDoom scenario."""
     return env.lower().endswith(".cfg")
 
 
 def runs_code(env: str) -> bool:
-    """Whether making the env imports a module or loads a scenario that its name chooses."""
+    """Return whether making the env imports a module or loads a scenario that its name chooses."""
     return ":" in env or is_cfg(env)
 
 
@@ -46,7 +51,7 @@ class EnvConfig(PluginSettings):
     image_bytes: bool = False
     """Scale images of floats or large integers to bytes, by their bounds. That takes a quarter of
     the memory, and loses any detail finer than 1/255 of the bounds."""
-    frame_stack: Annotated[Count | None, Mark.INHERITED] = Field(None, ge=1, le=32)
+    frame_stack: Annotated[Count | None, Mark.INHERITED] = Field(None, ge=1, le=MAX_STACK)
     """Frames in one observation; auto is 4 for images and 1 for vectors."""
     reward_scale: float = Field(1, gt=0, le=1e9)
     """Learn from rewards multiplied by this, before any clipping. Scores stay raw."""
@@ -60,15 +65,15 @@ class EnvConfig(PluginSettings):
     max_pool: bool | None = None
     """Atari: see the brighter of a step's last two frames; auto does, if a step has two."""
     max_noops: Count | None = Field(None, ge=0, le=1000)
-    """Atari: a game starts with a random number of no-op frames, up to this; auto is 30."""
+    """Atari: an episode starts with a random number of no-op frames, up to this; auto is 30."""
     fire_on_reset: bool = False
-    """Atari: press FIRE at the start of a game."""
+    """Atari: press FIRE at the start of an episode."""
     all_actions: bool = False
     """Atari: all 18 actions, and not only those that the game uses."""
     life_loss_ends_return: bool = True
-    """Atari: learn as if a lost life ended the episode. The game itself goes on."""
+    """Atari: learn as if a lost life ended the episode, which itself goes on."""
     emulator_threads: Count = Field(1, ge=1, le=256)
-    """Atari: threads that step one actor's games. More help if the actors leave a core idle."""
+    """Atari: threads that step one actor's envs. More help if the actors leave a core idle."""
     doom_resolution: Annotated[str, Mark.WORD] = "160x120"
     """ViZDoom: the size that the engine draws at."""
     doom_buttons: Count = Field(1, ge=1, le=8)
@@ -83,25 +88,27 @@ class EnvConfig(PluginSettings):
     @field_validator("env")
     @classmethod
     def _anchor_path(cls, env: str) -> str:
-        """Workers, `resume` and `eval` may run in another folder."""
+        """Make a path absolute, since workers, `resume` and `eval` may run in another folder."""
         return os.path.abspath(os.path.expanduser(env)) if is_cfg(env) else env
 
     @property
     def frame_shape(self) -> tuple[int, int]:
+        """Return the height and the width that images are resized to."""
         return self.frame_size, self.frame_width or self.frame_size
 
     @property
     def frames_per_step(self) -> int:
-        """The frame skip in an emulator that has none of its own."""
-        return self.frame_skip or 4
+        """Return the frame skip in an emulator that has none of its own."""
+        return self.frame_skip or DEFAULT_FRAME_SKIP
 
     def step_limit(self, *own_limits: int | None) -> int:
         """Return the most steps of an episode, in an env that may have limits of its own."""
-        limits = filter(None, (self.max_episode_steps, *own_limits))
-        return min(min(limits, default=27_000), MAX_EPISODE_STEPS)
+        limits = [limit for limit in (self.max_episode_steps, *own_limits) if limit]
+        return min(*limits, MAX_EPISODE_STEPS) if limits else DEFAULT_EPISODE_STEPS
 
     @property
     def is_doom(self) -> bool:
+        """Return whether the env is a ViZDoom scenario."""
         return self.env.lower().startswith(DOOM_PREFIX) or is_cfg(self.env)
 
 

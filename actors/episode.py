@@ -1,4 +1,4 @@
-"""One game of an evaluation."""
+"""Each episode of an evaluation is played in an env of its own."""
 
 import hashlib
 import zlib
@@ -17,7 +17,7 @@ from playfield.replay.frames import FrameStack
 
 
 class Move(NamedTuple):
-    """What a policy did, in a game that is to be played again."""
+    """A move is what a policy did at one step of an episode that is to be played again."""
 
     checksum: int  # of the frame that it saw
     action: np.ndarray
@@ -25,8 +25,11 @@ class Move(NamedTuple):
 
 
 class EvaluationEpisode:
-    """One episode in an env of its own: a finished game then costs nothing, and short games
-    cannot crowd out long ones."""
+    """An episode has its own env, so that short episodes cannot crowd out long ones.
+
+    It can be rendered if it is `seen`. The moves of a `script` replace the policy's for as long as
+    the env repeats itself.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,6 @@ class EvaluationEpisode:
         record: Store | None,
         script: deque[Move] | None = None,
     ) -> None:
-        """The moves of a `script` replace the policy's for as long as the env repeats itself."""
         self._recorder = Recorder(record) if record else None
         self.envs = make_envs(config, [seed], film=seen)
         self._stack = FrameStack(self.envs.spec.obs, 1)
@@ -52,11 +54,12 @@ class EvaluationEpisode:
             raise
 
     def keep_moves(self) -> deque[Move]:
-        """Return the script of this game, which fills as it is played."""
+        """Return the script of this episode, which fills as it is played."""
         self._moves = deque()
         return self._moves
 
     def move(self, action: np.ndarray, state: StateArrays, shows_state: bool) -> None:
+        """Take the policy's action or the script's, and keep the policy's new state."""
         if self._script and self._script[0].checksum == self._checksum:
             _, action, kept = self._script.popleft()
             state = kept or state
@@ -73,7 +76,7 @@ class EvaluationEpisode:
             self._stack.push(step.frame, step.first), step.reward, step.first, action
         )
         self.score = float(step.score[0])
-        self.length = 0 if step.first[0] else self.length + 1  # a lost game starts over
+        self.length = 0 if step.first[0] else self.length + 1  # a lost episode starts over
         self.over = bool(step.truncated[0] or step.terminated[0])
         at_limit = self.length == self.envs.spec.protocol["max_episode_steps"]
         self.capped = bool(step.truncated[0]) and at_limit
@@ -84,25 +87,27 @@ class EvaluationEpisode:
             self._recorder.flush()
 
     def _trace(self, step: Step) -> None:
+        """Add a step to the fingerprint."""
         self._checksum = zlib.crc32(step.frame.data)
         if step.first[0]:
-            self._digest, self._first_paid = hashlib.sha256(), 0
+            self._digest = hashlib.sha256()
+            self._first_paid = 0  # the step of the first reward
             if self._moves:
                 self._moves.clear()
         reward = float(step.reward[0])
         if not self.envs.spec.protocol.get("max_noops"):
             self._digest.update(repr((self._checksum, reward)).encode())
         elif reward or self.over:
-            # No-op starts shift one game by a few frames, so only its timing can be compared.
+            # No-op starts shift one episode by a few frames, so only its timing can be compared.
             self._first_paid = self._first_paid or self.length
             self._digest.update(repr((self.length - self._first_paid, reward)).encode())
 
     def fingerprint(self) -> bytes:
-        """Return a value that is equal for two games that went alike."""
+        """Return a value that is equal for two episodes that went alike."""
         return self._digest.digest()
 
     def close(self) -> None:
-        """A game that is being recorded is kept as far as it went."""
+        """Close the env. An episode that is being recorded is kept as far as it went."""
         try:
             if self._recorder:
                 self._recorder.keep_unfinished()
@@ -110,7 +115,7 @@ class EvaluationEpisode:
             self.envs.close()
 
     def screen(self) -> np.ndarray:
-        """It is kept, since a game that is over stays in the picture beside others."""
+        """Return the latest screen. It is kept, since a finished episode stays in the picture."""
         if self._screen is None:
             self._screen = self.envs.render()
         return self._screen

@@ -1,15 +1,16 @@
-"""Scoring a policy on whole games."""
+"""A policy is scored here on whole episodes."""
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from typing_extensions import override
 
 from playfield.actors import seeds
 from playfield.actors.config import EnvConfig
@@ -27,35 +28,40 @@ if TYPE_CHECKING:
     from playfield.actors.runner import PolicyRunner
 
 GAMES_AT_ONCE = 32
-_NO_FILM = None, None
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An evaluation holds each episode's score and length, and the protocol that was played."""
+
     scores: list[float]
     lengths: list[int]
-    capped: int  # games that the step limit ended
-    distinct: int  # games that differ from each other
+    capped: int  # episodes that the step limit ended
+    distinct: int  # episodes that differ from each other
     protocol: dict[str, Any]
     video: bytes | None = None
     video_problem: str | None = None
-    players: list[str] = field(default_factory=list)  # of each game, if the policy has several
+    players: list[str] = field(default_factory=list)  # of each episode, if the policy has several
 
     @property
     def mean(self) -> float:
+        """Return the mean score of all episodes."""
         return fmean(self.scores)
 
     @property
     def means(self) -> dict[str, float]:
-        """Of each player."""
+        """Return each player's mean score, if the policy has several players."""
         names = dict.fromkeys(self.players)
         return {name: fmean(self.scores[n :: len(names)]) for n, name in enumerate(names)}
 
     def as_json(self) -> dict[str, Any]:
-        names: tuple[str, ...] = ("mean", "scores", "lengths", "capped", "distinct", "protocol")
-        names += ("players", "means") if self.players else ()
+        """Return the results as JSON values, without the video."""
+        names = ["mean", "scores", "lengths", "capped", "distinct", "protocol"]
+        if self.players:
+            names += ["players", "means"]
         return {name: getattr(self, name) for name in names}
 
+    @override
     def __str__(self) -> str:
         text = (
             f"mean {score_text(self.mean)} over {len(self.scores)} games, {self.distinct} of them "
@@ -71,27 +77,51 @@ class Evaluation:
         return text
 
 
+class _Result(NamedTuple):
+    """This much is kept of an episode that is over."""
+
+    score: float
+    length: int
+    capped: bool
+    fingerprint: bytes
+
+
 def _side_by_side(
-    games: list[EvaluationEpisode], policy: "PolicyRunner", names: Sequence[str]
+    episodes: list[EvaluationEpisode], policy: "PolicyRunner", names: Sequence[str]
 ) -> np.ndarray:
+    """Return one picture of each player's episode."""
     pictures = []
-    for game, name in zip(games, names, strict=True):
-        screen = titled(game.screen(), f"{name}: {game.score:g}") if name else game.screen()
-        pictures.append(policy.narrate(screen, game.timestep, game.state))
+    for episode, name in zip(episodes, names, strict=True):
+        screen = episode.screen()
+        if name:
+            screen = titled(screen, f"{name}: {episode.score:g}")
+        pictures.append(policy.narrate(screen, episode.timestep, episode.state))
     return np.hstack(pictures)
 
 
-def _play_once(policy: "PolicyRunner", games: list[EvaluationEpisode]) -> None:
-    timestep = TimeStep(*map(np.concatenate, zip(*(game.timestep for game in games), strict=True)))
-    state = {name: np.concatenate([game.state[name] for game in games]) for name in games[0].state}
-    actions, _, state = policy.act(timestep, state)
-    for row, game in enumerate(games):
-        own = {name: column[row : row + 1] for name, column in state.items()}
-        game.move(actions[row : row + 1], own, policy.narrates)
+def _play_once(policy: "PolicyRunner", episodes: list[EvaluationEpisode]) -> None:
+    """Take one step in each episode, with one call of the policy."""
+    columns = zip(*(episode.timestep for episode in episodes), strict=True)
+    timestep = TimeStep(*map(np.concatenate, columns))
+    state = {
+        name: np.concatenate([episode.state[name] for episode in episodes])
+        for name in episodes[0].state
+    }
+    actions, _, next_state = policy.act(timestep, state)
+    for row, episode in enumerate(episodes):
+        own_state = {name: column[row : row + 1] for name, column in next_state.items()}
+        episode.move(actions[row : row + 1], own_state, policy.narrates)
+
+
+def _close_all(episodes: Iterable[EvaluationEpisode]) -> None:
+    """Close each episode, even if one cannot be recorded."""
+    with ExitStack() as stack:
+        for episode in episodes:
+            stack.callback(episode.close)
 
 
 class Evaluator(Worker):
-    """Plays in short slices, so that its caller stays in control through a long game."""
+    """The evaluator plays in short slices, so that its caller stays in control throughout."""
 
     def __init__(
         self,
@@ -100,7 +130,8 @@ class Evaluator(Worker):
         threads: int,
         record: Store | None = None,
     ) -> None:
-        self._config, self._record = config, record
+        self._config = config
+        self._record = record
         self._make_policy = make_policy
         self._threads = threads
         self._playing: Generator[Evaluation | None, None, None] | None = None
@@ -109,18 +140,20 @@ class Evaluator(Worker):
         self, weights: Weights, episodes: int, seed: int, film: bool, window: Window | None = None
     ) -> None:
         """Begin an evaluation, dropping any unfinished one. Each of the policy's players gets the
-        same `episodes` games. `film` records the first, and a `window` shows all in turn."""
+        same `episodes`. `film` records the first, and a `window` shows all in turn."""
         self.close()
         self._playing = self._play(weights, episodes, seed, film, window)
 
     def advance(self, seconds: float = 1.0) -> Evaluation | None:
-        """Play for about this long. Returns the result once every game is over."""
+        """Play for about this long, and return the result once every episode is over."""
         assert self._playing is not None
         deadline = time.monotonic() + seconds
-        while (result := next(self._playing)) is None and time.monotonic() < deadline:
-            pass
-        return result
+        while True:
+            result = next(self._playing)
+            if result is not None or time.monotonic() >= deadline:
+                return result
 
+    @override
     def close(self) -> None:
         if self._playing is not None:
             self._playing.close()
@@ -128,88 +161,104 @@ class Evaluator(Worker):
     def _play(
         self, weights: Weights, episodes: int, seed: int, film: bool, window: Window | None
     ) -> Generator[Evaluation | None, None, None]:
-        results: dict[int, tuple[float, int, bool, bytes]] = {}
-        live: dict[int, EvaluationEpisode] = {}
-        shown: list[EvaluationEpisode] = []
-        scripts: list[deque[Move]] = []  # of each player's first game
+        """Yield None after each step, and the evaluation at the end."""
+        results: dict[int, _Result] = {}
+        live: dict[int, EvaluationEpisode] = {}  # both by the order in which the episodes began
+        scripts: list[deque[Move]] = []  # of each player's first episode
 
-        def begin(episode: int, seen: bool) -> EvaluationEpisode:
-            game = EvaluationEpisode(self._config, _seed_of(seed, episode), seen, self._record)
-            if film and episode == 0:
-                scripts.append(game.keep_moves())
-            live[len(results) + len(live)] = game
-            return game
+        def begin(index: int, seen: bool) -> EvaluationEpisode:
+            episode = EvaluationEpisode(self._config, _seed_of(seed, index), seen, self._record)
+            if film and index == 0:
+                scripts.append(episode.keep_moves())
+            live[len(results) + len(live)] = episode
+            return episode
 
         def show() -> None:
             if window and window.is_open:
-                window.show(_side_by_side(shown, policy, names))
+                window.show(_side_by_side(newest, policy, names))
 
         try:
-            spec = begin(0, bool(window)).envs.spec
-            context = ActorContext(seeds.derive(seed, "evaluation policy"), self._threads)
-            policy = self._make_policy(spec, context)
-            with fitting():
-                policy.load(weights)
-            names, begun = policy.players or [""], 0
+            # The policy needs the env's spec, so the first episode begins before there is one.
+            newest = [begin(0, seen=window is not None)]
+            spec = newest[0].envs.spec
+            policy = self._loaded_policy(spec, weights, seed)
+            names = policy.players or [""]
+            begun = 0  # episodes of each player
             while live or begun < episodes:
-                watched = bool(window and window.is_open)
-                room = not live if watched else len(live) < GAMES_AT_ONCE
-                if not begun or (begun < episodes and room):
-                    games = list(live.values()) if not begun else []
-                    games += [begin(begun, watched) for _ in names[len(games) :]]
-                    for player, game in enumerate(games):
-                        game.state = policy.initial_state_of(player)
+                watched = window is not None and window.is_open
+                has_room = len(live) < (1 if watched else GAMES_AT_ONCE)
+                if begun == 0 or (begun < episodes and has_room):
+                    if begun > 0:
+                        newest = []
+                    while len(newest) < len(names):
+                        newest.append(begin(begun, watched))
+                    for player, episode in enumerate(newest):
+                        episode.state = policy.initial_state_of(player)
                     begun += 1
-                    shown[:] = games
                     show()
                 _play_once(policy, list(live.values()))
                 show()
-                for number, game in list(live.items()):
-                    if game.over:
-                        results[number] = game.score, game.length, game.capped, game.fingerprint()
+                for number, episode in list(live.items()):
+                    if episode.over:
+                        results[number] = _Result(
+                            episode.score, episode.length, episode.capped, episode.fingerprint()
+                        )
                         live.pop(number).close()
                 yield None
         finally:
-            with ExitStack() as closing:  # each of them, even if one cannot be recorded
-                for game in live.values():
-                    closing.callback(game.close)
-        video, problem = (yield from self._film(policy, names, seed, scripts)) if film else _NO_FILM
-        scores, lengths, capped, prints = zip(*(results[n] for n in sorted(results)), strict=True)
-        players = list(policy.players) * episodes
-        counts = sum(capped), len(set(prints))
+            _close_all(live.values())
+
+        video = problem = None
+        if film:
+            video, problem = yield from self._film(policy, names, seed, scripts)
+        in_order = [results[number] for number in sorted(results)]
         yield Evaluation(
-            list(scores), list(lengths), *counts, spec.protocol, video, problem, players
+            scores=[result.score for result in in_order],
+            lengths=[result.length for result in in_order],
+            capped=sum(result.capped for result in in_order),
+            distinct=len({result.fingerprint for result in in_order}),
+            protocol=spec.protocol,
+            video=video,
+            video_problem=problem,
+            players=list(policy.players) * episodes,
         )
+
+    def _loaded_policy(self, spec: EnvSpec, weights: Weights, seed: int) -> "PolicyRunner":
+        context = ActorContext(seeds.derive(seed, "evaluation policy"), self._threads)
+        policy = self._make_policy(spec, context)
+        with fitting():
+            policy.load(weights)
+        return policy
 
     def _film(
         self, policy: "PolicyRunner", names: Sequence[str], seed: int, scripts: list[deque[Move]]
     ) -> Generator[None, None, tuple[bytes | None, str | None]]:
-        """Play the first game again, and return its video or the reason that there is none.
+        """Play the first episode again, and return its video or the reason that there is none.
 
-        Rendering may change what an env does, so no game that is scored is rendered.
+        Rendering may change what an env does, so no episode that is scored is rendered.
         """
-        film, games = Film(), list[EvaluationEpisode]()
-        draw = partial(_side_by_side, games, policy, names)
+        film = Film()
+        episodes: list[EvaluationEpisode] = []
+        draw = partial(_side_by_side, episodes, policy, names)
         try:
             with film.noting_problems():
                 for player, script in enumerate(scripts):
-                    games.append(
-                        game := EvaluationEpisode(
-                            self._config, _seed_of(seed, 0), True, None, script
-                        )
+                    episode = EvaluationEpisode(
+                        self._config, _seed_of(seed, 0), seen=True, record=None, script=script
                     )
-                    game.state = policy.initial_state_of(player)
+                    episodes.append(episode)
+                    episode.state = policy.initial_state_of(player)
                 film.shoot(draw)
-                while not film.problem and (going := [each for each in games if not each.over]):
-                    _play_once(policy, going)
+                while not film.problem and not all(episode.over for episode in episodes):
+                    _play_once(policy, [episode for episode in episodes if not episode.over])
                     film.shoot(draw)
                     yield None
         finally:
-            for game in games:
-                game.close()
+            for episode in episodes:
+                episode.close()
             video = film.finish()
         return video, film.problem
 
 
 def _seed_of(seed: int, episode: int) -> int:
-    return seeds.derive(seed, "evaluation game", episode)
+    return seeds.derive(seed, "evaluation game", episode)  # other words would give other seeds

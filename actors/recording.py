@@ -1,4 +1,4 @@
-"""From the steps of running envs to the episodes of a dataset."""
+"""The steps of running envs are written here as the episodes of a dataset."""
 
 import io
 import shutil
@@ -29,19 +29,20 @@ from playfield.replay.datasets.episode import Episode, Tape
 
 
 class Recorder:
-    """Collects the games of a batch of envs, and writes them to a dataset."""
+    """A recorder collects the episodes of a batch of envs, and writes them to a dataset."""
 
     def __init__(self, dataset: Store) -> None:
         self._dataset = dataset
         self._tapes: dict[int, Tape] = {}
         self._scores: np.ndarray = np.zeros(0)
         self._finished: list[Episode] = []
-        self._longest = 0  # steps of a finished game
-        self._steps_left: int | None = None  # set once no new game is recorded
+        self._longest = 0  # steps of a finished episode
+        self._steps_left: int | None = None  # set once no new episode is recorded
 
     def note(self, actions: np.ndarray, step: Step) -> None:
-        """`step` is where `actions` led. An episode that was lost is dropped."""
-        self._frame_bytes, self._scores = step.frame.shape[1], step.score
+        """Add the `step` that `actions` led to. An episode that was lost is dropped."""
+        self._frame_bytes = step.frame.shape[1]
+        self._scores = step.score
         for env, frame in enumerate(step.frame):
             if step.first[env]:
                 self._tapes.pop(env, None)
@@ -50,13 +51,16 @@ class Recorder:
             elif tape := self._tapes.get(env):
                 tape.add(int(actions[env]), float(step.reward[env]), frame, step.life_lost[env])
                 if step.terminated[env] or step.truncated[env]:
-                    ending = bool(step.terminated[env]), float(step.score[env])
-                    self._finished.append(self._tapes.pop(env).finish(*ending))
+                    del self._tapes[env]
+                    episode = tape.finish(bool(step.terminated[env]), float(step.score[env]))
+                    self._finished.append(episode)
                     self._longest = max(self._longest, len(tape.actions))
 
     def wants_another_step(self) -> bool:
-        """At the end of a run, say whether its last games should be played on. They get twice the
-        steps of the longest so far, since a game may never end."""
+        """At the end of a run, return whether its last episodes should be played on.
+
+        They get twice the steps of the longest so far, since an episode may never end.
+        """
         if self._steps_left is None:
             self._steps_left = 2 * self._longest
             self._tapes = {env: tape for env, tape in self._tapes.items() if tape.actions}
@@ -64,8 +68,9 @@ class Recorder:
         return bool(self._tapes) and self._steps_left >= 0
 
     def keep_unfinished(self) -> None:
-        """Write the games in play as they stand, marked so that nobody takes them for whole."""
-        tapes, self._tapes = self._tapes, {}
+        """Write the episodes in play as they stand, marked so that nobody takes them for whole."""
+        tapes = self._tapes
+        self._tapes = {}
         self._finished += [
             replace(tape.finish(False, float(self._scores[env])), unfinished=True)
             for env, tape in tapes.items()
@@ -74,17 +79,20 @@ class Recorder:
         self.flush()
 
     def flush(self) -> None:
-        if self._finished:
-            from playfield.replay.datasets.parts import write_part  # only recording needs pyarrow
+        """Write the finished episodes, if there are any, as one part of the dataset."""
+        if not self._finished:
+            return
+        from playfield.replay.datasets.parts import write_part  # only recording needs pyarrow
 
-            # Smaller than the tapes that it is made from.
-            write_part(part := io.BytesIO(), self._finished, self._frame_bytes)
-            part.seek(0)
-            self._dataset.write(new_part_name(), iter(partial(part.read, PIECE_BYTES), b""))
-            self._finished = []
+        part = io.BytesIO()  # it is smaller than the tapes that it is made from
+        write_part(part, self._finished, self._frame_bytes)
+        part.seek(0)
+        self._dataset.write(new_part_name(), iter(partial(part.read, PIECE_BYTES), b""))
+        self._finished = []
 
 
 def header_of(config: EnvConfig, spec: EnvSpec, source: str) -> Header:
+    """Return the header of a dataset of this env, in which `source` is the player."""
     return Header(
         source=source,
         env=config.model_dump(include=set(ENV_SETTINGS)) | spec.settings,
@@ -96,16 +104,18 @@ def header_of(config: EnvConfig, spec: EnvSpec, source: str) -> Header:
 
 def header_at(place: str) -> Header | None:
     """Return the header of the dataset at a path or a URI, if there is one."""
-    if HEADER not in (store := store_at(place)).sizes():
+    store = store_at(place)
+    if HEADER not in store.sizes():
         return None
     if not is_uri(place):
         return Dataset(Path(place)).header
-    copy(store, LocalStore(folder := scratch_folder()), [HEADER])
+    folder = scratch_folder()
+    copy(store, LocalStore(folder), [HEADER])
     return Dataset(folder).header
 
 
-def _games_of(header: Header) -> object:
-    """What must be equal for two stretches of a run to share a dataset."""
+def _identity(header: Header) -> object:
+    """Return what must be equal for two stretches of a run to share a dataset."""
     views = [view.describe() for view in header.obs.views]
     return header.source, views, header.obs.stack, header.model_dump(mode="json")["protocol"]
 
@@ -115,7 +125,7 @@ def recording(place: str, header: Header, resuming: bool = False) -> Iterator[No
     """Make the dataset that recorders add to, or find the one that a resumed run began."""
     store = store_at(place)
     if resuming and (old := header_at(place)):
-        if _games_of(old) != _games_of(header):
+        if _identity(old) != _identity(header):
             raise InputError(f"{place} now holds another dataset; choose another --record, or none")
         if old.recorded_by != header.recorded_by:
             adopted = old.model_copy(update={"recorded_by": header.recorded_by})

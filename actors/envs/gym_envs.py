@@ -1,4 +1,4 @@
-"""Any Gymnasium env with discrete actions."""
+"""Any Gymnasium env with discrete actions is played here, one env at a time."""
 
 import math
 import os
@@ -11,10 +11,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from typing_extensions import override
 
 from playfield.actors.config import MAX_ACTIONS, EnvConfig
 from playfield.actors.envs.in_force import describe_env
-from playfield.actors.envs.interfaces import EpisodeLostError, Rules, Step
+from playfield.actors.envs.interfaces import Envs, EpisodeLostError, Step, rules_of
 from playfield.actors.envs.views import Observer
 from playfield.actors.envs.working_folder import envs_own_folder
 from playfield.actors.seeds import derive
@@ -26,40 +27,117 @@ MAX_LOSSES_IN_A_ROW = 10  # of one env, with neither a whole episode nor a long 
 LONG_EPISODE_STEPS = 250
 RETRY_SECONDS = 0.005  # doubles with each loss, since a simulator may take a moment to come back
 
+# One env's views, reward, score, and whether it terminated or was truncated.
+Outcome = tuple[list[np.ndarray], float, float, bool, bool]
 
-class GymEnvs:
-    """An env that raises loses its episode and is made anew."""
+
+class GymEnvs(Envs):
+    """This batch steps its envs in turn. One that raises loses its episode and is made anew.
+
+    `observation_space`, `action_space` and `rules` are those of one env, as `make` returns it.
+    """
 
     def __init__(
         self, config: EnvConfig, make: Callable[..., Env], seeds: Sequence[int], film: bool
     ) -> None:
-        self._make, self._seeds = make, list(seeds)
-        self._envs: list[Env | None] = [None] * len(seeds)
+        count = len(seeds)
+        self._make = make
+        self._envs: list[Env | None] = [None] * count
         self._renders = False
+        self._seeds = list(seeds)
+        self._next_seeds: list[int | None] = list(seeds)
+        self._rebuilds = 0
+        self._ended = np.ones(count, bool)
+        self._lengths = np.zeros(count, np.int64)
+        self._lives = np.zeros(count, np.int64)
+        self._losses = np.zeros(count, np.int64)
+        self._scores = np.zeros(count)
         self.last_fault = ""
-        with ExitStack() as stack, envs_own_folder():
-            stack.callback(self.close)
+        with ExitStack() as on_failure, envs_own_folder():
+            on_failure.callback(self.close)
             try:
-                self._describe(config, first := self._env(0))
-                if film and "rgb_array" in first.metadata.get("render_modes", ()):
-                    self._remake_for_filming()
-                for i in range(len(seeds)):
-                    self._env(i)
+                self._make_all(config, film)
             except InputError:
                 raise
             except (Exception, SystemExit) as error:
                 raise InputError(f"cannot make {config.env}: {describe(error)}") from error
-            stack.pop_all()
-        self._next_seeds: list[int | None] = list(seeds)
-        self._ended = np.ones(len(seeds), bool)
-        self._ages, self._lives, self._losses = np.zeros((3, len(seeds)), np.int64)
+            on_failure.pop_all()
+
+    @override
+    def step(self, actions: np.ndarray) -> Step:
+        count = len(self._envs)
+        first = self._ended.copy()
+        reward = np.zeros(count)
+        score = np.zeros(count)
+        terminated = np.zeros(count, bool)
+        truncated = np.zeros(count, bool)
+        views_by_env = []
+        with self._calling_envs():
+            for i in range(count):
+                outcome = None if first[i] else self._try_step(i, int(actions[i]))
+                if outcome is None:
+                    first[i] = True
+                    views = self._begin_episode(i)
+                else:
+                    views, reward[i], score[i], terminated[i], truncated[i] = outcome
+                views_by_env.append(views)
+            life_lost = self._lives_lost() & ~first
+        frame = self._observer.pack(views_by_env)
+        self._lengths = np.where(first, 0, self._lengths + 1)
+        truncated = (truncated | (self._lengths >= self._limit)) & ~terminated
+        self._ended = terminated | truncated
+        self._scores = score
+        self._filmed_frame = frame[0]
+        self._losses[self._ended | (self._lengths >= LONG_EPISODE_STEPS)] = 0
+        return Step(frame, reward, score, first, terminated, truncated, life_lost)
+
+    @override
+    def restart(self) -> None:
+        self._ended = np.ones_like(self._ended)
+
+    @override
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self._seeds = list(seeds)
+        self._next_seeds = list(seeds)
         self._rebuilds = 0
-        self._scores = np.zeros(len(seeds))
+        self.restart()
+
+    @override
+    def render(self) -> np.ndarray:
+        with self._calling_envs():
+            drawn: Any = self._env(0).render() if self._renders else None
+        if drawn is not None:
+            return as_picture(drawn)
+        view = next((view for view in self.spec.obs.views if view.is_image), None)
+        if view is None:
+            raise InputError("the env has neither images nor an rgb_array render mode")
+        image = self.spec.obs.unpack(self._filmed_frame)[view.name]
+        if view.binary:
+            image = image.astype(bool)
+        is_rgb = len(image) == 3
+        return as_picture(np.moveaxis(image, 0, 2) if is_rgb else image[-1])
+
+    @override
+    def close(self) -> None:
+        with envs_own_folder():
+            for i in range(len(self._envs)):
+                self._discard(i)
+
+    def _make_all(self, config: EnvConfig, film: bool) -> None:
+        first_env = self._env(0)
+        self._describe(config, first_env)
+        if film and "rgb_array" in first_env.metadata.get("render_modes", ()):
+            self._remake_for_filming()
+        for i in range(len(self._envs)):
+            self._env(i)
 
     def _env(self, i: int) -> Env:
-        if (env := self._envs[i]) is None:
+        """Return env `i`, which is made if it is new or has been discarded."""
+        env = self._envs[i]
+        if env is None:
             options = {"render_mode": "rgb_array"} if self._renders and i == 0 else {}
-            env = self._envs[i] = self._make(**options)
+            env = self._make(**options)
+            self._envs[i] = env
         return env
 
     def _remake_for_filming(self) -> None:
@@ -72,87 +150,70 @@ class GymEnvs:
             self._renders = False
 
     def _describe(self, config: EnvConfig, env: Env) -> None:
-        actions = env.action_space
-        if not isinstance(actions, spaces.Discrete) or int(actions.n) > MAX_ACTIONS:
-            kind = "continuous actions" if isinstance(actions, spaces.Box) else "actions"
-            raise InputError(
-                f"{config.env} has {kind} {actions}; only Discrete actions are supported, "
-                f"up to {MAX_ACTIONS:,}"
-            )
-        self._first_action = int(actions.start)
-        rules = getattr(env, "rules", None)
-        rules = rules if isinstance(rules, Rules) else Rules()
-        self._is_atari = rules.is_atari
-        self._observer = observer = Observer(env.observation_space, config, rules)
+        self.observation_space = env.observation_space
+        self.action_space = _discrete_actions(config, env)
+        self.rules = rules_of(env)
+        self._first_action = int(self.action_space.start)
+        self._observer = Observer(env.observation_space, config, self.rules)
         self._score_key = env.metadata.get("score_key")
+        own_limit = env.spec.max_episode_steps if env.spec else None
+        self._limit = config.step_limit(own_limit, self.rules.step_limit)
+        rules = self.rules
         if self._score_key:
             rules = replace(rules, protocol=rules.protocol | {"score": self._score_key})
-        own_limit = env.spec.max_episode_steps if env.spec else None
-        self._limit = config.step_limit(own_limit, rules.step_limit)
-        names = tuple(getattr(env.unwrapped, "get_action_meanings", tuple)())
-        names = names if len(names) == actions.n else ()  # a wrapper has changed them
+        num_actions = int(self.action_space.n)
         self.spec = describe_env(
-            config, rules, observer.spec, observer.settings, int(actions.n), names, self._limit
+            config,
+            rules,
+            self._observer.spec,
+            self._observer.settings,
+            num_actions,
+            _action_names(env, num_actions),
+            self._limit,
         )
-
-    def step(self, actions: np.ndarray) -> Step:
-        with self._calling_envs():
-            return self._step(actions)
 
     def _calling_envs(self) -> AbstractContextManager[None]:
         """Return the context in which the envs' own code runs."""
         return _in_own_folder_without_a_display() if self._renders else envs_own_folder()
 
-    def _step(self, actions: np.ndarray) -> Step:
-        first, count = self._ended.copy(), len(self._envs)
-        reward, score = np.zeros((2, count))
-        terminated, truncated = np.zeros((2, count), bool)
-        seen: list[list[np.ndarray]] = []
-        for i in range(count):
-            while len(seen) == i:
-                try:
-                    if first[i]:
-                        seen.append(self._reset(i))
-                    else:
-                        views, outcome = self._advance(i, int(actions[i]))
-                        reward[i], score[i], terminated[i], truncated[i] = outcome
-                        seen.append(views)
-                except (InputError, KeyboardInterrupt):
-                    raise
-                except SystemExit as error:  # which would otherwise pass for a finished run
-                    raise PlayfieldError(f"the env tried to exit: {describe(error)}") from error
-                except BaseException as error:  # asyncio's CancelledError is no Exception
-                    self._recover(i, error, wait=first[i])
-                    first[i] = True
-        frame = self._observer.pack(seen)
-        self._ages = np.where(first, 0, self._ages + 1)
-        truncated = (truncated | (self._ages >= self._limit)) & ~terminated
-        self._ended, self._scores, self._frame = terminated | truncated, score, frame[0]
-        self._losses[self._ended | (self._ages >= LONG_EPISODE_STEPS)] = 0
-        return Step(frame, reward, score, first, terminated, truncated, self._lives_lost() & ~first)
+    def _begin_episode(self, i: int) -> list[np.ndarray]:
+        """Reset env `i`, as often as that takes, and return its views."""
+        while True:
+            try:
+                obs, _ = self._env(i).reset(seed=self._next_seeds[i])
+                self._next_seeds[i] = None
+                return self._observer.read(obs)
+            except BaseException as error:  # asyncio's CancelledError is no Exception
+                self._recover(i, error, wait=True)
 
-    def _reset(self, i: int) -> list[np.ndarray]:
-        obs, _ = self._env(i).reset(seed=self._next_seeds[i])
-        self._next_seeds[i] = None
-        return self._observer.read(obs)
-
-    def _advance(self, i: int, action: int) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-        """Returns the views, and the reward, the score and the two end flags."""
-        obs, reward, terminated, truncated, info = self._env(i).step(action + self._first_action)
-        reward = np.asarray(reward, float).item()
-        score = float(info[self._score_key]) if self._score_key else self._scores[i] + reward
-        if not math.isfinite(reward + score):
-            raise PlayfieldError("the env returned a reward or score that is not finite")
-        return self._observer.read(obs), (reward, score, bool(terminated), bool(truncated))
+    def _try_step(self, i: int, action: int) -> Outcome | None:
+        """Step env `i`, and return None if its episode is lost."""
+        try:
+            obs, reward, terminated, truncated, info = self._env(i).step(
+                action + self._first_action
+            )
+            reward = np.asarray(reward, float).item()
+            score = float(info[self._score_key]) if self._score_key else self._scores[i] + reward
+            if not math.isfinite(reward + score):
+                raise PlayfieldError("the env returned a reward or score that is not finite")
+            return self._observer.read(obs), reward, score, bool(terminated), bool(truncated)
+        except BaseException as error:
+            self._recover(i, error, wait=False)
+            return None
 
     def _lives_lost(self) -> np.ndarray:
         before = self._lives
-        if self._is_atari:
+        if self.rules.is_atari:
             games: list[Any] = [self._env(i).unwrapped for i in range(len(before))]
             self._lives = np.array([game.ale.lives() for game in games])
         return self._lives < before
 
     def _recover(self, i: int, error: BaseException, wait: bool) -> None:
+        """Get env `i` ready for a new episode, or raise if that could not help."""
+        if isinstance(error, InputError | KeyboardInterrupt):
+            raise error
+        if isinstance(error, SystemExit):  # which would otherwise pass for a finished run
+            raise PlayfieldError(f"the env tried to exit: {describe(error)}") from error
         restarts_itself = isinstance(error, EpisodeLostError)
         self.last_fault = str(error) if restarts_itself else f"the env failed: {describe(error)}"
         self._losses[i] += 1
@@ -160,43 +221,39 @@ class GymEnvs:
             raise PlayfieldError(
                 f"{self.last_fault} ({MAX_LOSSES_IN_A_ROW} episodes in a row)"
             ) from error
-        if not restarts_itself:
-            self._discard(i)
-            self._rebuilds += 1
-            self._next_seeds[i] = derive(self._seeds[i], "rebuilt env", self._rebuilds)
-            time.sleep(wait * RETRY_SECONDS * 2 ** self._losses[i])
-
-    def restart(self) -> None:
-        self._ended = np.ones_like(self._ended)
-
-    def reseed(self, seeds: Sequence[int]) -> None:
-        self._seeds = list(seeds)
-        self._next_seeds = list(seeds)
-        self._rebuilds = 0
-        self.restart()
-
-    def render(self) -> np.ndarray:
-        with self._calling_envs():
-            drawn: Any = self._env(0).render() if self._renders else None
-        if drawn is not None:
-            return as_picture(drawn)
-        view = next((view for view in self.spec.obs.views if view.is_image), None)
-        if view is None:
-            raise InputError("the env has neither images nor an rgb_array render mode")
-        image = self.spec.obs.unpack(self._frame)[view.name]
-        image = image.astype(bool) if view.binary else image
-        return as_picture(np.moveaxis(image, 0, 2) if len(image) == 3 else image[-1])
+        if restarts_itself:
+            return
+        self._discard(i)
+        self._rebuilds += 1
+        self._next_seeds[i] = derive(self._seeds[i], "rebuilt env", self._rebuilds)
+        if wait:
+            time.sleep(RETRY_SECONDS * 2 ** self._losses[i])
 
     def _discard(self, i: int) -> None:
-        env, self._envs[i] = self._envs[i], None
+        env = self._envs[i]
+        self._envs[i] = None
         if env is not None:
             with suppress(Exception, SystemExit):  # it may be broken, and the others must close
                 env.close()
 
-    @envs_own_folder()
-    def close(self) -> None:
-        for i in range(len(self._envs)):
-            self._discard(i)
+
+def _discrete_actions(config: EnvConfig, env: Env) -> "spaces.Discrete[Any]":
+    """Return the env's action space, and refuse one of any other kind."""
+    actions = env.action_space
+    if not isinstance(actions, spaces.Discrete) or int(actions.n) > MAX_ACTIONS:
+        kind = "continuous actions" if isinstance(actions, spaces.Box) else "actions"
+        raise InputError(
+            f"{config.env} has {kind} {actions}; only Discrete actions are supported, "
+            f"up to {MAX_ACTIONS:,}"
+        )
+    return actions
+
+
+def _action_names(env: Env, num_actions: int) -> tuple[str, ...]:
+    """Return the env's names for its actions, unless a wrapper has changed the actions."""
+    get_names = getattr(env.unwrapped, "get_action_meanings", None)
+    names = tuple(get_names()) if get_names else ()
+    return names if len(names) == num_actions else ()
 
 
 @contextmanager

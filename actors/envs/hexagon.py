@@ -1,4 +1,4 @@
-"""A small game in the manner of Super Hexagon, and an example of a simulator for Playfield.
+"""Hexagon is a small game in the manner of Super Hexagon, and an example of a simulator.
 
 Walls close in along six lanes of a spinning field. The player circles its centre, and dies when a
 wall reaches it. A step stands for four frames of a game at 60 Hz.
@@ -9,13 +9,20 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from typing_extensions import override
 
 STEPS_PER_SECOND = 15
 SIDE = 60
 ZOOMS = {"screen": 1.0, "center": 2.5}  # pixels to a ring
-LANES, SLOTS_PER_LANE, TURNS = 6, 3, 72  # in one step the player moves a slot, the field a turn
+LANES = 6
+SLOTS_PER_LANE = 3  # the player moves by one slot in a step
 SLOTS = LANES * SLOTS_PER_LANE
-CORE, PLAYER, FIRST_WALL, RINGS = 3, 5, 20, 44  # distances from the centre; walls move one a step
+TURNS = 72  # the steps in which the field spins once
+# These are distances from the centre, in rings. A wall moves by one ring in a step.
+CORE = 3
+PLAYER = 5
+FIRST_WALL = 20
+RINGS = 44
 THICKNESS = 3
 PATTERNS = np.array([[1, 1, 1, 1, 1, 0], [1, 1, 0, 1, 1, 0], [1, 0, 1, 0, 1, 0]], bool)
 MOVES = (0, -1, 1)  # stay, left, right
@@ -23,7 +30,9 @@ Obs = dict[str, np.ndarray]
 
 
 class Hexagon(gym.Env[Obs, np.int64]):
-    # The reward says only that the game ended, so the score is taken from `info`.
+    """The player stays, or moves left or right. Death pays -1, and ends the episode."""
+
+    # The reward says only that the episode ended, so the score is taken from `info`.
     metadata = {  # noqa: RUF012
         "render_modes": ["rgb_array"],
         "render_fps": STEPS_PER_SECOND,
@@ -37,6 +46,7 @@ class Hexagon(gym.Env[Obs, np.int64]):
             [(name, gym.spaces.MultiBinary((SIDE, SIDE))) for name in ZOOMS]
         )
 
+    @override
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Obs, dict[str, Any]]:
@@ -49,11 +59,13 @@ class Hexagon(gym.Env[Obs, np.int64]):
         self._build_walls()
         return self._draw(), {}
 
+    @override
     def step(self, action: np.int64) -> tuple[Obs, float, bool, bool, dict[str, Any]]:
         slot = (self.slot + MOVES[action]) % SLOTS
         if not self.walls[PLAYER, slot // SLOTS_PER_LANE]:  # a wall's side only blocks
             self.slot = slot
-        self.walls[:-1], self.walls[-1] = self.walls[1:], False
+        self.walls[:-1] = self.walls[1:]
+        self.walls[-1] = False
         self._next_wall -= 1
         self._steps += 1
         self._build_walls()
@@ -61,7 +73,8 @@ class Hexagon(gym.Env[Obs, np.int64]):
             self._spin = -self._spin
         self._turn = (self._turn + self._spin) % TURNS
         dead = bool(self.walls[PLAYER, self.slot // SLOTS_PER_LANE])
-        return self._draw(), -float(dead), dead, False, {"seconds": self._steps / STEPS_PER_SECOND}
+        reward = -1.0 if dead else 0.0
+        return self._draw(), reward, dead, False, {"seconds": self._steps / STEPS_PER_SECOND}
 
     def _build_walls(self) -> None:
         # Half a circle takes 8 steps, so after 100 seconds some walls cannot be passed.
@@ -81,10 +94,12 @@ class Hexagon(gym.Env[Obs, np.int64]):
         player = (PLAYER + 0.5) / np.cos(off_middle) * np.exp(1j * angle)
         for name, zoom in ZOOMS.items():
             half = round(zoom)
-            x, y = (round(SIDE / 2 + zoom * part) for part in (player.real, player.imag))
+            x = round(SIDE / 2 + zoom * player.real)
+            y = round(SIDE / 2 + zoom * player.imag)
             self._obs[name][y - half : y + half, x - half : x + half] = 1
         return self._obs
 
+    @override
     def render(self) -> Any:
         colours = np.array([[20, 16, 40], [255, 170, 40]], np.uint8)
         return colours[np.hstack(list(self._obs.values()))]
@@ -92,8 +107,10 @@ class Hexagon(gym.Env[Obs, np.int64]):
 
 @cache
 def _cells() -> np.ndarray:
-    """The cell of the field that each pixel shows, so that drawing is one lookup:
-    (TURNS, views, SIDE, SIDE)."""
+    """Return the cell of the field that each pixel shows, as (TURNS, views, SIDE, SIDE).
+
+    Drawing is then one lookup.
+    """
     y, x = np.indices((SIDE, SIDE)) - (SIDE - 1) / 2
     spin = np.exp(-2j * np.pi * np.arange(TURNS) / TURNS)[:, None, None, None]
     points = spin * (x + 1j * y) / np.array(list(ZOOMS.values()))[:, None, None]

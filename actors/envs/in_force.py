@@ -1,4 +1,4 @@
-"""The settings that an env really plays under, which are those that runs and datasets record."""
+"""Runs and datasets record the settings that an env really plays under, which are found here."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +10,12 @@ from playfield.replay.spec import ObsSpec
 
 _EMULATOR_SETTINGS = ("frame_skip", "max_pool", *ATARI_SETTINGS, *DOOM_SETTINGS)
 # What an env with no emulator does in effect, so that asking for it is no mistake.
-_WITHOUT_EMULATOR = {"frame_skip": 1, "max_pool": False, "max_noops": 0}
-_WITHOUT_EMULATOR |= {"life_loss_ends_return": False}
+_WITHOUT_EMULATOR = {
+    "frame_skip": 1,
+    "max_pool": False,
+    "max_noops": 0,
+    "life_loss_ends_return": False,
+}
 _UNSEEN_CUES = {"doom/basic_audio": "sound", "doom/basic_notifications": "notifications"}
 
 
@@ -27,7 +31,7 @@ def describe_env(
     """Build an env's spec. A setting that this env has no use for is recorded at its default."""
     clips = rules.is_atari if config.clip_rewards is None else config.clip_rewards
     unused = (*_EMULATOR_SETTINGS, "grayscale", "image_bytes")
-    settings = {name: EnvConfig.model_fields[name].default for name in unused}
+    settings = {name: _default(name) for name in unused}
     settings |= {**rules.settings, **image_settings}
     settings |= {"frame_stack": obs.stack, "clip_rewards": clips, "max_episode_steps": step_limit}
     protocol = {"env": config.env, "actions": num_actions, **rules.protocol}
@@ -40,10 +44,7 @@ def ignored_settings(asked: Mapping[str, Any], spec: EnvSpec) -> list[str]:
     ignored = []
     for name in _EMULATOR_SETTINGS:
         in_effect = [None, spec.settings[name]]
-        if (
-            name in _WITHOUT_EMULATOR
-            and spec.settings[name] == EnvConfig.model_fields[name].default
-        ):
+        if name in _WITHOUT_EMULATOR and spec.settings[name] == _default(name):
             in_effect.append(_WITHOUT_EMULATOR[name])
         if asked.get(name) not in in_effect:
             ignored.append(name)
@@ -52,9 +53,15 @@ def ignored_settings(asked: Mapping[str, Any], spec: EnvSpec) -> list[str]:
 
 def refuse_ignored(asked: Mapping[str, Any], spec: EnvSpec) -> None:
     """Refuse a setting or a cue that would be dropped, since that is another experiment."""
-    if cue := _UNSEEN_CUES.get(env := spec.protocol["env"]):
+    env = spec.protocol["env"]
+    if cue := _UNSEEN_CUES.get(env):
         raise InputError(f"{env} gives its cue by {cue}, which agents here do not observe")
-    for name in ignored_settings(asked, spec):
-        used = spec.settings[name] != EnvConfig.model_fields[name].default
+    if ignored := ignored_settings(asked, spec):
+        name = ignored[0]
+        used = spec.settings[name] != _default(name)
         reason = f"plays with {spec.settings[name]!r}" if used else "has no use for that setting"
         raise InputError(f"{name} = {asked[name]!r}, but {env} {reason}")
+
+
+def _default(name: str) -> Any:
+    return EnvConfig.model_fields[name].default

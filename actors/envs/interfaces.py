@@ -1,4 +1,4 @@
-"""What a rollout needs of an environment."""
+"""Every kind of env is played through the interface that is defined here."""
 
 import json
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ class EpisodeLostError(Exception):
 
 @dataclass(frozen=True)
 class EnvSpec:
+    """The spec says what an env shows and accepts, and under which protocol it is played."""
+
     obs: ObsSpec
     num_actions: int
     clip_rewards: bool
@@ -29,12 +31,13 @@ class EnvSpec:
 
     @property
     def is_atari(self) -> bool:
+        """Return whether the env is played under the Atari protocol."""
         return "sticky_actions" in self.protocol
 
 
 @dataclass(frozen=True)
 class Rules:
-    """What an emulator's game, offered as a Gymnasium env, says about how it is played."""
+    """An emulator that is offered as a Gymnasium env says with these how it is played."""
 
     settings: dict[str, Any] = field(default_factory=dict)  # those that it applies, as in force
     protocol: dict[str, Any] = field(default_factory=dict)
@@ -43,8 +46,14 @@ class Rules:
     is_atari: bool = False
 
 
+def rules_of(env: object) -> Rules:
+    """Return a Gymnasium env's rules, which are empty unless it is an emulator."""
+    rules = getattr(env, "rules", None)
+    return rules if isinstance(rules, Rules) else Rules()
+
+
 class Step(NamedTuple):
-    """Each env's new frame, and what happened on the way to it. All are (N, ...)."""
+    """A step holds each env's new frame, and what happened on the way to it. All are (N, ...)."""
 
     frame: np.ndarray
     reward: np.ndarray  # raw
@@ -56,14 +65,18 @@ class Step(NamedTuple):
 
 
 class Envs(Protocol):
-    """A batch of envs. The first call to `step`, and the one after an env's episode has ended,
-    ignore that env's action and return the opening frame of a new episode. An opening frame that
-    comes with no end before it means that the episode was lost."""
+    """The envs of a batch are stepped together, and reset themselves."""
 
     spec: EnvSpec
     last_fault: str  # why an episode was last lost
 
-    def step(self, actions: np.ndarray) -> Step: ...
+    def step(self, actions: np.ndarray) -> Step:
+        """Take one action in each env.
+
+        The first call, and the one after an env's episode has ended, ignore that env's action and
+        return the opening frame of a new episode. An opening frame that comes with no end before
+        it means that the episode was lost.
+        """
 
     def restart(self) -> None:
         """Drop the episodes in play, so that the next step opens new ones."""
@@ -72,6 +85,7 @@ class Envs(Protocol):
         """Restart, and play on as new envs with these seeds would."""
 
     def render(self) -> np.ndarray:
-        """The first env's screen, (H, W, 3) uint8. The envs must have been made for filming."""
+        """Return the first env's screen, (H, W, 3) uint8, if the envs were made for filming."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the emulators and the engines."""

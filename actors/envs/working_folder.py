@@ -1,4 +1,4 @@
-"""The working directory of envs, which some change to find their simulator's files."""
+"""Envs keep a working directory of their own, since some change it to find their files."""
 
 import os
 from collections.abc import Iterator
@@ -9,13 +9,14 @@ _moved_to: dict[str, str] = {}  # from our folder to the one that the envs last 
 
 @contextmanager
 def envs_own_folder() -> Iterator[None]:
-    """Around an env's code. It stays where it went, and the run's paths keep their meaning."""
+    """Run an env's code in the folder that it last chose, and return to ours afterwards."""
     ours = os.getcwd()
     if ours in _moved_to:
         os.chdir(_moved_to.pop(ours))
     try:
         yield
     finally:
-        if (theirs := os.getcwd()) != ours:
+        theirs = os.getcwd()
+        if theirs != ours:
             _moved_to[ours] = theirs
             os.chdir(ours)

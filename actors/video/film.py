@@ -1,5 +1,6 @@
-"""An MP4 of one game, or of several side by side."""
+"""One episode, or several side by side, is encoded as an MP4."""
 
+import math
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -14,8 +15,10 @@ _MIN_HEIGHT = 400  # players blur small pictures when they enlarge them
 
 
 class Film:
-    """Encodes as it goes, so a long game takes little memory. A game that cannot be filmed is
-    still played: `problem` then says why."""
+    """A film is encoded as it goes, so a long episode takes little memory.
+
+    An episode that cannot be filmed is still played, and `problem` then says why.
+    """
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="playfield-video-")
@@ -24,6 +27,7 @@ class Film:
         self.problem: str | None = None
 
     def shoot(self, draw: Callable[[], np.ndarray]) -> None:
+        """Add the picture that `draw` returns, unless there has been a problem."""
         if self.problem:
             return
         with self.noting_problems():
@@ -40,9 +44,8 @@ class Film:
     def _open(self, height: int, width: int) -> Writer:
         import imageio_ffmpeg
 
-        zoom = -(-_MIN_HEIGHT // height)
-        even = [side * zoom + side * zoom % 2 for side in (width, height)]  # H.264 needs it
-        enlarge = f"scale={even[0]}:{even[1]}:flags=neighbor"
+        zoom = math.ceil(_MIN_HEIGHT / height)
+        enlarge = f"scale={_even(width * zoom)}:{_even(height * zoom)}:flags=neighbor"
         writer: Writer = imageio_ffmpeg.write_frames(
             str(self._path),
             (width, height),
@@ -55,7 +58,7 @@ class Film:
         return writer
 
     def finish(self) -> bytes | None:
-        """The file's contents, since the run folder may be on another machine."""
+        """Return the file's contents, since the run folder may be on another machine."""
         with self._folder, self.noting_problems():
             if self._writer is not None:
                 self._writer.close()
@@ -64,30 +67,44 @@ class Film:
 
     @contextmanager
     def noting_problems(self) -> Iterator[None]:
+        """Keep a failure inside as the film's `problem`, and go on."""
         try:
             yield
         except (Exception, SystemExit) as error:  # the env's own rendering, or ffmpeg
             self.problem = str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+def _even(side: int) -> int:
+    """Round a side up to an even number, which H.264 needs."""
+    return side + side % 2
+
+
 def as_picture(rendering: Any) -> np.ndarray:
-    """From an image of any layout and type of number to (H, W, 3) uint8."""
+    """Turn an image of any layout and type of number into (H, W, 3) uint8."""
     image = np.asarray(rendering)
-    image = np.atleast_3d(image[-1] if image.ndim == 4 else image)  # of several, the newest
+    if image.ndim == 4:  # of several, the newest is shown
+        image = image[-1]
+    image = np.atleast_3d(image)
     if image.shape[2] > 4:
         image = np.moveaxis(image, 0, 2)
     image = image[..., :3] if image.shape[2] >= 3 else image[..., :1].repeat(3, 2)
     if image.dtype == np.uint8:
         return image
     values = np.nan_to_num(image.astype(np.float32))
-    low, high = min(values.min(), 0), values.max()
+    low = min(values.min(), 0)
+    high = values.max()
     # Pictures run from 0 to 1 or to 255, and may overshoot a little. Any other range is stretched.
-    full = 1 if high < 1.5 else 255 if high < 256 and low == 0 else high
+    if high < 1.5:
+        full = 1
+    elif high < 256 and low == 0:
+        full = 255
+    else:
+        full = high
     return np.asarray((values - low) * (255 / (full - low))).round().clip(0, 255).astype(np.uint8)
 
 
 def titled(screen: np.ndarray, title: str) -> np.ndarray:
-    """With a line of text above it, and a margin that parts it from its neighbours."""
+    """Return the screen with a line of text above it, and a margin at each side."""
     import cv2
 
     picture = np.pad(screen, ((16, 0), (2, 2), (0, 0)), constant_values=64)

@@ -1,7 +1,7 @@
-"""A window that shows games as they are played.
+"""A window shows episodes as they are played.
 
 It is a process of its own, since an env that draws with pygame ends all of pygame when it closes.
-The pipe to it also holds the games to its speed.
+The pipe to it also holds the episodes to its speed.
 """
 
 import os
@@ -16,6 +16,8 @@ from playfield.replay.common.errors import InputError
 
 
 class Window:
+    """The window takes pictures until the user closes it, which `is_open` then shows."""
+
     def __init__(self, title: str) -> None:
         if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
             raise InputError("--watch needs a display; without one, use --video")
@@ -27,13 +29,14 @@ class Window:
             env=os.environ | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"},
         )
         assert self._process.stdin and self._process.stdout
-        self._pipe, self.is_open = self._process.stdin, True
+        self._pipe = self._process.stdin
+        self.is_open = True
         if problem := self._process.stdout.readline().decode().strip():
             self.close()
             raise InputError(f"cannot open a window: {problem}")
 
     def show(self, picture: np.ndarray) -> None:
-        """(H, W, 3) uint8. Once the user has closed the window, this does nothing."""
+        """Draw a picture, (H, W, 3) uint8. Once the window has been closed, this does nothing."""
         try:
             self._pipe.write(window_process.SIZE.pack(*picture.shape[:2]) + picture.tobytes())
             self._pipe.flush()
@@ -41,5 +44,6 @@ class Window:
             self.is_open = False
 
     def close(self) -> None:
+        """Close the window once it has drawn all that it was given."""
         with suppress(BrokenPipeError):
             self._process.communicate()

@@ -1,54 +1,39 @@
-"""Whether the spaces of a dataset and of an env hold the same things."""
+"""The spaces of a dataset and of an env are compared here."""
 
 from contextlib import closing
-from functools import partial
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs.atari.wrapper import Maker
-from playfield.actors.envs.interfaces import Rules
-from playfield.actors.envs.make import make_envs
-from playfield.actors.envs.working_folder import envs_own_folder
+from playfield.actors.envs.make import make_gym_envs
 from playfield.replay.common.errors import InputError
 from playfield.replay.datasets.dataset import Dataset
 from playfield.replay.datasets.formats.spaces import Actions, Space, leaves, name_of
 
 
 class Playable:
-    """The facts of an env as Playfield plays it under these settings."""
+    """This holds the facts of an env as Playfield plays it under these settings."""
 
     def __init__(self, config: EnvConfig) -> None:
         self.config = config
         # This imports the env's module, and refuses an env that cannot be played.
-        with closing(make_envs(config, [0])) as envs:
+        with closing(make_gym_envs(config, [0])) as envs:
             self.spec = envs.spec
-        with envs_own_folder(), closing(_make(config)) as env:
-            self.observations = env.observation_space
-            assert isinstance(env.action_space, spaces.Discrete)
-            self.actions = env.action_space
-            rules = getattr(env, "rules", None)
-            self.rules = rules if isinstance(rules, Rules) else Rules()
-
-
-def _make(config: EnvConfig) -> gym.Env[Any, Any]:
-    if config.is_doom:
-        from playfield.actors.envs.doom.env import DoomEnv
-
-        return DoomEnv(config)
-    name = config.env.rpartition(":")[2]
-    return Maker(config, partial(gym.make, name, disable_env_checker=True))()
+            self.observations = envs.observation_space
+            self.actions = envs.action_space
+            self.rules = envs.rules
 
 
 def difference(ours: Space, theirs: Space) -> str | None:
     """Say how our observations differ from theirs, in anything but order and bounds."""
-    own, other = leaves(ours), leaves(theirs)
+    own = leaves(ours)
+    other = leaves(theirs)
     if own.keys() != other.keys():
-        names = [sorted(map(name_of, each)) for each in (own, other)]
-        return f"the entries {names[0]}, where the source has {names[1]}"
+        own_names = sorted(map(name_of, own))
+        other_names = sorted(map(name_of, other))
+        return f"the entries {own_names}, where the source has {other_names}"
     for keys, space in own.items():
         if _form(space) != _form(other[keys]):
             forms = f"{_form(space)}, where the source has {_form(other[keys])}"

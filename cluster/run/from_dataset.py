@@ -13,7 +13,9 @@ from playfield.learners.core.config.composed import Config
 from playfield.replay.common import trust
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import local_path
+from playfield.replay.common.text import first_problem
 from playfield.replay.datasets.dataset import HEADER, Dataset, Header
+from playfield.replay.spec import ObsSpec
 
 _FREE = {"frame_stack", "emulator_threads", "life_loss_ends_return"}  # whatever the data's were
 _AUTOMATIC = {"grayscale", "frame_skip", "max_pool", "max_noops"}
@@ -36,6 +38,7 @@ def fitted_settings(config: Config, dataset: Dataset) -> dict[str, Any]:
 
 
 def _env_of(dataset: Dataset, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the env's settings that the dataset fixes, and refuse others that were `given`."""
     header = dataset.header
     older = as_in_first_release(header)
     units = {"reward_scale": 1, "clip_rewards": header.clipped_rewards}  # of returns, in play too
@@ -47,9 +50,8 @@ def _env_of(dataset: Dataset, config: Config, given: Mapping[str, Any]) -> dict[
     try:
         played = EnvConfig.model_validate(header.env)
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = f"{dataset.path / HEADER} is broken: env.{problem['loc'][0]}"
-        raise InputError(f"{where}: {problem['msg']}") from error
+        problem = first_problem(error)
+        raise InputError(f"{dataset.path / HEADER} is broken: env.{problem}") from error
     # A dataset may be someone else's, and must not choose what code runs.
     place = str(config.dataset_place)
     unasked = {
@@ -86,18 +88,19 @@ def refuse_changes(
 
 
 def check_dataset(config: Config, spec: EnvSpec) -> None:
-    """Refuse an env that is not the game in the dataset, or has other rules, and a dataset
-    that has been damaged."""
+    """Refuse an env that is not the dataset's or has another protocol, and a damaged dataset."""
     if not config.dataset_place:
         return
     dataset = Dataset(local_path(config.dataset_place))
     header = dataset.header
     protocol = spec.stored_protocol()
-    pairs = {
-        "views": tuple([view.describe() for view in obs.views] for obs in (spec.obs, header.obs)),
+    pairs: dict[str, tuple[Any, Any]] = {
+        "views": (_described(spec.obs), _described(header.obs)),
         "actions": (spec.num_actions, header.num_actions),
         "clipped rewards": (spec.clip_rewards, header.clipped_rewards),
-    } | {name: (protocol.get(name), value) for name, value in header.protocol.items()}
+    }
+    for name, value in header.protocol.items():
+        pairs[name] = (protocol.get(name), value)
     for name, (ours, theirs) in pairs.items():
         moved = name == "env" and is_cfg(str(theirs))
         if ours != theirs and not moved:
@@ -106,3 +109,7 @@ def check_dataset(config: Config, spec: EnvSpec) -> None:
             )
     refuse_other_layout(dataset, config)
     dataset.verify()
+
+
+def _described(obs: ObsSpec) -> list[str]:
+    return [view.describe() for view in obs.views]

@@ -1,5 +1,5 @@
-"""Whose a run is. Its settings that name code, hosts or paths are obeyed only if this user wrote
-them or has allowed them (see replay/common/trust.py)."""
+"""A run's settings that name code, hosts or paths are obeyed only if this user wrote them or has
+allowed them (see replay/common/trust.py)."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ RECORD_FILE = "run.json"
 
 
 class RunRecord(BaseModel):
-    """What a run knows about itself. Copies of a run share it."""
+    """The record holds what a run knows about itself. Copies of a run share it."""
 
     id: str = Field(pattern="^[0-9a-f]{32}$")
     folders: list[str] = []  # where it has trained, so that paths into them can follow a move
@@ -33,7 +33,7 @@ class RunRecord(BaseModel):
 
 
 def read_record(run: RunFolder) -> RunRecord:
-    """A run that has no record is known by its place."""
+    """Return the run's record. A run that has none is known by its place."""
     path = run.path / RECORD_FILE
     if not path.exists():
         return RunRecord(id=hashlib.sha256(os.fsencode(run.full_place)).hexdigest()[:32])
@@ -75,7 +75,9 @@ def code_settings(settings: Mapping[str, Any]) -> dict[str, str]:
 def sensitive(config: Config) -> dict[str, str]:
     """Return the settings that name code, a host or a path."""
     named = code_settings(dict(config))
-    named |= {name: value for name, value in config if value and name in config.marked(Mark.PATH)}
+    for name in config.marked(Mark.PATH):
+        if place := getattr(config, name):
+            named[name] = place
     if config.address not in (None, "local"):
         named["address"] = str(config.address)
     return named
@@ -92,10 +94,14 @@ def follow_moves(run: RunFolder, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Point a dataset that was inside the run's folder at where that folder is now."""
     moved = dict(settings)
     for name in ("dataset", "record"):
-        for folder in read_record(run).folders if settings.get(name) else ():
-            if (path := Path(settings[name])).is_relative_to(folder):
+        if not settings.get(name):
+            continue
+        path = Path(settings[name])
+        for folder in read_record(run).folders:
+            if path.is_relative_to(folder):
                 here = run.path.resolve() / path.relative_to(folder)
-                moved[name] = str(here) if here.exists() else moved[name]
+                if here.exists():
+                    moved[name] = str(here)
     return moved
 
 
@@ -104,20 +110,22 @@ def require_trust(
 ) -> None:
     """Refuse to act on those of the run's settings that are to be `used`, unless they are the
     user's own. If the command `writes` in the folder, links that lead out of it count too."""
-    doubtful = {
-        name: value
-        for name, value in sensitive(config).items()
-        if name in used and not (name in config.marked(Mark.PATH) and is_inside(run, value))
-    }
+    doubtful = {}
+    for name, value in sensitive(config).items():
+        is_own_folder = name in config.marked(Mark.PATH) and is_inside(run, value)
+        if name in used and not is_own_folder:
+            doubtful[name] = value
     if writes:
         doubtful |= {f"the link {path}": os.path.realpath(run.path / path) for path in _links(run)}
     trust.require(read_record(run).id, doubtful, run.place)
 
 
 def is_inside(run: RunFolder, place: str | Path) -> bool:
+    """Return whether a place is in the run's folder, once its links are followed."""
     return not is_uri(place) and Path(os.path.realpath(place)).is_relative_to(run.path.resolve())
 
 
 def _links(run: RunFolder) -> Iterable[Path]:
+    """Return the links in the run's folder that lead out of it."""
     links = (path for path in run.path.rglob("*") if path.is_symlink())
     return [path.relative_to(run.path) for path in links if not is_inside(run, path)]

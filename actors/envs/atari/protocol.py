@@ -1,20 +1,22 @@
-"""The Atari protocol: one description, which both ways of running the emulator follow."""
+"""The Atari protocol is described once, and both ways of running the emulator follow it."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from playfield.actors.config import ATARI_SETTINGS, EnvConfig
+from playfield.actors.config import ATARI_SETTINGS, DEFAULT_FRAME_SKIP, EnvConfig
 from playfield.actors.envs.interfaces import Rules
 
+_DEFAULT_MAX_NOOPS = 30
+_ALE_STICKY_ACTIONS = 0.25  # of an AtariEnv that is not told otherwise
 _USUAL_FRAME_LIMIT = 108_000  # that every id is registered with; `max_episode_steps` replaces it
 _SHORTEST_COUNTER = 10_000  # smaller drops are penalties in some games
 
 
 @dataclass(frozen=True)
 class AtariProtocol:
-    """How the emulator is stepped."""
+    """The protocol says how the emulator is stepped."""
 
     frame_skip: int
     max_pool: bool
@@ -37,26 +39,26 @@ class AtariProtocol:
     ) -> Self:
         """Settle the protocol for an AtariEnv that was made with these `options`. What its
         wrappers already do, such as repeating actions or starting at random, is not done twice."""
-        own = options.get("frameskip", 1)
-        own = own if isinstance(own, int) else 4  # a range, as in `Pong-v4`
-        # An id with no frame skip leaves that to the protocol.
-        skip = own if repeats > 1 else config.frame_skip or (own if own > 1 else 4)
-        max_noops = 30 if config.max_noops is None else config.max_noops
+        skip = _frame_skip(config, options, repeats)
+        max_noops = _DEFAULT_MAX_NOOPS if config.max_noops is None else config.max_noops
         limit = options.get("max_num_frames_per_episode")
         variant = {name: options[name] for name in ("mode", "difficulty") if options.get(name)}
+        if wrappers:
+            variant["wrappers"] = list(wrappers)
         return cls(
             frame_skip=skip,
             max_pool=skip > 1 and config.max_pool is not False,
             max_noops=0 if random_start else max_noops,
             fire_on_reset=config.fire_on_reset,
             all_actions=config.all_actions or options.get("full_action_space", False),
-            sticky_actions=options.get("repeat_action_probability", 0.25),
+            sticky_actions=options.get("repeat_action_probability", _ALE_STICKY_ACTIONS),
             frame_limit=None if limit == _USUAL_FRAME_LIMIT else limit,
             repeats=repeats,
-            variant=variant | ({"wrappers": list(wrappers)} if wrappers else {}),
+            variant=variant,
         )
 
     def rules(self, config: EnvConfig) -> Rules:
+        """Return the settings in force, and what runs and datasets record of this protocol."""
         frames = self.frame_skip * self.repeats
         shared = {"frame_skip": frames, "max_noops": self.max_noops}
         settings = config.model_dump(include=set(ATARI_SETTINGS)) | shared
@@ -69,8 +71,20 @@ class AtariProtocol:
         return Rules(settings, protocol, steps, grayscale=True, is_atari=True)
 
 
+def _frame_skip(config: EnvConfig, options: Mapping[str, Any], repeats: int) -> int:
+    """Return the frames in one step of the emulator, beneath any wrappers."""
+    own = options.get("frameskip", 1)
+    if not isinstance(own, int):  # a range, as in `Pong-v4`
+        own = DEFAULT_FRAME_SKIP
+    if repeats > 1:
+        return own
+    if config.frame_skip:
+        return config.frame_skip
+    return own if own > 1 else DEFAULT_FRAME_SKIP  # an id with none leaves it to the protocol
+
+
 def unwrapped_reward(reward: float, score: float) -> float:
-    """Return the points that were really won, in a game that has reached `score`.
+    """Return the points that were really won, in an episode that has reached `score`.
 
     ALE pays the change of the counter on the screen. When that rolls over, the change is a little
     short of minus a power of ten. Skiing's large penalties come with a negative score.

@@ -1,4 +1,4 @@
-"""Atari games on ALE's C++ vector env."""
+"""Plain Atari games run on ALE's C++ vector env."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,12 @@ import gymnasium as gym
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.envs.registration import EnvSpec as Registration
+from typing_extensions import override
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.atari.protocol import AtariProtocol, unwrapped_reward
 from playfield.actors.envs.in_force import describe_env
-from playfield.actors.envs.interfaces import Step
+from playfield.actors.envs.interfaces import Envs, Step
 from playfield.replay.spec import ObsSpec, View
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
@@ -26,23 +27,28 @@ OPTIONS = {
 
 
 def fits_vector_env(entry: Registration) -> bool:
-    """Whether ALE's vector env can do all that this id asks for."""
+    """Return whether ALE's vector env can do all that this id asks for."""
     plain = entry.entry_point == ENTRY_POINT and not entry.additional_wrappers
     return plain and entry.kwargs.keys() <= OPTIONS
 
 
 def runs_on_vector_env(env: str) -> bool:
+    """Return whether this id is registered, and fits ALE's vector env."""
     entry = gym.registry.get(env.rpartition(":")[2])
     return entry is not None and fits_vector_env(entry)
 
 
 def game_of(env: str) -> str | None:
-    """The ROM behind an id."""
+    """Return the ROM behind an id, or None if the id is not ale-py's own env."""
     entry = gym.registry.get(env.rpartition(":")[2])
-    return entry.kwargs.get("game") if entry and entry.entry_point == ENTRY_POINT else None
+    if entry is None or entry.entry_point != ENTRY_POINT:
+        return None
+    return entry.kwargs.get("game")
 
 
-class AtariEnvs:
+class AtariEnvs(Envs):
+    """This batch leaves frame skipping, resizing and threads to ALE."""
+
     last_fault = ""  # the emulator loses no episode
 
     def __init__(
@@ -82,66 +88,75 @@ class AtariEnvs:
 
         self._emulators = [emulator(*config.frame_shape, grayscale)]
         if film:
-            # The vector env cannot render. A twin with the same seeds plays the same game.
+            # The vector env cannot render. A twin with the same seeds plays the same episodes.
             self._emulators.append(emulator(210, 160, grayscale=False))
         self._seeds = np.array(seeds)
         self._started = False
         self._ended = np.ones(len(seeds), bool)
-        self._capped = np.zeros(len(seeds), bool)
-        self._lives, self._ages = np.zeros((2, len(seeds)), np.int64)
+        self._capped = np.zeros(len(seeds), bool)  # those that ALE will not reset by itself
+        self._lives = np.zeros(len(seeds), np.int64)
+        self._lengths = np.zeros(len(seeds), np.int64)
         self._scores = np.zeros(len(seeds))
-        game = protocol.rules(config)
-        self._limit = config.step_limit(entry.max_episode_steps, game.step_limit)
+
+        rules = protocol.rules(config)
+        self._limit = config.step_limit(entry.max_episode_steps, rules.step_limit)
         names = tuple(action.name for action in self._emulators[0].ale.get_action_set())
-        num_actions = len(names)
         screen = View("screen", (1 if grayscale else 3, *config.frame_shape))
         obs = ObsSpec((screen,), config.frame_stack or 4)
-        seen = {"grayscale": grayscale}
-        self.spec = describe_env(config, game, obs, seen, num_actions, names, self._limit)
+        image_settings = {"grayscale": grayscale}
+        self.spec = describe_env(config, rules, obs, image_settings, len(names), names, self._limit)
 
+    @override
     def step(self, actions: np.ndarray) -> Step:
-        first, capped = self._ended, self._capped
-        results = [self._advance(emulator, actions, capped) for emulator in self._emulators]
+        first = self._ended
+        results = [self._advance(emulator, actions) for emulator in self._emulators]
         self._started = True
-        self._screen: np.ndarray = results[-1][0][0, 0]
         obs, reward, terminated, lives = results[0]
+        self._filmed_obs: np.ndarray = results[-1][0]
         if reward.min() < 0:
             reward = np.array(list(map(unwrapped_reward, reward.tolist(), self._scores.tolist())))
+        reward = np.where(first, 0, reward)
         terminated = terminated & ~first
         life_lost = (lives < self._lives) & ~first
         # ALE's own cap stops in mid-step and returns a stale frame, so steps are counted here.
-        self._ages = np.where(first, 0, self._ages + 1)
-        self._capped = (self._ages >= self._limit) & ~terminated
-        self._lives, self._ended = lives, terminated | self._capped
+        self._lengths = np.where(first, 0, self._lengths + 1)
+        self._capped = (self._lengths >= self._limit) & ~terminated
+        self._ended = terminated | self._capped
+        self._lives = lives
         self._scores = np.where(first, 0, self._scores + reward)
-        screen = obs if obs.ndim == 4 else obs[:, 0].transpose(0, 3, 1, 2)
+        is_gray = obs.ndim == 4
+        screen = obs if is_gray else obs[:, 0].transpose(0, 3, 1, 2)
         frame = self.spec.obs.pack({"screen": screen})
-        return Step(
-            frame, reward * ~first, self._scores, first, terminated, self._capped, life_lost
-        )
+        return Step(frame, reward, self._scores, first, terminated, self._capped, life_lost)
 
+    @override
     def restart(self) -> None:
-        self._ended = self._capped = np.ones_like(self._ended)
+        self._ended = np.ones_like(self._ended)
+        self._capped = np.ones_like(self._ended)
 
+    @override
     def reseed(self, seeds: Sequence[int]) -> None:
         self._seeds = np.array(seeds)
         self._started = False
         self.restart()
 
-    def _advance(
-        self, emulator: AtariVectorEnv, actions: np.ndarray, capped: np.ndarray
-    ) -> tuple[Any, ...]:
+    @override
+    def render(self) -> np.ndarray:
+        screen: np.ndarray = self._filmed_obs[0, 0]  # of the first env, in a stack of one
+        return screen
+
+    @override
+    def close(self) -> None:
+        self._emulators.clear()  # ALE ends its threads when it is collected
+
+    def _advance(self, emulator: AtariVectorEnv, actions: np.ndarray) -> tuple[Any, ...]:
+        """Return each env's screen, reward, whether it terminated, and its lives."""
         obs: Any
         if not self._started:
             obs, info = emulator.reset(seed=self._seeds)
-            return obs, np.zeros(len(capped)), np.zeros(len(capped), bool), info["lives"]
+            count = len(self._seeds)
+            return obs, np.zeros(count), np.zeros(count, bool), info["lives"]
         obs, reward, terminated, _, info = emulator.step(actions)
-        if capped.any():  # the other envs report their current frame again
-            obs, info = emulator.reset(options={"reset_mask": capped})
+        if self._capped.any():  # the other envs report their current frame again
+            obs, info = emulator.reset(options={"reset_mask": self._capped})
         return obs, reward, terminated, info["lives"]
-
-    def render(self) -> np.ndarray:
-        return self._screen
-
-    def close(self) -> None:
-        self._emulators.clear()  # ALE ends its threads when it is collected

@@ -1,7 +1,7 @@
-"""The Atari protocol for games that ALE's vector env cannot make: modes, factories, wrappers.
+"""Games that ALE's vector env cannot make (modes, factories, wrappers) get the protocol here.
 
 It goes directly around the emulator, beneath the user's wrappers, so that those see whole steps.
-With the same seed, a game here has the frames that it has in the vector env.
+With the same seed, an episode here has the frames that it has in the vector env.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,6 +14,7 @@ import numpy as np
 from ale_py import Action, ALEInterface, LoggerMode
 from ale_py.env import AtariEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from typing_extensions import override
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.atari.protocol import AtariProtocol, unwrapped_reward
@@ -22,47 +23,57 @@ from playfield.actors.envs.views import atari_gray
 
 Env = gym.Env[Any, Any]
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
+_PLAIN_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, TimeLimit)  # which `gym.make` adds
 
 ALEInterface.setLoggerMode(LoggerMode.Error)  # or the first emulator greets on stderr
 
 
 class Maker:
-    """Makes a registered env, and gives it the protocol if it turns out to be an Atari game."""
+    """A maker makes an env, and gives it the protocol if it turns out to be an Atari game."""
 
     def __init__(self, config: EnvConfig, make: Callable[..., Env]) -> None:
-        self._config, self._make = config, make
+        self._config = config
+        self._make = make
 
     def __call__(self, **options: Any) -> Env:
+        """Return a new env, which is made with these options."""
         env = self._make(**options)
         game = env.unwrapped
         if not isinstance(game, AtariEnv) or game.continuous:
             return env
         wrappers = list(_wrappers(env))
-        plain = OrderEnforcing, PassiveEnvChecker, TimeLimit
-        names = tuple(type(each).__name__ for each in wrappers if not isinstance(each, plain))
-        habits = self._habits if names else (1, False)
-        protocol = AtariProtocol.of(self._config, _options(game), *habits, names)
+        names = tuple(
+            type(each).__name__ for each in wrappers if not isinstance(each, _PLAIN_WRAPPERS)
+        )
+        repeats, random_start = self._habits if names else (1, False)
+        protocol = AtariProtocol.of(self._config, _options(game), repeats, random_start, names)
         stepper = Stepper(game, protocol, self._config.grayscale is not False)
         if wrappers:
             wrappers[-1].env = stepper
-        return AtariGame(env if wrappers else stepper, protocol.rules(self._config))
+        else:
+            env = stepper
+        return AtariGame(env, protocol.rules(self._config))
 
     @cached_property
     def _habits(self) -> tuple[int, bool]:
-        """How often the wrappers repeat an action, and whether they start games at random. Every
-        library has its own classes for these, so a spare env is watched."""
+        """Return how often the wrappers repeat an action, and whether they start at random.
+
+        Every library has its own classes for these, so a spare env is watched.
+        """
         with closing(self._make()) as env:
             game: Any = env.unwrapped
-            game._frameskip, starts = 1, set()
+            game._frameskip = 1
+            starts = []
             for seed in (0, None, None, None):
                 env.reset(seed=seed)
-                starts.add(start := game.ale.getEpisodeFrameNumber())
+                starts.append(game.ale.getEpisodeFrameNumber())
             env.step(int(getattr(env.action_space, "start", 0)))
-            return max(1, game.ale.getEpisodeFrameNumber() - start), len(starts) > 1
+            frames = game.ale.getEpisodeFrameNumber() - starts[-1]
+        return max(1, frames), len(set(starts)) > 1
 
 
 class AtariGame(Wrapper):
-    """The whole env, as the batch of envs sees it."""
+    """This outermost wrapper tells the batch of envs the game's rules."""
 
     def __init__(self, env: Env, rules: Rules) -> None:
         super().__init__(env)
@@ -70,11 +81,13 @@ class AtariGame(Wrapper):
 
 
 class Stepper(Wrapper):
-    """Starts games and repeats actions as ALE's vector env does. Screens keep their full size."""
+    """A stepper starts episodes and repeats actions as ALE's vector env does, at full size."""
 
     def __init__(self, game: AtariEnv, protocol: AtariProtocol, grayscale: bool) -> None:
         super().__init__(game)
-        self._game, self._protocol, self._grayscale = game, protocol, grayscale
+        self._game = game
+        self._protocol = protocol
+        self._grayscale = grayscale
         # AtariEnv takes these only when it is made, and someone else has made it.
         game._frameskip = 1
         if protocol.all_actions:
@@ -86,29 +99,30 @@ class Stepper(Wrapper):
         self._last: Any = None  # the last two screens of a step
         self._before_last: Any = None
 
+    @override
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        game, protocol = self._game, self._protocol
+        game = self._game
         if seed is not None:
             game.seed_game(seed)
             game.ale.setInt("random_seed", seed)  # as it is, where Gymnasium's env would hash it
             game.load_game()
             self._noops.seed(seed)
         obs, info = game.reset(options=options)
-        # This is the draw that C++ makes from the same Mersenne Twister.
-        frames = int(self._noops.randint(2**32, dtype=np.uint32)) * protocol.max_noops >> 32
-        fires = protocol.fire_on_reset and Action.FIRE in game._action_set
-        for action in [Action.FIRE] * fires + [Action.NOOP] * (frames - fires):
+        for action in self._opening_actions():
             if action in game._action_set:
                 obs, _, _, _, info = game.step(game._action_set.index(action))
             else:
                 game.ale.act(action)
             if game.ale.game_over():
                 obs, info = game.reset(options=options)
-        self._last, self._before_last, self._score = obs, None, 0.0
+        self._last = obs
+        self._before_last = None
+        self._score = 0.0
         return _copy(obs), dict(info)
 
+    @override
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         total = 0.0
         for left in reversed(range(self._protocol.frame_skip)):
@@ -126,7 +140,17 @@ class Stepper(Wrapper):
         self._score += total
         return _copy(self._last), total, terminated, truncated, dict(info)
 
+    def _opening_actions(self) -> list[Action]:
+        """Return an action for each frame before the agent's first step."""
+        # This is the draw that C++ makes from the same Mersenne Twister.
+        draw = int(self._noops.randint(2**32, dtype=np.uint32))
+        frames = (draw * self._protocol.max_noops) >> 32
+        if self._protocol.fire_on_reset and Action.FIRE in self._game._action_set:
+            return [Action.FIRE] + [Action.NOOP] * (frames - 1)
+        return [Action.NOOP] * frames
+
     def _pooled(self, last: Any, before: Any) -> Any:
+        """Return the brighter of two screens at each pixel."""
         if isinstance(last, dict):  # the screen comes with the sound
             return last | {"image": self._pooled(last["image"], before["image"])}
         if last.ndim == 1:  # the RAM
@@ -141,21 +165,21 @@ class Stepper(Wrapper):
 
 
 def _copy(obs: Any) -> Any:
-    """A wrapper may draw on what it gets."""
-    return (
-        {name: each.copy() for name, each in obs.items()} if isinstance(obs, dict) else obs.copy()
-    )
+    """Return a copy, since a wrapper may draw on what it gets."""
+    if isinstance(obs, dict):
+        return {name: each.copy() for name, each in obs.items()}
+    return obs.copy()
 
 
 def _wrappers(env: Env) -> Iterator[Wrapper]:
-    """From the outermost to the innermost."""
+    """Yield the env's wrappers, from the outermost to the innermost."""
     while isinstance(env, gym.Wrapper):
         yield env
         env = env.env
 
 
 def _options(game: AtariEnv) -> dict[str, Any]:
-    """The arguments that the game was made with."""
+    """Return the arguments that the game was made with."""
     return {
         "frameskip": game._frameskip,
         "mode": game._game_mode,

@@ -1,1 +1,1 @@
-"""ViZDoom: a scenario is checked and configured, runs in an engine, and is played as an env."""
+"""A ViZDoom scenario is checked and configured, runs in an engine, and is played as an env."""

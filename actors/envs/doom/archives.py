@@ -1,4 +1,4 @@
-"""What a .wad, a .pk3, a folder or a patch holds. The engine would skip a broken one."""
+"""A .wad, a .pk3, a folder or a patch is read here, since the engine would skip a broken one."""
 
 import io
 import lzma
@@ -94,7 +94,7 @@ def _file_lumps(file: IO[bytes], name: str, depth: int) -> Iterator[Lump]:
         with zipfile.ZipFile(file) as archive:
             for entry in archive.infolist():
                 yield from _entry_lumps(entry.filename, partial(_unpack, archive, entry), depth)
-    elif depth or (start and _LOOSE_LUMPS.fullmatch(name)):
+    elif depth > 0 or (len(start) > 0 and _LOOSE_LUMPS.fullmatch(name)):
         yield Lump(PurePosixPath(name).stem.upper(), file.read)
     else:
         raise struct.error("no header")
@@ -139,5 +139,6 @@ def _folder_lumps(folder: Path) -> Iterator[Lump]:
         if entries > MAX_FOLDER_ENTRIES:
             raise ValueError(f"it holds over {MAX_FOLDER_ENTRIES:,} files")
         for name in sorted(names):
-            if (path := Path(parent, name)).is_file():
+            path = Path(parent, name)
+            if path.is_file():
                 yield from _entry_lumps(str(path.relative_to(folder)), path.read_bytes, depth=0)

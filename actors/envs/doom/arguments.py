@@ -1,9 +1,11 @@
-"""The engine's command line, as a .cfg's `game_args` gives it and as the engine is handed it."""
+"""The engine's command line is read from a .cfg's `game_args`, and written for the engine."""
 
 import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from typing_extensions import override
 
 NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
@@ -15,9 +17,12 @@ class Argument(NamedTuple):
     name: str  # in lower case
     values: tuple[str, ...] = ()
 
+    @override
     def __str__(self) -> str:
         words = [f'"{value}"' if " " in value else value for value in self.values]
-        return self.name + " ".join(words if self.name == "@" else ["", *words])
+        if self.name == "@":
+            return "@" + " ".join(words)
+        return " ".join([self.name, *words])
 
 
 def parse(text: str) -> list[Argument]:

@@ -1,4 +1,4 @@
-"""One ViZDoom process, which has a folder of its own and cannot hang or outlive its owner."""
+"""Each ViZDoom process has a folder of its own, and cannot hang or outlive its owner."""
 
 import os
 import signal
@@ -36,7 +36,10 @@ rm -rf -- "$1" "/dev/shm/ViZDoomSM$id" "/dev/shm/ViZDoomMQCtr$id" "/dev/shm/ViZD
 
 
 class Engine:
-    """`game` may be called only inside `watched`. Once that has raised, only `close` is left."""
+    """An engine is one ViZDoom process.
+
+    Its `game` may be called only inside `watched`. Once that has raised, only `close` is left.
+    """
 
     def __init__(self, game: vizdoom.DoomGame) -> None:
         self.game = game
@@ -51,7 +54,8 @@ class Engine:
             start_new_session=True,
         )
         self._janitor.wait()
-        self._calling, self._silence = False, 0  # seconds that the current call has taken
+        self._calling = False
+        self._silence = 0  # seconds that the current call has taken
         self._closed = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, daemon=True)
         self._watchdog.start()
@@ -75,7 +79,9 @@ class Engine:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        self._calling, self._silence = True, 0
+        """Raise EpisodeLostError if the engine dies or freezes during the calls inside."""
+        self._calling = True
+        self._silence = 0
         try:
             yield
         except _DEATHS as error:
@@ -93,6 +99,7 @@ class Engine:
         return ""
 
     def _watch(self) -> None:
+        """Tell the janitor the engine's id, and close its input if the engine freezes."""
         janitor = self._janitor.stdin
         assert janitor is not None
         with janitor:
@@ -103,13 +110,15 @@ class Engine:
                     break
             # Counting, unlike a clock, is not misled by a suspended process.
             while not self._closed.wait(1) and self._silence < FROZEN_SECONDS:
-                self._silence += self._calling
+                if self._calling:
+                    self._silence += 1
         # An engine that died holding the lock of its queue leaves the call stuck in C++ for good.
         if not self._closed.wait(FROZEN_SECONDS) and self._calling:
             os.write(2, b"error: a ViZDoom engine died and left this process stuck\n")
             os._exit(1)
 
     def close(self) -> None:
+        """End the engine, and wait until its folder and its shared memory are gone."""
         with suppress(EpisodeLostError), self.watched():
             self.game.close()
         self._closed.set()

@@ -1,4 +1,4 @@
-"""The files that engine arguments name. The engine runs in another folder than the .cfg's."""
+"""The files that engine arguments name are found here, since the engine runs in another folder."""
 
 import glob
 import os
@@ -61,6 +61,7 @@ def named(arguments: list[Argument], *names: str) -> list[Path]:
 
 
 def read_script(path: Path, cfg: Path) -> bytes:
+    """Return a file of commands that the .cfg names, and refuse one that is too large."""
     with archives.reading(path, cfg):
         if path.stat().st_size > MAX_SCRIPT_BYTES:
             raise ValueError("it is over 1 MB")
@@ -75,14 +76,17 @@ def check_name(path: Path, cfg: Path, forbidden: str = "") -> None:
 
 
 def _find(name: str, value: str, cfg: Path) -> list[Path]:
+    """Return the files that a value stands for. One that is missing is returned as named."""
     value = value.replace("\\", "/")  # as written on Windows
     if path := _existing(cfg.parent, value, _READ[name]):
         return [path]
     may_be_shipped = name in ("-iwad", "+viz_bots_path")  # Freedoom and bots come with the engine
     if may_be_shipped and (path := _existing(SHIPPED, Path(value).name, _READ[name])):
         return [path]
-    matches = glob.glob(value, root_dir=cfg.parent) if name == "-file" and "\0" not in value else []
-    return [cfg.parent / each for each in sorted(matches) or [value]]
+    may_be_pattern = name == "-file" and "\0" not in value
+    if may_be_pattern and (matches := glob.glob(value, root_dir=cfg.parent)):
+        return [cfg.parent / each for each in sorted(matches)]
+    return [cfg.parent / value]
 
 
 def _existing(folder: Path, value: str, endings: tuple[str, ...]) -> Path | None:

@@ -1,4 +1,4 @@
-"""The engine arguments that are known to change only the game.
+"""These engine arguments are known to change only the game.
 
 The engine's console can write any file and start programs, so whatever is not listed here needs
 the user's trust. Values are checked too: a `;` in one starts another command, and a `$` reads a
@@ -52,11 +52,12 @@ _OVERRIDDEN = re.compile(
 
 
 def is_overridden(argument: Argument) -> bool:
+    """Return whether the env sets this variable itself."""
     return bool(_OVERRIDDEN.fullmatch(without_set(argument).name))
 
 
 def is_harmless(argument: Argument) -> bool:
-    """Say whether this argument may be taken from a .cfg that anyone could have written."""
+    """Return whether this argument may be taken from a .cfg that anyone could have written."""
     name, values = without_set(argument)
     if name in _DATA_FILES:
         return True

@@ -1,4 +1,4 @@
-"""From `doom/NAME` or the path of a .cfg to a game that is configured and checked."""
+"""`doom/NAME`, or the path of a .cfg, is turned into a game that is configured and checked."""
 
 import os
 import re
@@ -33,7 +33,7 @@ _OPPOSITES = (
 
 
 class Game(DoomGame):
-    """A DoomGame that also holds what its engine arguments came to."""
+    """This DoomGame also holds what its engine arguments came to."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,14 +51,24 @@ def load(config: EnvConfig) -> Game:
     _check_wads(game, path)
     if not game.get_available_buttons():
         raise InputError(f"{path} lists no available_buttons")
-
     if config.doom_variables is not None:
-        known = {name.lower(): each for name, each in vizdoom.GameVariable.__members__.items()}
-        names = dict.fromkeys(config.doom_variables.lower().replace(",", " ").split())
-        for name in names.keys() - known.keys():
-            raise unknown("game variable", name, known)
-        game.set_available_game_variables([known[name] for name in names])
+        game.set_available_game_variables(_game_variables(config.doom_variables))
+    _make_headless(game, config)
+    return game
 
+
+def _game_variables(text: str) -> list[vizdoom.GameVariable]:
+    """Return the variables that the text names, each once."""
+    known = {name.lower(): each for name, each in vizdoom.GameVariable.__members__.items()}
+    names = dict.fromkeys(text.lower().replace(",", " ").split())
+    for name in names:
+        if name not in known:
+            raise unknown("game variable", name, known)
+    return [known[name] for name in names]
+
+
+def _make_headless(game: Game, config: EnvConfig) -> None:
+    """Override the .cfg's screen, window, sound and mode."""
     resolutions = {
         name.removeprefix("RES_").lower(): value
         for name, value in vizdoom.ScreenResolution.__members__.items()
@@ -80,7 +90,6 @@ def load(config: EnvConfig) -> Game:
         game.set_sectors_info_enabled,
     ):
         turn_off(False)
-    return game
 
 
 def _find(env: str) -> Path:
@@ -152,7 +161,7 @@ def _apply_arguments(game: Game, cfg: Path) -> None:
 
 
 def _check_wads(game: Game, cfg: Path) -> None:
-    """Given a broken scenario or an unknown map, the engine plays another level or hangs."""
+    """Refuse a broken scenario or an unknown map, on which the engine plays another or hangs."""
     main = cfg.parent / (game.get_doom_game_path() or "freedoom2.wad")
     if not os.path.exists(main) and os.path.exists(files.SHIPPED / main.name):
         main = files.SHIPPED / main.name  # Freedoom comes with the engine
@@ -169,6 +178,11 @@ def _check_wads(game: Game, cfg: Path) -> None:
             names.update(lump.name for lump in archives.lumps(archive))
     if "PLAYPAL" not in names:  # the colours, which only a whole game has
         raise InputError(f"{cfg} needs a whole game as its doom_game_path, and {main} is not one")
+    _check_map(game, names, cfg)
+
+
+def _check_map(game: Game, names: set[str], cfg: Path) -> None:
+    """Refuse a map that is not among the `names` of the lumps."""
     if game.get_doom_map().upper() == "MAP01" and "MAP01" not in names and "E1M1" in names:
         game.set_doom_map("E1M1")  # ViZDoom's default suits only the second game's level names
     level = game.get_doom_map()
@@ -179,8 +193,10 @@ def _check_wads(game: Game, cfg: Path) -> None:
 
 
 def actions(game: DoomGame, most: int) -> list[list[float]]:
-    """The value of each button in each action: none pressed, then each way to press up to `most`.
-    An analog button has two directions. Opposites are never pressed together."""
+    """Return each button's value in each action: none pressed, then each way to press up to `most`.
+
+    An analog button has two directions. Opposites are never pressed together.
+    """
     buttons = game.get_available_buttons()
     presses: list[tuple[Button, float]] = []
     for button in buttons:
@@ -189,9 +205,12 @@ def actions(game: DoomGame, most: int) -> list[list[float]]:
         presses += [(button, value) for value in values]
     found = []
     for count in range(most + 1):
-        for pressed in map(dict, combinations(presses, count)):
-            if len(pressed) == count and not any(pair <= pressed.keys() for pair in _OPPOSITES):
-                found.append([pressed.get(button, 0.0) for button in buttons])
+        for combination in combinations(presses, count):
+            pressed = dict(combination)
+            repeats_a_button = len(pressed) < count
+            if repeats_a_button or any(pair <= pressed.keys() for pair in _OPPOSITES):
+                continue
+            found.append([pressed.get(button, 0.0) for button in buttons])
             if len(found) > MAX_ACTIONS:
                 raise InputError(f"doom_buttons = {most} gives over {MAX_ACTIONS:,} actions")
     return found

@@ -1,4 +1,4 @@
-"""The engine's own time limit, which ends an episode as game over does, with no last frame."""
+"""The engine's own time limit leaves no last frame, so the env applies it in its place."""
 
 from pathlib import Path
 
@@ -20,7 +20,8 @@ def tics(arguments: list[Argument], cfg: Path) -> int:
         if name in given:
             given[name] += [_AVG_MINUTES] if name == "-avg" else values[:1]
     # The engine reads the first of a switch, after it has run every console command in order.
-    minutes = [*given["-avg"], *given["-timer"], *reversed(given["+timelimit"]), "0"][0]
+    by_precedence = [*given["-avg"], *given["-timer"], *reversed(given["+timelimit"])]
+    minutes = by_precedence[0] if by_precedence else "0"
     if not NUMBER.fullmatch(minutes) or float(minutes) > _MAX_MINUTES:
         raise InputError(
             f"{cfg} has the time limit {minutes!r}; give up to {_MAX_MINUTES:,} minutes"

@@ -1,4 +1,4 @@
-"""The checks that the driver makes of someone's .cfg before a command plays it."""
+"""The driver makes these checks of someone's .cfg before a command plays it."""
 
 import hashlib
 import os

@@ -89,11 +89,12 @@ def _tidy(kind: type[Settings], name: str, value: Any) -> Any:
         return value
     field = kind.model_fields[name]
     is_text = str in (field.annotation, *get_args(field.annotation))
-    is_users = is_text and name not in kind.marked(Mark.WORD)
+    is_free_text = is_text and name not in kind.marked(Mark.WORD)
+    is_plugin = may_be_plugin and plugins.is_reference(value)
     value = value.strip()
-    if not (is_users or (may_be_plugin and plugins.is_reference(value))):
+    if not (is_free_text or is_plugin):
         value = value.lower()
-    if value == "auto" and field.default is None and not is_users:
+    if value == "auto" and field.default is None and not is_free_text:
         return None
     return None if value in ("none", "null") else value
 
@@ -114,9 +115,10 @@ def left_to_the_env(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Make automatic again what a run's env chose, so that its config.yaml suits other envs too.
     A value that has been edited since is the user's, and stays."""
     is_whole = settings.keys() >= {"frame_skip", "max_noops", "segment_steps", "stall_seconds"}
-    chosen = settings.get("automatic", _FORMER_DEFAULTS if is_whole else None) or ""
+    automatic = settings.get("automatic", _FORMER_DEFAULTS if is_whole else None)
+    chosen = str(automatic or "").split()
     return {
-        name: None if f"{name}={value}".lower() in str(chosen).split() else value
+        name: None if f"{name}={value}".lower() in chosen else value
         for name, value in settings.items()
         if name not in Config.marked(Mark.INTERNAL)
     }
@@ -136,8 +138,9 @@ def validated(kind: type[Checked], settings: Mapping[str, Any]) -> Checked:
 def changed(saved: Mapping[str, Any], changes: Mapping[str, Any]) -> Config:
     """Lay a command's flags over a saved run's settings. Some may be another algorithm's."""
     saved = completed(saved)
-    for name in changes.keys() - saved.keys():
-        raise InputError(f"--{name.replace('_', '-')} is not a setting of {saved['algo']}")
+    for name in changes:
+        if name not in saved:
+            raise InputError(f"--{name.replace('_', '-')} is not a setting of {saved['algo']}")
     config = build_config({**saved, **changes})
     # What `auto` means for these was settled when the run began.
     unset = [name for name in config.marked(Mark.FITTED) if getattr(config, name) is None]
