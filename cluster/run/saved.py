@@ -41,6 +41,18 @@ def saved_settings(run: RunFolder, checkpoint: Checkpoint | None) -> dict[str, A
     return follow_moves(run, settings)
 
 
+def written_config(run: RunFolder) -> Config:
+    """Return the settings of config.yaml, which may be only those that the run was given."""
+    settings = read_file(run.config_file)
+    open_code(run, settings)
+    try:
+        return build_config(settings)
+    except PluginError:
+        raise
+    except InputError as error:
+        raise InputError(f"{run.config_file} is broken: {error}") from error
+
+
 def open_run(
     place: str,
     name: str = "latest",
@@ -85,7 +97,7 @@ def plugin_config_type(place: str) -> type[Config] | None:
         algo = read_file(run.config_file).get("algo")
     except InputError:  # the command says so itself, once its flags are right
         return None
-    return type(build_config(saved_settings(run, None))) if plugins.is_reference(algo) else None
+    return type(written_config(run)) if plugins.is_reference(algo) else None
 
 
 def read_config_file(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import require_trust
 from playfield.cluster.run.recorded_dataset import check_new_dataset
 from playfield.cluster.run.resolve import resolve_config, snapshot_of
-from playfield.cluster.run.saved import refuse_other_changes, saved_settings
+from playfield.cluster.run.saved import refuse_other_changes, saved_settings, written_config
 from playfield.cluster.tasks.resume import resume_training, without_replaced
 from playfield.cluster.tasks.stages import train_in_stages
 from playfield.learners.core.config.build import build_config, read_file
@@ -45,9 +45,10 @@ def resume_run(
         advice = f"; resume {run.path / 'source'}" if (run.path / "source").is_dir() else ""
         raise InputError(f"{place} is not a run folder: it has no config.yaml{advice}")
     with run.lock():
-        saved = build_config(
-            saved_settings(run, run.checkpoint(checkpoint) if run.checkpoint_names() else None)
-        )
+        if run.checkpoint_names():
+            saved = build_config(saved_settings(run, run.checkpoint(checkpoint)))
+        else:
+            saved = written_config(run)
         refuse_other_changes(saved, changes, saved.resumable(), "resume")
         if update_code:
             changes = {**changes, "code": snapshot_of(saved)}

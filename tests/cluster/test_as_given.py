@@ -102,7 +102,7 @@ def test_a_large_network_is_counted_beforehand_and_trained_in_short_calls():
     )
     with pytest.raises(InputError, match=r"weights needs about [45]\.\d GB"):
         experiment.plan([Resources(2, 0, 3e9)])
-    assert experiment.plan([Resources(2, 0, 30e9)]).most_updates_per_call <= 10
+    assert experiment.plan([Resources(2, 0, 30e9)]).most_updates_per_call["train"] <= 10
 
 
 @pytest.mark.parametrize(
