@@ -1,10 +1,12 @@
 """These settings choose the env, and the protocol under which it is played."""
 
+import json
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
+from playfield.actors.keywords import canonical
 from playfield.actors.settings import Count, Mark, PluginSettings
 from playfield.replay.spec import MAX_STACK
 
@@ -13,6 +15,7 @@ MAX_ACTIONS = 4_096
 MAX_EPISODE_STEPS = 10**7
 DEFAULT_EPISODE_STEPS = 27_000
 DEFAULT_FRAME_SKIP = 4
+MAX_FRAME_SKIP = 64
 MIN_IMAGE_SIDE = 36  # that the towers need
 MAX_IMAGE_SIDE = 512
 
@@ -42,6 +45,10 @@ class EnvConfig(PluginSettings):
 
     env: str = "PongNoFrameskip-v4"
     """A Gymnasium id (`module:Id` imports it first), hexagon, doom/SCENARIO, or a ViZDoom .cfg."""
+    env_kwargs: str | None = None
+    """A JSON object of keywords for `gym.make`; for ViZDoom, keys of the scenario's .cfg."""
+    wrapper: Annotated[str | None, Mark.PLUGIN] = None
+    """A Gymnasium wrapper as module:Class, or a function that takes the env and wraps it."""
     frame_size: Count = Field(84, ge=MIN_IMAGE_SIDE, le=MAX_IMAGE_SIDE)
     """Images are resized to this many pixels a side, unless they are binary."""
     frame_width: Count | None = Field(None, ge=MIN_IMAGE_SIDE, le=MAX_IMAGE_SIDE)
@@ -60,7 +67,7 @@ class EnvConfig(PluginSettings):
     max_episode_steps: Count | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
     """Episodes are truncated here, if the env has not ended them; auto is the env's own limit, or
     else 27,000."""
-    frame_skip: Count | None = Field(None, ge=1, le=64)
+    frame_skip: Count | None = Field(None, ge=1, le=MAX_FRAME_SKIP)
     """Atari and ViZDoom: emulator frames in one step; auto is 4, unless the env has its own."""
     max_pool: bool | None = None
     """Atari: see the brighter of a step's last two frames; auto does, if a step has two."""
@@ -90,6 +97,23 @@ class EnvConfig(PluginSettings):
     def _anchor_path(cls, env: str) -> str:
         """Make a path absolute, since workers, `resume` and `eval` may run in another folder."""
         return os.path.abspath(os.path.expanduser(env)) if is_cfg(env) else env
+
+    @field_validator("env_kwargs", mode="before")
+    @classmethod
+    def _as_one_string(cls, given: Any) -> str | None:
+        text = None if given is None else canonical(given)
+        keywords = json.loads(text or "{}")
+        if keywords.get("render_mode", "rgb_array") != "rgb_array":
+            raise ValueError('render_mode may only be "rgb_array"; for a window, use eval --watch')
+        limit = keywords.get("max_episode_steps", -1)  # which tells Gymnasium to set no limit
+        if type(limit) is not int or not (limit == -1 or 1 <= limit <= MAX_EPISODE_STEPS):
+            raise ValueError(f"max_episode_steps should be from 1 to {MAX_EPISODE_STEPS:,}, or -1")
+        return text
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Return `env_kwargs` as a new dict, which an env is free to change."""
+        return dict(json.loads(self.env_kwargs or "{}"))
 
     @property
     def frame_shape(self) -> tuple[int, int]:

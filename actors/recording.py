@@ -24,6 +24,7 @@ from playfield.replay.common.stores import (
     scratch_folder,
     store_at,
 )
+from playfield.replay.common.text import storable
 from playfield.replay.datasets.dataset import HEADER, Dataset, Header, new_part_name
 from playfield.replay.datasets.episode import Episode, Tape
 
@@ -95,7 +96,7 @@ def header_of(config: EnvConfig, spec: EnvSpec, source: str) -> Header:
     """Return the header of a dataset of this env, in which `source` is the player."""
     return Header(
         source=source,
-        env=config.model_dump(include=set(ENV_SETTINGS)) | spec.settings,
+        env=storable(config.model_dump(include=set(ENV_SETTINGS))) | spec.settings,
         protocol=spec.protocol,
         obs=spec.obs,
         num_actions=spec.num_actions,

@@ -18,9 +18,10 @@ from playfield.actors.envs.in_force import describe_env
 from playfield.actors.envs.interfaces import Envs, EpisodeLostError, Step, rules_of
 from playfield.actors.envs.views import Observer
 from playfield.actors.envs.working_folder import envs_own_folder
+from playfield.actors.envs.wrapping import Wrapped
 from playfield.actors.seeds import derive
 from playfield.actors.video.film import as_picture
-from playfield.replay.common.errors import InputError, PlayfieldError, describe
+from playfield.replay.common.errors import InputError, PlayfieldError, PluginError, describe
 
 Env = gym.Env[Any, Any]
 MAX_LOSSES_IN_A_ROW = 10  # of one env, with neither a whole episode nor a long one between them
@@ -35,6 +36,7 @@ class GymEnvs(Envs):
     """This batch steps its envs in turn. One that raises loses its episode and is made anew.
 
     `observation_space`, `action_space` and `rules` are those of one env, as `make` returns it.
+    Without `forgives_wrapper`, a fault of the user's wrapper is raised at once.
     """
 
     def __init__(
@@ -43,7 +45,9 @@ class GymEnvs(Envs):
         count = len(seeds)
         self._make = make
         self._envs: list[Env | None] = [None] * count
-        self._renders = False
+        self._wrapper = config.wrapper
+        self._renders = False  # whether the first env is filmed
+        self._always_draws = "render_mode" in config.keywords
         self._seeds = list(seeds)
         self._next_seeds: list[int | None] = list(seeds)
         self._rebuilds = 0
@@ -53,7 +57,8 @@ class GymEnvs(Envs):
         self._losses = np.zeros(count, np.int64)
         self._scores = np.zeros(count)
         self.last_fault = ""
-        with ExitStack() as on_failure, envs_own_folder():
+        self.forgives_wrapper = True
+        with ExitStack() as on_failure, self._calling_envs():
             on_failure.callback(self.close)
             try:
                 self._make_all(config, film)
@@ -156,8 +161,7 @@ class GymEnvs(Envs):
         self._first_action = int(self.action_space.start)
         self._observer = Observer(env.observation_space, config, self.rules)
         self._score_key = env.metadata.get("score_key")
-        own_limit = env.spec.max_episode_steps if env.spec else None
-        self._limit = config.step_limit(own_limit, self.rules.step_limit)
+        self._limit = config.step_limit(*_step_limits(env), self.rules.step_limit)
         rules = self.rules
         if self._score_key:
             rules = replace(rules, protocol=rules.protocol | {"score": self._score_key})
@@ -174,7 +178,9 @@ class GymEnvs(Envs):
 
     def _calling_envs(self) -> AbstractContextManager[None]:
         """Return the context in which the envs' own code runs."""
-        return _in_own_folder_without_a_display() if self._renders else envs_own_folder()
+        if self._renders or self._always_draws:
+            return _in_own_folder_without_a_display()
+        return envs_own_folder()
 
     def _begin_episode(self, i: int) -> list[np.ndarray]:
         """Reset env `i`, as often as that takes, and return its views."""
@@ -210,6 +216,8 @@ class GymEnvs(Envs):
 
     def _recover(self, i: int, error: BaseException, wait: bool) -> None:
         """Get env `i` ready for a new episode, or raise if that could not help."""
+        if not self.forgives_wrapper:
+            self._blame_wrapper(i, error)
         if isinstance(error, InputError | KeyboardInterrupt):
             raise error
         if isinstance(error, SystemExit):  # which would otherwise pass for a finished run
@@ -218,8 +226,9 @@ class GymEnvs(Envs):
         self.last_fault = str(error) if restarts_itself else f"the env failed: {describe(error)}"
         self._losses[i] += 1
         if self._losses[i] >= MAX_LOSSES_IN_A_ROW:
+            under = f", under wrapper = {self._wrapper!r}" if self._wrapper else ""
             raise PlayfieldError(
-                f"{self.last_fault} ({MAX_LOSSES_IN_A_ROW} episodes in a row)"
+                f"{self.last_fault} ({MAX_LOSSES_IN_A_ROW} episodes in a row{under})"
             ) from error
         if restarts_itself:
             return
@@ -228,6 +237,12 @@ class GymEnvs(Envs):
         self._next_seeds[i] = derive(self._seeds[i], "rebuilt env", self._rebuilds)
         if wait:
             time.sleep(RETRY_SECONDS * 2 ** self._losses[i])
+
+    def _blame_wrapper(self, i: int, error: BaseException) -> None:
+        env = self._envs[i]
+        is_fault = not isinstance(error, KeyboardInterrupt)
+        if is_fault and isinstance(env, Wrapped) and env.is_at_fault(error):
+            raise PluginError(f"wrapper = {self._wrapper!r} failed: {describe(error)}") from error
 
     def _discard(self, i: int) -> None:
         env = self._envs[i]
@@ -249,8 +264,16 @@ def _discrete_actions(config: EnvConfig, env: Env) -> "spaces.Discrete[Any]":
     return actions
 
 
+def _step_limits(env: Env) -> list[int | None]:
+    if isinstance(env, Wrapped):
+        return env.step_limits()
+    return [env.spec.max_episode_steps] if env.spec else []
+
+
 def _action_names(env: Env, num_actions: int) -> tuple[str, ...]:
     """Return the env's names for its actions, unless a wrapper has changed the actions."""
+    if isinstance(env, Wrapped) and env.changes_actions():
+        return ()
     get_names = getattr(env.unwrapped, "get_action_meanings", None)
     names = tuple(get_names()) if get_names else ()
     return names if len(names) == num_actions else ()

@@ -166,11 +166,17 @@ class VectorReader:
                 f"dimensions, and vectors of up to {MAX_VECTOR:,} numbers, are supported"
             )
         self._space = space
+        self._owner = config.env
         self.view = View(name, (spaces.flatdim(space),))
 
     def __call__(self, obs: Any) -> np.ndarray:
         """Return the view's array, and raise ValueError if it is not finite."""
         vector = np.asarray(spaces.flatten(self._space, obs), np.float32)
+        if vector.size != self.view.shape[0]:
+            raise InputError(
+                f"the vector {self.view.name!r} of {self._owner} has {vector.size} numbers, but "
+                f"its space has {self.view.shape[0]}"
+            )
         if not np.isfinite(vector).all():
             raise ValueError(f"its observation {self.view.name!r} is not finite")
         return vector

@@ -13,13 +13,16 @@ from playfield.learners.core.config.composed import Config
 from playfield.replay.common import trust
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import local_path
-from playfield.replay.common.text import first_problem
+from playfield.replay.common.text import first_problem, without_secrets
 from playfield.replay.datasets.dataset import HEADER, Dataset, Header
 from playfield.replay.spec import ObsSpec
 
 _FREE = {"frame_stack", "emulator_threads", "life_loss_ends_return"}  # whatever the data's were
 _AUTOMATIC = {"grayscale", "frame_skip", "max_pool", "max_noops"}
-FROM_THE_DATA = ENV_SETTINGS - _FREE
+_FIXED = ENV_SETTINGS - _FREE
+# A run that records its own dataset drops these from its settings, and reads them from there. It
+# keeps its `env_kwargs`, which would otherwise need trust, and would have lost their secrets.
+FROM_THE_DATA = _FIXED - {"env_kwargs"}
 
 
 def settings_from_dataset(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,21 +55,36 @@ def _env_of(dataset: Dataset, config: Config, given: Mapping[str, Any]) -> dict[
     except ValidationError as error:
         problem = first_problem(error)
         raise InputError(f"{dataset.path / HEADER} is broken: env.{problem}") from error
+    _refuse_other_additions(dataset, played, config, given)
     # A dataset may be someone else's, and must not choose what code runs.
     place = str(config.dataset_place)
     unasked = {
         name: value for name, value in code_settings(dict(played)).items() if name not in given
     }
     trust.require(f"dataset {place}", unasked, place)
-    fixed = played.model_dump(include=set(FROM_THE_DATA))
+    fixed = played.model_dump(include=set(_FIXED))
     if is_cfg(played.env) and "env" in given:  # the file may have moved
         del fixed["env"]
+    if "env_kwargs" in given:  # with the secrets that the dataset does not keep
+        del fixed["env_kwargs"]
     fixed |= units
     # A setting that the dataset's env had no use for is judged as for any other run.
     unused = {name for name in _AUTOMATIC if fixed[name] is None} | older.keys()
     fixed = {name: value for name, value in fixed.items() if name not in unused}
     refuse_changes(config, given, fixed, f"{dataset.path} has")
     return fixed | older
+
+
+def _refuse_other_additions(
+    dataset: Dataset, played: EnvConfig, config: Config, given: Mapping[str, Any]
+) -> None:
+    """Refuse a `given` wrapper or keywords that are not the dataset's. None is a choice here, and
+    does not mean automatic."""
+    for name in ("env_kwargs", "wrapper"):
+        ours = getattr(config, name)
+        theirs = getattr(played, name)
+        if name in given and without_secrets(ours or "") != without_secrets(theirs or ""):
+            raise InputError(f"{name} = {ours!r}, but {dataset.path} has {theirs!r}")
 
 
 def as_in_first_release(header: Header) -> dict[str, Any]:

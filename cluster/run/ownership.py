@@ -67,8 +67,9 @@ def code_settings(settings: Mapping[str, Any]) -> dict[str, str]:
     }
     if runs_code(str(settings.get("env", "")).strip()):
         named["env"] = str(settings["env"])
-    if settings.get("code"):
-        named["code"] = str(settings["code"])
+    for name in ("env_kwargs", "code"):  # an env may take a keyword as a path, a host or a module
+        if settings.get(name):
+            named[name] = str(settings[name])
     return named
 
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from playfield.actors.config import ATARI_SETTINGS, DEFAULT_FRAME_SKIP, EnvConfig
+from playfield.actors.config import ATARI_SETTINGS, DEFAULT_FRAME_SKIP, MAX_FRAME_SKIP, EnvConfig
 from playfield.actors.envs.interfaces import Rules
+from playfield.replay.common.errors import InputError
 
 _DEFAULT_MAX_NOOPS = 30
 _ALE_STICKY_ACTIONS = 0.25  # of an AtariEnv that is not told otherwise
@@ -38,10 +39,17 @@ class AtariProtocol:
         wrappers: tuple[str, ...] = (),
     ) -> Self:
         """Settle the protocol for an AtariEnv that was made with these `options`. What its
-        wrappers already do, such as repeating actions or starting at random, is not done twice."""
+        wrappers already do, such as repeating actions or starting at random, is not done twice.
+        An option that the user's `env_kwargs` gave comes before a setting."""
+        keywords = config.keywords
         skip = _frame_skip(config, options, repeats)
         max_noops = _DEFAULT_MAX_NOOPS if config.max_noops is None else config.max_noops
         limit = options.get("max_num_frames_per_episode")
+        if limit == _USUAL_FRAME_LIMIT and "max_num_frames_per_episode" not in keywords:
+            limit = None
+        all_actions = options.get("full_action_space", False)
+        if "full_action_space" not in keywords:
+            all_actions = all_actions or config.all_actions
         variant = {name: options[name] for name in ("mode", "difficulty") if options.get(name)}
         if wrappers:
             variant["wrappers"] = list(wrappers)
@@ -50,9 +58,9 @@ class AtariProtocol:
             max_pool=skip > 1 and config.max_pool is not False,
             max_noops=0 if random_start else max_noops,
             fire_on_reset=config.fire_on_reset,
-            all_actions=config.all_actions or options.get("full_action_space", False),
+            all_actions=all_actions,
             sticky_actions=options.get("repeat_action_probability", _ALE_STICKY_ACTIONS),
-            frame_limit=None if limit == _USUAL_FRAME_LIMIT else limit,
+            frame_limit=limit,
             repeats=repeats,
             variant=variant,
         )
@@ -71,12 +79,35 @@ class AtariProtocol:
         return Rules(settings, protocol, steps, grayscale=True, is_atari=True)
 
 
+def check_keywords(keywords: Mapping[str, Any]) -> None:
+    """Refuse values for ale-py's env that the emulator would misread, or that we cannot follow."""
+
+    def refuse(name: str, expected: str) -> InputError:
+        return InputError(f"env_kwargs has {name} = {keywords[name]!r}; {expected}")
+
+    if "game" in keywords:
+        raise refuse("game", "choose the game with --env")
+    for name, most in (("frameskip", MAX_FRAME_SKIP), ("max_num_frames_per_episode", 2**31 - 1)):
+        count = keywords.get(name, 1)
+        if type(count) is not int or not 1 <= count <= most:
+            raise refuse(name, f"give a whole number from 1 to {most:,}")
+    sticky = keywords.get("repeat_action_probability", 0)
+    if type(sticky) not in (int, float) or not 0 <= sticky <= 1:
+        raise refuse("repeat_action_probability", "give a number from 0 to 1")
+    for name in ("full_action_space", "continuous", "sound_obs"):
+        if type(keywords.get(name, False)) is not bool:
+            raise refuse(name, "give true or false")
+    for name in ("mode", "difficulty"):
+        if type(keywords.get(name)) not in (int, type(None)):
+            raise refuse(name, "give a whole number")
+
+
 def _frame_skip(config: EnvConfig, options: Mapping[str, Any], repeats: int) -> int:
     """Return the frames in one step of the emulator, beneath any wrappers."""
     own = options.get("frameskip", 1)
     if not isinstance(own, int):  # a range, as in `Pong-v4`
         own = DEFAULT_FRAME_SKIP
-    if repeats > 1:
+    if repeats > 1 or "frameskip" in config.keywords:
         return own
     if config.frame_skip:
         return config.frame_skip

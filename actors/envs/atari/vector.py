@@ -1,6 +1,6 @@
 """Plain Atari games run on ALE's C++ vector env."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -26,10 +26,10 @@ OPTIONS = {
 }
 
 
-def fits_vector_env(entry: Registration) -> bool:
-    """Return whether ALE's vector env can do all that this id asks for."""
+def fits_vector_env(entry: Registration, keywords: Iterable[str] = ()) -> bool:
+    """Return whether ALE's vector env can do all that this id and these keywords ask for."""
     plain = entry.entry_point == ENTRY_POINT and not entry.additional_wrappers
-    return plain and entry.kwargs.keys() <= OPTIONS
+    return plain and OPTIONS.issuperset([*entry.kwargs, *keywords])
 
 
 def runs_on_vector_env(env: str) -> bool:
@@ -59,14 +59,14 @@ class AtariEnvs(Envs):
         threads: int,
         film: bool,
     ) -> None:
-        registered = entry.kwargs
-        protocol = AtariProtocol.of(config, registered)
+        options = entry.kwargs | config.keywords
+        protocol = AtariProtocol.of(config, options)
         grayscale = config.grayscale is not False
 
         def emulator(height: int, width: int, grayscale: bool) -> AtariVectorEnv:
             # ALE's defaults hide raw rewards and mishandle lives, so every option is passed.
             return AtariVectorEnv(
-                registered["game"],
+                options["game"],
                 len(seeds),
                 num_threads=min(threads, len(seeds)),
                 max_num_frames_per_episode=2**31 - 1,

@@ -4,8 +4,8 @@ It goes directly around the emulator, beneath the user's wrappers, so that those
 With the same seed, an episode here has the frames that it has in the vector env.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from functools import cached_property
 from typing import Any, SupportsFloat
 
@@ -20,6 +20,8 @@ from playfield.actors.config import EnvConfig
 from playfield.actors.envs.atari.protocol import AtariProtocol, unwrapped_reward
 from playfield.actors.envs.interfaces import Rules
 from playfield.actors.envs.views import atari_gray
+from playfield.actors.envs.wrapping import with_wrapper, wrappers_of
+from playfield.replay.common import plugins
 
 Env = gym.Env[Any, Any]
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
@@ -36,23 +38,24 @@ class Maker:
         self._make = make
 
     def __call__(self, **options: Any) -> Env:
-        """Return a new env, which is made with these options."""
+        """Return a new env, which is made with these options and is inside the user's wrapper."""
         env = self._make(**options)
         game = env.unwrapped
         if not isinstance(game, AtariEnv) or game.continuous:
-            return env
-        wrappers = list(_wrappers(env))
+            return with_wrapper(self._config, env)
+        wrappers = list(wrappers_of(env))
         names = tuple(
             type(each).__name__ for each in wrappers if not isinstance(each, _PLAIN_WRAPPERS)
         )
-        repeats, random_start = self._habits if names else (1, False)
+        is_wrapped = len(names) > 0 or self._config.wrapper is not None
+        repeats, random_start = self._habits if is_wrapped else (1, False)
         protocol = AtariProtocol.of(self._config, _options(game), repeats, random_start, names)
         stepper = Stepper(game, protocol, self._config.grayscale is not False)
         if wrappers:
             wrappers[-1].env = stepper
         else:
             env = stepper
-        return AtariGame(env, protocol.rules(self._config))
+        return with_wrapper(self._config, AtariGame(env, protocol.rules(self._config)))
 
     @cached_property
     def _habits(self) -> tuple[int, bool]:
@@ -60,8 +63,13 @@ class Maker:
 
         Every library has its own classes for these, so a spare env is watched.
         """
-        with closing(self._make()) as env:
-            game: Any = env.unwrapped
+        config = self._config
+        spare = self._make()
+        game: Any = spare.unwrapped
+        if AtariProtocol.of(config, _options(game)).all_actions:
+            _allow_all_actions(game)
+        blaming = plugins.blaming("wrapper", config.wrapper) if config.wrapper else nullcontext()
+        with closing(with_wrapper(config, spare)) as env, blaming:
             game._frameskip = 1
             starts = []
             for seed in (0, None, None, None):
@@ -73,7 +81,7 @@ class Maker:
 
 
 class AtariGame(Wrapper):
-    """This outermost wrapper tells the batch of envs the game's rules."""
+    """This wrapper tells the batch of envs the game's rules."""
 
     def __init__(self, env: Env, rules: Rules) -> None:
         super().__init__(env)
@@ -91,8 +99,7 @@ class Stepper(Wrapper):
         # AtariEnv takes these only when it is made, and someone else has made it.
         game._frameskip = 1
         if protocol.all_actions:
-            game._action_set = game.ale.getLegalActionSet()
-            game.action_space = gym.spaces.Discrete(len(game._action_set))
+            _allow_all_actions(game)
         game.ale.setInt("max_num_frames_per_episode", 0)  # steps are counted in its place
         self._noops = np.random.RandomState()
         self._score = 0.0
@@ -171,11 +178,9 @@ def _copy(obs: Any) -> Any:
     return obs.copy()
 
 
-def _wrappers(env: Env) -> Iterator[Wrapper]:
-    """Yield the env's wrappers, from the outermost to the innermost."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
+def _allow_all_actions(game: AtariEnv) -> None:
+    game._action_set = game.ale.getLegalActionSet()
+    game.action_space = gym.spaces.Discrete(len(game._action_set))
 
 
 def _options(game: AtariEnv) -> dict[str, Any]:

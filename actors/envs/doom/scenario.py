@@ -11,7 +11,7 @@ import vizdoom
 from vizdoom import Button, DoomGame
 
 from playfield.actors.config import DOOM_PREFIX, MAX_ACTIONS, EnvConfig, is_cfg
-from playfield.actors.envs.doom import archives, arguments, files, harmless, time_limit
+from playfield.actors.envs.doom import archives, arguments, files, harmless, keywords, time_limit
 from playfield.actors.envs.doom.arguments import Argument
 from playfield.actors.envs.doom.engine import output_to
 from playfield.replay.common.errors import InputError, unknown
@@ -45,8 +45,8 @@ class Game(DoomGame):
 
 def load(config: EnvConfig) -> Game:
     """Return a headless game that has not been started."""
-    path = _find(config.env)
-    game = _read(path)
+    path = find(config.env)
+    game = _read(path, config)
     _apply_arguments(game, path)
     _check_wads(game, path)
     if not game.get_available_buttons():
@@ -92,7 +92,8 @@ def _make_headless(game: Game, config: EnvConfig) -> None:
         turn_off(False)
 
 
-def _find(env: str) -> Path:
+def find(env: str) -> Path:
+    """Return the absolute path of an env's .cfg."""
     if is_cfg(env):
         return Path(env).absolute()
     if env.removeprefix(DOOM_PREFIX) in _MULTIPLAYER:
@@ -103,14 +104,15 @@ def _find(env: str) -> Path:
     return bundled[env]
 
 
-def given_arguments(cfg: Path) -> list[Argument]:
-    """Return the engine arguments as this .cfg has them, opening none of the files they name."""
-    given = arguments.parse(_read(cfg).get_game_args())
+def given_arguments(cfg: Path, config: EnvConfig | None = None) -> list[Argument]:
+    """Return the engine arguments of this .cfg and the config, opening no file that they name."""
+    given = arguments.parse(_read(cfg, config).get_game_args())
     _refuse_multiplayer(given, cfg)
     return given
 
 
-def _read(path: Path) -> Game:
+def _read(path: Path, config: EnvConfig | None) -> Game:
+    """Return a game with the .cfg's keys, and then those of the config's `env_kwargs`."""
     game = Game()
     try:
         if path.stat().st_size > MAX_CFG_BYTES:
@@ -118,15 +120,28 @@ def _read(path: Path) -> Game:
         text = path.read_text("utf-8-sig", "replace")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+    problem = _configure(game, text, path.parent)
+    if problem is not None:
+        raise InputError(f"{path} is not a valid ViZDoom .cfg: {problem}")
+    lines = keywords.cfg_lines(config) if config else {}
+    for key, line in lines.items():
+        problem = _configure(game, line, path.parent)
+        if problem is not None:
+            reason = problem.removesuffix(" in line #1")
+            raise InputError(f"env_kwargs has a {key} that ViZDoom cannot read: {reason}")
+    return game
+
+
+def _configure(game: Game, text: str, folder: Path) -> str | None:
+    """Apply the lines of a .cfg in this folder, and return the first problem, if there is one."""
     # ViZDoom only prints what it cannot read, and would play on without it.
-    with tempfile.TemporaryFile("w+", errors="replace") as log, chdir(path.parent):
+    with tempfile.TemporaryFile("w+", errors="replace") as log, chdir(folder):
         with output_to(log):
             understood = game.set_config(text)
-        if not understood:
-            log.seek(0)
-            problem = log.readline().partition('"config string". ')[2].rpartition(". Line")[0]
-            raise InputError(f"{path} is not a valid ViZDoom .cfg: {problem}")
-    return game
+        if understood:
+            return None
+        log.seek(0)
+        return log.readline().partition('"config string". ')[2].rpartition(". Line")[0]
 
 
 def _refuse_multiplayer(given: list[Argument], cfg: Path) -> None:

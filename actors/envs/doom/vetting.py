@@ -30,13 +30,14 @@ def vet(config: EnvConfig) -> None:
 
     Only the driver calls this: workers on other nodes have no record of what was trusted.
     """
-    if not is_cfg(config.env):
+    if not is_cfg(config.env) and config.env_kwargs is None:  # a bundled scenario, as it comes
         return
-    cfg = Path(config.env).absolute()
-    given = scenario.given_arguments(cfg)
+    cfg = scenario.find(config.env)
+    given = scenario.given_arguments(cfg, config)
+    shown = f"{config.env} with its env_kwargs" if config.env_kwargs else str(cfg)
     if doubtful := [str(each) for each in given if not harmless.is_harmless(each)]:
-        trust.require(str(cfg), {"game_args": " ".join(doubtful)}, shown=str(cfg))
-    trust.require(str(cfg), _risky_contents(scenario.load(config), cfg), shown=str(cfg))
+        trust.require(str(cfg), {"game_args": " ".join(doubtful)}, shown)
+    trust.require(str(cfg), _risky_contents(scenario.load(config), cfg), shown)
     _check_start(config, cfg)
 
 

@@ -1,13 +1,16 @@
 """A config is built from a preset, a config file and flags, and then checked."""
 
+import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import ValidationError
 
+from playfield.actors.keywords import without_repeats
 from playfield.actors.settings import Mark, Settings
 from playfield.learners.core.algorithm import Algorithm
 from playfield.learners.core.config.composed import Config
@@ -40,13 +43,39 @@ def read_file(path: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, value in document.value:
         where = f"{path}, line {key.start_mark.line + 1}"
-        if not isinstance(key, yaml.ScalarNode) or not isinstance(value, yaml.ScalarNode):
-            raise InputError(f"{where}: settings are flat `key: value` lines, with one value each")
-        name = key.value.strip().lower().replace("-", "_")
+        is_named = isinstance(key, yaml.ScalarNode)
+        name = key.value.strip().lower().replace("-", "_") if is_named else ""
         if name in settings:
             raise InputError(f"{where}: {name} is set twice")
-        settings[name] = None if value.tag.endswith(":null") else value.value
+        if is_named and isinstance(value, yaml.ScalarNode):
+            settings[name] = None if value.tag.endswith(":null") else value.value
+        elif name == "env_kwargs":
+            try:
+                settings[name] = json.dumps(_json_value(value, set()))
+            except (ValueError, LookupError, RecursionError, yaml.YAMLError) as error:
+                raise InputError(f"{where}: in env_kwargs, {error}") from error
+        else:
+            raise InputError(f"{where}: settings are flat `key: value` lines, with one value each")
     return settings
+
+
+def _json_value(node: yaml.Node, seen: set[yaml.Node]) -> Any:
+    """Return what a YAML node holds, in JSON's types. Raise ValueError if it has no such form."""
+    if node in seen:  # a few aliases of aliases can stand for gigabytes
+        raise ValueError("aliases are not supported")
+    seen.add(node)
+    if isinstance(node, yaml.SequenceNode):
+        return [_json_value(each, seen) for each in node.value]
+    if isinstance(node, yaml.MappingNode):
+        if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
+            raise ValueError("each key should be a name")
+        return without_repeats([(key.value, _json_value(each, seen)) for key, each in node.value])
+    if node.tag.endswith((":null", ":bool", ":int", ":float")):
+        return yaml.SafeLoader("").construct_object(node)
+    if isinstance(node, yaml.ScalarNode) and node.style is None:
+        with suppress(ValueError):
+            return json.loads(node.value)  # such as 1e-3, which PyYAML takes for text
+    return node.value
 
 
 def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Config:
