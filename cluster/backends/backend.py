@@ -1,4 +1,4 @@
-"""What the driver needs of the place where workers run."""
+"""The driver reaches its workers through a backend, wherever they run."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ AnyWorker = TypeVar("AnyWorker", bound=Worker)
 
 @dataclass(frozen=True)
 class Resources:
-    """What a machine has free, or what a worker claims and where it would rather run."""
+    """These say what a machine has free, or what a worker claims and where it would rather run."""
 
     cpus: float = 0
     gpus: float = 0
@@ -28,10 +28,12 @@ class Resources:
 
 
 class Backend(Protocol):
+    """A backend starts workers, waits for their calls, and ends them."""
+
     is_cluster: bool  # machines may come and go, and have disks of their own
 
     def nodes(self) -> list[Resources]:
-        """What is free on each machine, the driver's first."""
+        """Return what is free on each machine, the driver's first."""
 
     def spawn(
         self, name: str, build: Callable[[], AnyWorker], claim: Resources
@@ -42,22 +44,23 @@ class Backend(Protocol):
         """Ask for the IP address of a worker's machine."""
 
     def wait(self, futures: Sequence[Future[Any]], timeout: float) -> list[Future[Any]]:
-        """Those that are done, in the given order, as soon as any is."""
+        """Return the calls that are done, in the given order, as soon as any is."""
 
     def put(self, value: Any) -> Any:
-        """A stand-in for `value` as an argument of many calls."""
+        """Return a stand-in for `value`, to be the argument of many calls."""
 
-    def kill(self, handle: Handle[Any]) -> None: ...
+    def kill(self, handle: Handle[Any]) -> None:
+        """End a worker at once."""
 
     def logger(self, run: str) -> Logger:
         """Return the logger that offers a run's figures to whatever monitors the machines."""
 
     def watching(self, patience: Callable[[], float]) -> AbstractContextManager[None]:
-        """Inside, no env holds up the driver for more than `patience()` seconds at a call."""
+        """Return a context in which no env holds up the driver for over `patience()` seconds."""
 
 
 def this_machine(gpus: int = 0) -> Resources:
-    """The cores and memory that this process may use, in a container too."""
+    """Return the cores and memory that this process may use, in a container too."""
     cpus: float = len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
     memory = psutil.virtual_memory().available
     if quota := _cgroup_limit("cpu.max"):
@@ -68,8 +71,8 @@ def this_machine(gpus: int = 0) -> Resources:
 
 
 def spin_briefly() -> None:
-    """Call before torch is imported. By default its threads spin for milliseconds while they wait
-    for each other, so runs that share cores lose most of their time."""
+    """Shorten the wait of torch's threads, before it is imported. By default they spin for
+    milliseconds while they wait for each other, which starves runs that share cores."""
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 

@@ -1,4 +1,4 @@
-"""Where a command's workers run: in this process, on a Ray of its own, or on a cluster."""
+"""A command's workers run in this process, on a Ray of its own, or on a cluster."""
 
 import os
 import shlex
@@ -26,10 +26,12 @@ _connection = threading.Lock()
 
 
 def cluster_address(config: Config) -> str | None:
-    """The cluster to join, if any. Ray sets RAY_ADDRESS for a submitted job."""
-    address = None if config.inline else config.address or os.environ.get("RAY_ADDRESS") or "here"
-    if address not in ("auto", "here"):
-        return None if address == "local" else address
+    """Return the cluster to join, if any. Ray sets RAY_ADDRESS for a submitted job."""
+    address = config.address or os.environ.get("RAY_ADDRESS")
+    if config.inline or address == "local":
+        return None
+    if address and address != "auto":
+        return address
     # Ray's own `auto` would join anyone's cluster, and send it the code and the token.
     if noted := _noted_address():
         return noted
@@ -64,7 +66,7 @@ def _running_address() -> str:
 
 
 def expected_nodes() -> int:
-    """On a head that `ray up` made, itself and the workers that are always to be there."""
+    """Return how many nodes are always to be there, if `ray up` made this head, or else 1."""
     file = Path.home() / "ray_bootstrap_config.yaml"
     cluster = yaml.safe_load(file.read_bytes()) if file.exists() else {}
     return 1 + sum(
@@ -73,7 +75,9 @@ def expected_nodes() -> int:
 
 
 def wait_for_nodes(backend: Backend, count: int, minutes: float, terminal: Terminal) -> None:
-    deadline, said = clock.now() + 60 * minutes, 0
+    """Wait until `count` nodes have joined, but for no more than these minutes."""
+    deadline = clock.now() + 60 * minutes
+    said = 0
     while (joined := len(backend.nodes())) < count:
         if clock.now() > deadline:
             raise InputError(

@@ -1,4 +1,4 @@
-"""A private Ray for one run: on loopback only, silent to the outside, and gone when the run is.
+"""A run's private Ray listens on loopback only, contacts no one, and is gone when the run is.
 
 A keeper process starts it in a session of its own, so a signal to the terminal's process group
 reaches the driver alone, which can still save. The keeper ends Ray when its stdin closes, and the
@@ -127,7 +127,9 @@ def _end_with_the_driver(home: Path, sessions: list[Path]) -> None:
                     child.kill()
         psutil.wait_procs(children, timeout=0.2)
     shutil.rmtree(home, ignore_errors=True)
-    for session in sessions if drops_logs else ():
+    if not drops_logs:
+        sessions.clear()
+    for session in sessions:
         shutil.rmtree(session, ignore_errors=True)
         with suppress(OSError):
             if (latest := session.with_name("session_latest")).readlink() == session:

@@ -1,4 +1,4 @@
-"""Workers as objects in the driver's own process."""
+"""Inline, the workers are objects in the driver's own process."""
 
 import signal
 import threading
@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from playfield.cluster.backends.backend import Resources, this_machine
+from typing_extensions import override
+
+from playfield.cluster.backends.backend import AnyWorker, Backend, Resources, this_machine
 from playfield.cluster.backends.signals import is_main_thread
 from playfield.cluster.metrics.loggers import Logger
 from playfield.replay.common import clock
@@ -24,12 +26,13 @@ class _Abandoned(KeyboardInterrupt):
 
 @dataclass(eq=False)
 class Done:
-    """A call that has returned a value, or raised an error."""
+    """This call has already returned a value, or raised an error."""
 
     value: Any
     error: Exception | None = None
 
     def result(self) -> Any:
+        """Return the value, or raise the error."""
         if self.error is not None:
             raise self.error
         return self.value
@@ -53,13 +56,14 @@ _under_way = _UnderWay()
 
 @dataclass(eq=False)
 class InlineHandle:
-    """Calls a worker at once. One that `plays` has envs, which may get stuck."""
+    """This handle calls its worker at once. One that `plays` has envs, which may get stuck."""
 
     worker: Any
     plays: bool = False
     _abandoned: bool = False
 
     def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Run the call to its end, unless its env gets stuck."""
         name = method.__name__
         _under_way.calls.append(_Call(self.plays, clock.now()))
         try:
@@ -74,32 +78,40 @@ class InlineHandle:
         return Done(None, WorkerLostError("an env did not answer in time"))
 
 
-class InlineBackend:
+class InlineBackend(Backend):
     """Each call runs at once, in this thread. The order of events then depends on nothing but the
     driver's counters, which makes a run repeatable."""
 
     is_cluster = False
 
+    @override
     def nodes(self) -> list[Resources]:
         import torch
 
         return [this_machine(torch.cuda.device_count())]
 
-    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle[Any]:
+    @override
+    def spawn(
+        self, name: str, build: Callable[[], AnyWorker], claim: Resources
+    ) -> Handle[AnyWorker]:
         return InlineHandle(build(), plays=name.startswith(("actor", "evaluator", "recorder")))
 
+    @override
     def address_of(self, handle: Handle[Any]) -> Future[str]:
         return Done("127.0.0.1")
 
+    @override
     def wait(self, futures: Sequence[Future[Any]], timeout: float) -> list[Future[Any]]:
         return list(futures)
 
+    @override
     def put(self, value: Any) -> Any:
         return value
 
     def kill(self, handle: Handle[Any]) -> None:
         """There is no process to end."""
 
+    @override
     def logger(self, run: str) -> Logger:
         return Logger()  # nothing monitors this process
 
@@ -114,7 +126,8 @@ class InlineBackend:
         calls = _under_way.calls
 
         def is_overdue() -> bool:
-            return any(call.plays and clock.now() - call.began > patience() for call in calls[-1:])
+            innermost = calls[-1:]  # a copy, since the other thread may return meanwhile
+            return any(call.plays and clock.now() - call.began > patience() for call in innermost)
 
         def watch() -> None:
             while not over.wait(_CHECK_SECONDS):
@@ -128,7 +141,8 @@ class InlineBackend:
 
         overdue: list[_Call] = []
         handler = signal.signal(_ALARM, abandon)
-        (watchdog := threading.Thread(target=watch, daemon=True)).start()
+        watchdog = threading.Thread(target=watch, daemon=True)
+        watchdog.start()
         try:
             yield
         finally:

@@ -1,4 +1,4 @@
-"""The Ray actor around a worker, and the log that the dashboard shows for it."""
+"""A Ray actor wraps each worker, and writes the log that the dashboard shows for it."""
 
 import os
 import pickle
@@ -44,7 +44,9 @@ class RayActor:
         except Exception as error:  # raised from here, it would look like a lost process
             self._log(traceback.format_exc())
             self._error = error
-        self._calls, self._busy, self._logged = Counter[str](), 0.0, time.monotonic()
+        self._calls = Counter[str]()
+        self._busy = 0.0
+        self._logged = time.monotonic()
         self._log_seconds = 0  # the first call is logged at once, to show that the work has begun
 
     def __repr__(self) -> str:
@@ -55,6 +57,7 @@ class RayActor:
         return str(ray.util.get_node_ip_address())
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Run one of the worker's methods."""
         if self._error is not None:
             raise self._error
         started = time.monotonic()
@@ -76,7 +79,9 @@ class RayActor:
             work = f"{calls} in {elapsed:.0f} s, busy {self._busy / elapsed:.0%}"
             self._log("; ".join(filter(None, [work, self._worker.status_line()])))
             self._calls.clear()
-            self._busy, self._logged, self._log_seconds = 0.0, now, LOG_SECONDS
+            self._busy = 0.0
+            self._logged = now
+            self._log_seconds = LOG_SECONDS
 
     def _log(self, text: str) -> None:
         if not self._logs_work:

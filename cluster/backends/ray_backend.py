@@ -1,4 +1,4 @@
-"""Workers as Ray actors."""
+"""On Ray, each worker is a Ray actor."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ from ray.util.metrics import Gauge
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from typing_extensions import override
 
-from playfield.cluster.backends.backend import Resources
+from playfield.cluster.backends.backend import AnyWorker, Backend, Resources
 from playfield.cluster.backends.embedded import LOOPBACK_ENVIRONMENT, ROOT
 from playfield.cluster.backends.host_process import ray_environment
 from playfield.cluster.backends.ray_actor import RayActor
@@ -46,10 +46,13 @@ _QUIET = {
 
 @dataclass(eq=False)
 class RayFuture:
+    """This is a call to a Ray actor."""
+
     worker: str
     ref: Any
 
     def result(self) -> Any:
+        """Wait for the call. Raise WorkerLostError if Ray failed, and not the worker's code."""
         try:
             return ray.get(self.ref)
         except RayTaskError as error:
@@ -64,16 +67,19 @@ class RayFuture:
 
 @dataclass(eq=False)
 class RayHandle:
+    """This handle calls a worker through its Ray actor."""
+
     name: str
     actor: Any
 
     def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Start the call, under a name that the dashboard shows."""
         call = self.actor.call.options(name=f"{self.name}.{method.__name__}")
         return RayFuture(self.name, call.remote(method.__name__, *args, **kwargs))
 
 
 class GaugeLogger(Logger):
-    """Offers a run's latest figures to Prometheus, through Ray."""
+    """This logger offers a run's latest figures to Prometheus, through Ray."""
 
     def __init__(self, run: str) -> None:
         self._run = run
@@ -88,7 +94,9 @@ class GaugeLogger(Logger):
             self._gauges[name].set(value, {"run": self._run})
 
 
-class RayBackend:
+class RayBackend(Backend):
+    """This backend runs the workers of one run on the Ray that this process has joined."""
+
     def __init__(self, dashboard: str | None, embedded: bool, logs_work: bool = True) -> None:
         self.dashboard = dashboard
         self.is_cluster = not embedded
@@ -98,8 +106,10 @@ class RayBackend:
         self._home = str(Path.home()) if embedded else None
         self._roles: dict[str, Any] = {}
 
+    @override
     def nodes(self) -> list[Resources]:
-        free, here = available_resources_per_node(), ray.get_runtime_context().get_node_id()
+        free = available_resources_per_node()
+        here = ray.get_runtime_context().get_node_id()
         alive = {n["NodeID"]: n["NodeManagerAddress"] for n in ray.nodes() if n["Alive"]}
         nodes = []
         for node in sorted(
@@ -109,12 +119,17 @@ class RayBackend:
             nodes.append(Resources(cpus, gpus, memory, node, address=alive[node]))
         return nodes
 
-    def spawn(self, name: str, build: Callable[[], object], claim: Resources) -> Handle[Any]:
+    @override
+    def spawn(
+        self, name: str, build: Callable[[], AnyWorker], claim: Resources
+    ) -> Handle[AnyWorker]:
         role = name.partition("-")[0].title()  # the dashboard groups actors by class
         if role not in self._roles:
             self._roles[role] = ray.remote(type(role, (RayActor,), {}))
-        soft = not claim.pinned
-        near = claim.node and NodeAffinitySchedulingStrategy(claim.node, soft, soft)
+        strategy: Any = "SPREAD"
+        if claim.node:
+            soft = not claim.pinned
+            strategy = NodeAffinitySchedulingStrategy(claim.node, soft, soft)
         actor = (
             self._roles[role]
             .options(
@@ -123,7 +138,7 @@ class RayBackend:
                 num_cpus=claim.cpus,
                 num_gpus=claim.gpus,
                 memory=int(claim.memory) or None,
-                scheduling_strategy=near or "SPREAD",
+                scheduling_strategy=strategy,
             )
             .remote(name, ray.cloudpickle.dumps(build), os.getcwd(), self._home, self._logs_work)
         )
@@ -131,10 +146,12 @@ class RayBackend:
         self._alive.add(handle)
         return handle
 
+    @override
     def address_of(self, handle: Handle[Any]) -> Future[str]:
         worker = cast(RayHandle, handle)
         return RayFuture(worker.name, worker.actor.address.remote())
 
+    @override
     def wait(self, futures: Sequence[Future[Any]], timeout: float) -> list[Future[Any]]:
         refs = [cast(RayFuture, future).ref for future in futures]
         done = set(ray.wait(refs, timeout=timeout)[0])
@@ -142,9 +159,11 @@ class RayBackend:
             done.update(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
         return [future for future, ref in zip(futures, refs, strict=True) if ref in done]
 
+    @override
     def put(self, value: Any) -> Any:
         return ray.put(value)
 
+    @override
     def kill(self, handle: Handle[Any]) -> None:
         worker = cast(RayHandle, handle)
         ray.kill(worker.actor)
@@ -155,6 +174,7 @@ class RayBackend:
         for handle in list(self._alive):
             self.kill(handle)
 
+    @override
     def logger(self, run: str) -> Logger:
         return GaugeLogger(run)
 

@@ -1,4 +1,4 @@
-"""Datasets for workers that do not share the driver's disk."""
+"""Datasets reach the workers even if those do not share the driver's disk."""
 
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,8 @@ from playfield.replay.common.stores import (
 
 
 def share(backend: Backend, name: str, place: str) -> Store:
-    """Workers reach a URI themselves, and a path through one worker on the driver's node."""
+    """Return a store that any worker can use. Workers reach a URI themselves, and a path through
+    one worker on the driver's node."""
     if is_uri(place):
         return UriStore(place)
     folder = Path(place).absolute()
@@ -28,11 +29,10 @@ def share(backend: Backend, name: str, place: str) -> Store:
 
 
 def dataset_ref(place: str, store: Store, grows: bool = False) -> DatasetRef:
-    """The dataset as it is now, so that every learner gets the same one."""
+    """Refer to the dataset as it is now, so that every learner gets the same one."""
     path = Path(place).absolute() if grows else local_path(place)
+    files = store_at(place) if grows else LocalStore(path)
     sizes = {
-        name: size
-        for name, size in (store_at(place) if grows else LocalStore(path)).sizes().items()
-        if name.endswith((".json", ".parquet"))
+        name: size for name, size in files.sizes().items() if name.endswith((".json", ".parquet"))
     }
     return DatasetRef(path, sizes, store, grows)

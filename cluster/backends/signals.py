@@ -1,4 +1,4 @@
-"""The signals that ask a command to stop. All have the same effect."""
+"""Four signals ask a command to stop, and all have the same effect."""
 
 import os
 import signal

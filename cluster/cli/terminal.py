@@ -1,4 +1,4 @@
-"""The terminal, as every command prints to it."""
+"""Every command prints to the terminal through this class."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -61,7 +61,7 @@ class Terminal(Console):
 
     @contextmanager
     def bar(self, unit: str, total: int | None) -> Iterator[Callable[[int], None]]:
-        """A progress bar, as the function that advances it."""
+        """Show a progress bar, and yield the function that advances it."""
         columns = BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn()
         with Progress(*columns, console=self, transient=True, disable=not self.is_terminal) as bar:
             yield partial(bar.advance, bar.add_task("", total=total))

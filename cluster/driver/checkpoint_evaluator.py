@@ -1,4 +1,4 @@
-"""Evaluates checkpoints beside the training, and keeps track of the best."""
+"""Checkpoints are evaluated beside the training, and the best one is kept."""
 
 from collections.abc import Container
 from typing import Any
@@ -17,8 +17,13 @@ from playfield.replay.common.handle import Future
 
 
 class CheckpointEvaluator:
+    """This is the driver's side of the evaluator, which plays one checkpoint at a time."""
+
     def __init__(self, config: Config, workers: Workers, run: RunFolder, monitor: Monitor) -> None:
-        self._config, self._workers, self._run, self._monitor = config, workers, run, monitor
+        self._config = config
+        self._workers = workers
+        self._run = run
+        self._monitor = monitor
         self._future: Future[Any] | None = None
         self._asked = 0.0
         self.checkpoint: Checkpoint | None = None  # the one being evaluated
@@ -26,10 +31,12 @@ class CheckpointEvaluator:
         self.problem: str | None = None  # why that one has no result
 
     def start(self, checkpoint: Checkpoint, film: bool) -> None:
-        """Drops any unfinished evaluation. Every checkpoint of a run plays the same games."""
+        """Begin to evaluate, and drop any unfinished evaluation. Every checkpoint of a run plays
+        the same episodes."""
         if episodes := self._config.eval_episodes:
             self._retries = 1
-            self.checkpoint, self.result, self.problem = checkpoint, None, None
+            self.checkpoint = checkpoint
+            self.result = self.problem = None
             seed = seeds.derive(self._config.seed, "evaluation")
             self._request = checkpoint.read("weights"), episodes, seed, film
             self._begin()
@@ -42,9 +49,11 @@ class CheckpointEvaluator:
         self._asked = clock.now()
 
     def futures(self) -> list[Future[Any]]:
+        """Return the call that is in flight, if there is one."""
         return [] if self._future is None else [self._future]
 
     def take_in(self, done: Container[Future[Any]]) -> None:
+        """Record the result if it has arrived, or else have the evaluator play on."""
         if self._future is None or self.checkpoint is None:
             return
         try:

@@ -122,7 +122,7 @@ class Driver:
 
     def wind_down(self, save: Callable[[], None]) -> None:
         """After an error, count the work that is still in flight, `save` if there is anything new,
-        and keep the games in play. Further errors are most likely the first one again."""
+        and keep the episodes in play. Further errors are most likely the first one again."""
         self._failing = True
         deadline = clock.now() + 2 * EXIT_PATIENCE_SECONDS
         for shard in self._shards:

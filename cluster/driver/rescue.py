@@ -1,4 +1,4 @@
-"""Saving a run when something else has gone wrong."""
+"""A run is saved as well as it can be when something else has gone wrong."""
 
 import shutil
 import tempfile

@@ -1,4 +1,4 @@
-"""What the driver asks of workers with envs as a command ends, and how long it waits for them."""
+"""As a command ends, the driver lets workers with envs finish, but does not wait long for them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -28,23 +28,26 @@ def finish_recording(
     stall_seconds: float,
     hurry: Callable[[], bool],
 ) -> int:
-    """Have the actors record their last games: to their ends, or as they stand in a `hurry`.
+    """Have the actors record their last episodes: to their ends, or as they stand in a `hurry`.
     Return how many of them did not answer."""
 
     def ask(actor: Handle[Actor]) -> Future[bool]:
         return actor.call(Actor.finish_recording, not hurry())
 
     calls = {ask(actor): actor for actor in actors}
-    heard, errors, lost = clock.now(), [], 0
+    heard = clock.now()
+    errors = []
+    lost = 0
     while calls:
         for future in backend.wait(list(calls), timeout=0.25):
-            actor, heard = calls.pop(future), clock.now()
+            actor = calls.pop(future)
+            heard = clock.now()
             try:
                 if not future.result():
                     calls[ask(actor)] = actor
             except WorkerLostError:
                 lost += 1
-            except Exception as error:  # the other actors' games are still worth having
+            except Exception as error:  # the other actors' episodes are still worth having
                 errors.append(error)
         patience = min(stall_seconds, _RECORDING_SECONDS) if hurry() else stall_seconds
         if clock.now() - heard > patience:

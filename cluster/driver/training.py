@@ -1,4 +1,4 @@
-"""One stretch of training, from starting the workers to the summary."""
+"""A stretch of training goes from starting the workers to writing the summary."""
 
 import shlex
 import traceback
@@ -67,10 +67,13 @@ def start_new(
 
 
 def how_to_resume(run: RunFolder) -> str:
+    """Return the line that tells the user how to go on with a run."""
     return f"To go on: {shlex.join([*program(), 'resume', without_secrets(run.top.place)])}"
 
 
 class Training:
+    """This is one stretch of a run, which is either new or resumed."""
+
     def __init__(
         self, experiment: Experiment, backend: Backend, run: RunFolder, caller: Caller
     ) -> None:
@@ -85,6 +88,7 @@ class Training:
         self._caller = caller
         self._terminal = caller.terminal
         self._signals: list[int] = []
+        self._has_workers = False
         self._facts: dict[str, Any] = {}  # for the summary
         self._rescued: str | None = None  # where the run was saved after an error
 
@@ -163,9 +167,10 @@ class Training:
         return SharedData(place, share(self._backend, "record", place), dataset, parts)
 
     def _start_workers(self, checkpoint: Checkpoint | None, again: bool = False) -> Weights | None:
-        """Returns the weights that actors are to start with."""
+        """Start the workers, and return the weights that actors are to start with, if any."""
         plan, counters = self._plan, self._counters
         self._workers = Workers(self._backend, self._experiment, plan, counters, self._data, again)
+        self._has_workers = True
         learner = self._workers.wait_until_ready()
         self._facts = {"actors": plan.actors, "shards": plan.shards, "learner": learner}
         if checkpoint:
@@ -175,15 +180,18 @@ class Training:
         return self._workers.restore_learner(parent) if parent else None
 
     def _close_workers(self) -> None:
-        if workers := vars(self).pop("_workers", None):
-            workers.close()
+        if self._has_workers:
+            self._has_workers = False
+            self._workers.close()
 
     def _train_through_losses(
         self, weights: Weights | None
     ) -> tuple[Checkpoint, Evaluation | None]:
         """A lost learner takes the whole run back to its last checkpoint, as `resume` would: the
         replay, the counters and the schedules then still belong to the weights."""
-        losses, last, lost_at = 0, self._start, None
+        failures = 0  # since the last save
+        last = self._start
+        lost_at = None
         while True:
             try:
                 if lost_at is not None:
@@ -193,21 +201,25 @@ class Training:
                         self._counters.lost_seconds += clock.now() - lost_at
                 return self._train(last, weights)
             except WorkerLostError as error:
-                saved, lost_at = self._run.latest(), clock.now()
-                has_saved_since = (saved and saved.path) != (last and last.path)
-                losses = 1 if has_saved_since else losses + 1
-                if losses >= MAX_LOSSES_IN_A_ROW:
-                    raise PlayfieldError(f"{error} ({losses} times in a row)") from error
+                lost_at = clock.now()
+                saved = self._run.latest()
+                if saved is not None and (last is None or saved.path != last.path):
+                    failures = 0
+                failures += 1
+                if failures >= MAX_LOSSES_IN_A_ROW:
+                    raise PlayfieldError(f"{error} ({failures} times in a row)") from error
                 if self._in_a_hurry():
                     raise
                 self._terminal.print(
                     f"{error}; going back to {saved.path if saved else 'the start'}"
                 )
                 self._close_workers()
-                self._go_back_to(last := saved)
+                self._go_back_to(saved)
+                last = saved
 
     def _go_back_to(self, checkpoint: Checkpoint | None) -> None:
-        now, then = self._counters, checkpoint.manifest.counters if checkpoint else Counters()
+        now = self._counters
+        then = checkpoint.manifest.counters if checkpoint else Counters()
         self._counters = then.model_copy(update=now.model_dump(include=_KEPT_GOING_BACK))
         self._counters.learner_restarts += 1
         self._counters.lost_seconds += now.seconds - then.seconds
@@ -277,7 +289,8 @@ class Training:
     def _conclude(self, status: str, final: Checkpoint, evaluation: Evaluation | None) -> None:
         counters, say = self._counters, self._terminal.print
         shares = time_shares(self._run.metrics())
-        self._facts |= {"time": shares, "bottleneck": " ".join(bottleneck(shares) or ()) or None}
+        slowest = bottleneck(shares)
+        self._facts |= {"time": shares, "bottleneck": " ".join(slowest) if slowest else None}
         patiently(lambda: self._run.write_summary(self._summary(status, evaluation)))
         try:
             plot_curve(self._run, self._config)
@@ -309,14 +322,15 @@ class Training:
             **self._counters.model_dump(exclude=_NOT_IN_SUMMARY),
             "score": evaluation.mean if evaluation else None,
             "training_score": training_score,
-            "evaluation": evaluation and evaluation.as_json(),
+            "evaluation": evaluation.as_json() if evaluation else None,
             "protocol": self._spec.protocol,
             **self._facts,
         }
 
     def _failure(self, error: Exception) -> PlayfieldError:
-        """One line for the user; the traceback goes to the run folder."""
-        cause, run = without_secrets(describe(error)), self._run
+        """Return one line for the user. The traceback goes to the run folder."""
+        cause = without_secrets(describe(error))
+        run = self._run
         kept = self._rescued or (
             "the last checkpoint is kept" if run.checkpoint_names() else "no checkpoint was saved"
         )

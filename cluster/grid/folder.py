@@ -1,4 +1,4 @@
-"""The folder of a grid: a run folder for each pairing, and the settings that they share."""
+"""A grid's folder holds a run folder for each pairing, and the settings that they share."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ SETTINGS_FILE = "grid.json"
 
 
 def inside(place: str, name: str) -> str:
-    """A URI's options stay at its end."""
+    """Return the place of `name` in a folder. A URI's options stay at its end."""
     folder, mark, options = place.partition("?") if is_uri(place) else (place, "", "")
     return f"{folder.rstrip('/')}/{name}{mark}{options}"
 
@@ -45,6 +45,8 @@ def _read(place: str, name: str) -> dict[str, Any]:
 
 
 class GridFolder:
+    """This is where a grid keeps its runs, its settings and its logs."""
+
     def __init__(self, config: Config, out: str | None) -> None:
         # Named after its settings, so that the same command finds it again.
         key = [_name_key(config), out and without_secrets(out)]
@@ -54,7 +56,7 @@ class GridFolder:
         self.logs = (home if is_uri(self.place) else Path(self.place)) / "logs"
 
     def settings(self) -> dict[str, Any]:
-        """Empty for a new grid, and for one in which no run has begun."""
+        """Return the saved settings, or none if no run of the grid has begun."""
         saved = _read(self.place, SETTINGS_FILE)
         if not saved:
             check_place(self.place, "choose another --out")
@@ -62,14 +64,17 @@ class GridFolder:
         return saved if any("/" in name for name in runs) else {}
 
     def summary(self, name: str) -> dict[str, Any]:
-        """A broken one counts as that of an unfinished run, as it does for `resume`."""
+        """Return a run's summary. A broken one counts as that of an unfinished run, as for
+        `resume`."""
         with suppress(InputError):
             return _read(inside(self.place, name), "summary.json")
         return {}
 
     @contextmanager
     def claim(self, config: Config) -> Iterator[None]:
-        shared, saved = _shared(config), storable(self.settings())
+        """Hold the grid's lock, once its saved settings are known to be these."""
+        shared = _shared(config)
+        saved = storable(self.settings())
         # Release 0.1.0 wrote values for settings that are now automatic.
         is_old = "image_bytes" not in saved
         for name, value in shared.items():

@@ -1,10 +1,11 @@
-"""Whether one more run fits beside those of a grid that are going."""
+"""A scheduler says whether one more run fits beside those of a grid that are going."""
 
 import math
 import os
 from collections.abc import Callable, Sequence
-from operator import attrgetter, ge
 from typing import NamedTuple, Protocol
+
+from typing_extensions import override
 
 from playfield.cluster.backends.backend import Backend, Resources
 from playfield.cluster.driver.placement import Plan
@@ -16,7 +17,8 @@ Planner = Callable[[Sequence[Resources]], Plan]
 
 
 class Allocation(NamedTuple):
-    """What a run is confined to. On a cluster it is nothing, since Ray shares the machines out."""
+    """A run is confined to these. On a cluster there are none, since Ray shares the machines
+    out."""
 
     cores: tuple[int, ...] = ()
     gpus: tuple[str, ...] = ()
@@ -24,32 +26,36 @@ class Allocation(NamedTuple):
 
 
 class Scheduler(Protocol):
+    """A scheduler shares out one machine or a cluster."""
+
     nodes: list[Resources]  # as they were before any run
 
     def offer(
         self, planner: Planner, taken: Sequence[Allocation], starting: bool
     ) -> Allocation | None:
-        """For a run that is to have as much as it would alone. `starting` says that another has
-        not yet made its claims."""
+        """Return room for a run that is to have as much as it would alone, or None if it must wait.
+        `starting` says that another has not yet made its claims."""
 
 
-class MachineScheduler:
+class MachineScheduler(Scheduler):
     """Each run has cores and GPUs of its own, and sees no others."""
 
     def __init__(self, machine: Resources, inline: bool) -> None:
-        self.nodes, self._inline = [machine], inline
+        self.nodes = [machine]
+        self._inline = inline
         self._cores = sorted(os.sched_getaffinity(0))[: int(machine.cpus)]
         named = os.environ.get("CUDA_VISIBLE_DEVICES")
         self._gpus = named.split(",") if named else [str(n) for n in range(int(machine.gpus))]
         del self._gpus[int(machine.gpus) :]
 
+    @override
     def offer(
         self, planner: Planner, taken: Sequence[Allocation], starting: bool
     ) -> Allocation | None:
         plan = planner(self.nodes)
         playing = 0 if self._inline else plan.actors * plan.actor_claim.cpus
         cpus = min(math.ceil(len(plan.homes) * plan.learner_threads + playing), len(self._cores))
-        cards = len(plan.homes) * (plan.device == "cuda")
+        cards = len(plan.homes) if plan.device == "cuda" else 0
         memory = plan.shards * plan.shard_claim.memory + plan.network_bytes + RUN_BYTES
         cores = [n for n in self._cores if not any(n in each.cores for each in taken)]
         gpus = [n for n in self._gpus if not any(n in each.gpus for each in taken)]
@@ -59,10 +65,14 @@ class MachineScheduler:
         return Allocation(tuple(cores[:cpus]), tuple(gpus[:cards]), memory)
 
 
-class ClusterScheduler:
-    def __init__(self, backend: Backend) -> None:
-        self._backend, self.nodes = backend, backend.nodes()
+class ClusterScheduler(Scheduler):
+    """A run starts when Ray has as much free as that run would take alone."""
 
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.nodes = backend.nodes()
+
+    @override
     def offer(
         self, planner: Planner, taken: Sequence[Allocation], starting: bool
     ) -> Allocation | None:
@@ -73,7 +83,10 @@ class ClusterScheduler:
             now = planner(self._backend.nodes())
         except InputError:
             return None
-        sizes = attrgetter("learner_threads", "actors", "actor_claim.cpus")
-        fits = all(map(ge, sizes(now), sizes(alone)))
+        fits = (
+            now.learner_threads >= alone.learner_threads
+            and now.actors >= alone.actors
+            and now.actor_claim.cpus >= alone.actor_claim.cpus
+        )
         # With none of ours going, what is missing is not about to come back.
         return Allocation() if now.device == alone.device and (fits or not taken) else None

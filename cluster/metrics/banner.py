@@ -1,4 +1,4 @@
-"""What a run says about itself before it trains."""
+"""A run says what it is about to do before it trains."""
 
 from collections.abc import Iterator
 
@@ -24,6 +24,7 @@ def banner(
     device: str,
     checkpoint: Checkpoint | None,
 ) -> Iterator[str]:
+    """Yield the lines that describe the run's folder, budget, data and workers."""
     config = experiment.config
     budget = [f"{config.steps:,} {config.unit}"] if config.steps else []
     budget += [f"{config.minutes:g} minutes"] if config.minutes else []
@@ -55,6 +56,7 @@ def banner(
 
 
 def remarks_on_schedules(done: Counters) -> Iterator[str]:
+    """Say where the learning rate goes on from, if the budget has changed."""
     if done.schedule_start != done.budget_start:
         yield (
             f"The learning rate was {done.schedule_start:.0%} through its schedule when the budget "

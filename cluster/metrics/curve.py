@@ -1,4 +1,4 @@
-"""The learning curve of a run."""
+"""A run ends by drawing its learning curve."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from playfield.learners.core.config.composed import Config
 
 
 def plot_curve(run: RunFolder, config: Config) -> None:
+    """Write `curve.png`, with the scores and, for a run with no actors, the loss."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
@@ -18,12 +19,12 @@ def plot_curve(run: RunFolder, config: Config) -> None:
         axes.plot([row[along] for row in own], [row[name] for row in own], style, label=label)
 
     figure = Figure(figsize=(7, 6 if config.offline else 4), layout="constrained")
-    panels = figure.subplots(1 + config.offline, sharex=True, squeeze=False)[:, 0]
+    panels = figure.subplots(2 if config.offline else 1, sharex=True, squeeze=False)[:, 0]
     if config.offline:
         draw(panels[1], x, "loss", "-", "training")
         draw(panels[1], x, "held_out_loss", "o", "held out")
     else:
-        draw(panels[0], x, "score", ".-", "training, recent games")
+        draw(panels[0], x, "score", ".-", "training, recent episodes")
     draw(panels[0], f"eval_{x}", "eval_score", "o", "evaluation")
     panels[0].set_title(f"{config.algo} on {config.env}, seed {config.seed}", parse_math=False)
     panels[-1].set_xlabel(x_label)

@@ -1,4 +1,4 @@
-"""What a run reports as it goes: the terminal view, metrics.jsonl and TensorBoard events."""
+"""A run reports as it goes, in the terminal and to its loggers."""
 
 import math
 from collections import defaultdict, deque
@@ -88,10 +88,11 @@ class Monitor:
             logger.video(path)
 
     def say(self, text: str) -> None:
+        """Print a line above the live view."""
         self._terminal.print(text)
 
     def note(self, role: str, spent: Spent, values: dict[str, float], among: int = 1) -> None:
-        """One call's work, by one `among` the workers of this role that report."""
+        """Count one call's work, by one `among` the workers of this role that report."""
         for part, seconds in spent.seconds.items():
             self._busy[f"{role}_{part}"] += seconds / among
             self._busy[f"{role}_busy"] += seconds / among
@@ -101,6 +102,7 @@ class Monitor:
             self._values[name].append(value)
 
     def tick(self, progress: float) -> None:
+        """Refresh the live view, and write a line of metrics if one is due."""
         counters, history = self._counters, self._history
         self._progress = progress
         if counters.seconds - history[-1][0] >= 0.5:
@@ -138,12 +140,14 @@ class Monitor:
             self.say(f"{self._progress:4.0%} {self._status()}")
 
     def evaluated(self, at: Counters, result: Evaluation) -> None:
+        """Report the evaluation of the checkpoint that was saved `at` these counters."""
         position = {"eval_env_steps": at.env_steps, "eval_updates": at.updates}
         each = {f"eval_score_{name.replace(' ', '_')}": m for name, m in result.means.items()}
         self._write({"eval_score": result.mean} | each | position, at)
         self.say(f"Evaluation at {self._config.position(at):,} {self._config.unit}: {result}")
 
     def validated(self, held_out: dict[str, float]) -> None:
+        """Report the learner's figures for the held-out data, if there are any."""
         if held_out:
             self.held_out = held_out
             self._write(held_out)
@@ -157,20 +161,28 @@ class Monitor:
             logger.write(self._config.position(at or self._counters), scalars)
 
     def _rates(self) -> tuple[float, float]:
-        counters, (seconds, steps, updates) = self._counters, self._history[0]
+        """Return the recent steps a second and updates a second."""
+        counters = self._counters
+        seconds, steps, updates = self._history[0]
         elapsed = max(counters.seconds - seconds, 1e-9)
         return (counters.env_steps - steps) / elapsed, (counters.updates - updates) / elapsed
 
     def _status(self) -> str:
         config, counters = self._config, self._counters
-        done, speed = config.position(counters), self._rates()[config.offline]
+        done = config.position(counters)
+        steps_per_second, updates_per_second = self._rates()
+        speed = updates_per_second if config.offline else steps_per_second
         left = 60 * (config.minutes or math.inf) - counters.seconds
         if config.steps and speed:
             left = min(left, (config.steps - done) / speed)
         score = score_text(fmean(counters.recent_scores)) if counters.recent_scores else "-"
-        quality = f"loss {self._loss:.3f}" if config.offline else f"score {score}"
         time_left = timedelta(seconds=round(max(left, 0))) if left < 1e9 else "-"
-        return f"{self.phase} | " * bool(self.phase) + (
-            f"{quality} | {done:,} {config.unit} | {speed:,.{int(speed < 100)}f} {config.unit}/s | "
-            f"{time_left} left"
-        )
+        decimals = 1 if speed < 100 else 0
+        parts = [
+            self.phase,
+            f"loss {self._loss:.3f}" if config.offline else f"score {score}",
+            f"{done:,} {config.unit}",
+            f"{speed:,.{decimals}f} {config.unit}/s",
+            f"{time_left} left",
+        ]
+        return " | ".join(filter(None, parts))

@@ -1,4 +1,4 @@
-"""Where a run's time went, from its metrics, and which part held it back."""
+"""A run's metrics show where its time went, and which part held it back."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,28 +13,33 @@ _SATURATED = 0.7  # a role that is busy for less of the time mostly waits for th
 
 
 def time_shares(rows: Iterable[Mapping[str, Any]]) -> Shares:
-    """A row with speeds covers the time since the last such row."""
-    totals, last, covered = defaultdict[tuple[str, str], float](float), 0.0, 0.0
-    for row in (row for row in rows if "steps_per_second" in row):
-        span, last = row["seconds"] - last, row["seconds"]
+    """Return each role's shares of the time. A row with speeds covers the time since the last."""
+    totals = defaultdict[tuple[str, str], float](float)
+    last = covered = 0.0
+    for row in rows:
+        if "steps_per_second" not in row:
+            continue
+        span = row["seconds"] - last
+        last = row["seconds"]
         found = [(role, part) for role in ROLES for part in PARTS if f"{role}_{part}" in row]
-        covered += span * bool(found)
+        if found:
+            covered += span
         for role, part in found:
             totals[role, part] += span * row[f"{role}_{part}"]
-    shares = {
-        role: {part: totals[role, part] / covered for part in PARTS if (role, part) in totals}
-        for role in ROLES
-        if covered
-    }
-    return {
-        role: parts | {"waiting": max(0.0, 1 - sum(parts.values()))}
-        for role, parts in shares.items()
-        if parts
-    }
+    if not covered:
+        return {}
+    shares = {}
+    for role in ROLES:
+        parts: dict[str, float] = {
+            part: totals[role, part] / covered for part in PARTS if (role, part) in totals
+        }
+        if parts:
+            shares[role] = parts | {"waiting": max(0.0, 1 - sum(parts.values()))}
+    return shares
 
 
 def bottleneck(shares: Shares) -> tuple[str, str] | None:
-    """The role that waits least, and its largest part."""
+    """Return the role that was idle less, and the largest part of its time."""
     if not shares:
         return None
     role = min(shares, key=lambda each: shares[each]["waiting"])
@@ -42,10 +47,12 @@ def bottleneck(shares: Shares) -> tuple[str, str] | None:
 
 
 def describe_time(shares: Shares) -> Iterator[str]:
+    """Yield a line for each role, and one that names the bottleneck."""
     for role, parts in shares.items():
         listed = ", ".join(f"{part} {share:.0%}" for part, share in parts.items())
         yield f"{role.title()} time: {listed}"
     if found := bottleneck(shares):
         role, part = found
         in_turns = len(shares) > 1 and 1 - shares[role]["waiting"] < _SATURATED
-        yield f"Bottleneck: the {role}'s {part}" + "; the two also wait for each other" * in_turns
+        remark = "; the two also wait for each other" if in_turns else ""
+        yield f"Bottleneck: the {role}'s {part}{remark}"

@@ -1,4 +1,4 @@
-"""The `report` command: one HTML page that compares runs, and needs no other file."""
+"""A report is one HTML page that compares runs, and needs no other file."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -23,6 +23,7 @@ MAX_VIDEO_BYTES = 50_000_000  # in one page
 
 
 def report(places: Sequence[str], out: Path) -> int:
+    """Write the page on the runs at these places, and return the exit code."""
     check_output_file("out", out, ".html", "an .html")
     groups = group(find_runs(places))
     write_atomically(out, _page(groups).encode())
@@ -96,5 +97,6 @@ def _videos(groups: Sequence[Group]) -> Iterator[tuple[Group, tuple[int, bytes |
         if filmed := sorted((r for r in each.runs if r.video_bytes), key=lambda r: r.score or 0):
             run = filmed[(len(filmed) - 1) // 2]
             fits = run.video_bytes <= room
-            room -= run.video_bytes * fits
+            if fits:
+                room -= run.video_bytes
             yield each, (run.config.seed, run.video() if fits else None)

@@ -1,6 +1,7 @@
-"""The learning curves of one env."""
+"""The report draws the learning curves of each env."""
 
 import io
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +17,12 @@ POINTS = 100
 
 
 def colour(variant: Variant) -> str:
+    """Return the colour that a variant has throughout the page."""
     return str(list(TABLEAU_COLORS.values())[(variant.number - 1) % len(TABLEAU_COLORS)])
 
 
 def chart(groups: Sequence[Group]) -> bytes | None:
-    """An SVG with a panel for each unit of work and one for time, if any run has a score."""
+    """Return an SVG with a panel for each unit of work and one for time, if any run has a score."""
     drawn = [each for each in groups if any(run.curve.size for run in each.runs)]
     if not drawn:
         return None
@@ -42,7 +44,8 @@ def chart(groups: Sequence[Group]) -> bytes | None:
     for unit in units:
         panels[unit].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[units[0]].set_ylabel("score")
-    figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
     return svg.getvalue()
 
 
@@ -50,7 +53,7 @@ def _draw(axes: Any, group: Group, curves: Sequence[np.ndarray]) -> None:
     """Each curve is (2, points). They are joined only where all of them have been."""
     own, style = colour(group.variant), "-" if group.finished else ":"
     for x, y in curves:
-        every = -(-len(x) // (4 * POINTS))
+        every = math.ceil(len(x) / (4 * POINTS))
         axes.plot(x[::every], y[::every], style, color=own, alpha=0.3, linewidth=0.7)
     start, end = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
     if start >= end:  # each has only a final evaluation, say

@@ -1,4 +1,4 @@
-"""Which runs are seeds of one experiment, and how the experiments differ."""
+"""Runs are grouped as the seeds of one experiment, and experiments are told apart."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ _NAMED_SETTINGS = 3  # in a label
 
 @dataclass(frozen=True, order=True)
 class Variant:
-    """One choice of settings, which may have played several envs."""
+    """A variant is one choice of settings, which may have played several envs."""
 
     number: int
     label: str
@@ -21,31 +21,34 @@ class Variant:
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Runs of a variant on one env, under one protocol; all of them finished, or none."""
+    """A group is a variant's runs on one env, under one protocol. All have finished, or none."""
 
     variant: Variant
     runs: list[Run]
 
     @property
     def env(self) -> str:
+        """Return the env that the runs played."""
         return self.runs[0].config.env
 
     @property
     def game(self) -> str | None:
-        """Its ROM, if it is an Atari game."""
+        """Return the env's ROM, if it is an Atari game."""
         return game_of(self.env)
 
     @property
     def finished(self) -> bool:
+        """Tell whether the runs have finished."""
         return self.runs[0].finished
 
     @property
     def scores(self) -> list[float]:
+        """Return the final scores of the runs that have one."""
         return [run.score for run in self.runs if run.finished and run.score is not None]
 
     @property
     def protocol(self) -> dict[str, Any]:
-        """Empty if the runs have not told it yet."""
+        """Return the rules that the scores are under, or none if the runs have not told them."""
         first = self.runs[0]
         known = {name: value for name, value in first.protocol.items() if name != "env"}
         games = "evaluation games" if first.evaluated else "training games"
@@ -53,11 +56,12 @@ class Group:
 
     @property
     def rules(self) -> dict[str, Any]:
-        """The part of it that different games can share."""
+        """Return the part of the protocol that different games can share."""
         return {name: value for name, value in self.protocol.items() if name != "actions"}
 
 
 def group(runs: Sequence[Run]) -> list[Group]:
+    """Sort the runs into groups, by env and then by variant."""
     choices = list({repr(run.settings): run.settings for run in runs}.values())
     variants = {
         repr(settings): Variant(number, _label(number, settings, choices), settings)
@@ -66,7 +70,7 @@ def group(runs: Sequence[Run]) -> list[Group]:
     groups: dict[Any, Group] = {}
     for run in sorted(runs, key=lambda each: each.config.seed):
         variant = variants[repr(run.settings)]
-        scoring = run.finished and (repr(run.protocol), run.evaluated)
+        scoring = (repr(run.protocol), run.evaluated) if run.finished else None
         key = run.config.env, variant, scoring
         groups.setdefault(key, Group(variant, [])).runs.append(run)
     return sorted(groups.values(), key=lambda each: (each.env, each.variant, not each.finished))
@@ -90,11 +94,12 @@ def _differing(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
 
 
 def differing_settings(variants: Sequence[Variant]) -> list[str]:
+    """Return the settings in which these variants differ."""
     return _differing(each.settings for each in variants)
 
 
 def protocol_notices(groups: Sequence[Group]) -> list[str]:
-    """A line for each rule that differs between runs of one game, or between Atari games."""
+    """Return a line for each rule that differs between runs of one game, or between Atari games."""
     families: dict[str, list[tuple[Group, dict[str, Any]]]] = {}
     for each in groups:
         if each.game:

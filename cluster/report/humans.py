@@ -1,4 +1,4 @@
-"""Scores on the scale from a random player, at 0, to a human games tester, at 100."""
+"""A normalised score is 0 for a random player, and 100 for a human games tester."""
 
 import numpy as np
 
@@ -66,6 +66,7 @@ SCORES = {
 
 
 def normalised(game: str | None, scores: np.ndarray) -> np.ndarray | None:
+    """Return the scores on that scale, or None for a game that has no published ones."""
     if game is None or game not in SCORES:
         return None
     random, human = SCORES[game]

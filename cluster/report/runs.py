@@ -1,4 +1,4 @@
-"""What a report reads of each run."""
+"""A report reads each run's settings, summary and metrics, and runs none of its code."""
 
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
@@ -38,6 +38,8 @@ _INCIDENTAL |= {"address", "wait_minutes", "stall_seconds"}
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """This is what the report knows of one run."""
+
     place: str
     config: Config
     settings: dict[str, Any]  # that the seeds of one experiment have in common
@@ -54,11 +56,12 @@ class Run:
     folder: PurePosixPath  # in the store
 
     def video(self) -> bytes:
+        """Read the run's video."""
         return b"".join(self.store.read(str(self.folder / "video.mp4")))
 
 
 def find_runs(places: Sequence[str]) -> list[Run]:
-    """Each place is a run, or a folder of runs."""
+    """Return the runs at these places, each of which is a run or a folder of runs."""
     found: dict[str, Run] = {}
     for place in places:
         if not (runs := list(_runs_at(place))):

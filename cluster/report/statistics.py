@@ -1,4 +1,4 @@
-"""Interquartile means with bootstrap intervals, as in Agarwal et al. (2021)."""
+"""Scores are interquartile means with bootstrap intervals, as in Agarwal et al. (2021)."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,18 +10,20 @@ _AT_ONCE = 100  # resamples, to bound memory
 
 
 class Estimate(NamedTuple):
+    """An estimate is an interquartile mean with its interval."""
+
     value: np.ndarray
     interval: np.ndarray | None  # (2, ...), of 95%; None where no stratum has two runs
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """Over the last axis, less its lowest and its highest quarter, each rounded down."""
+    """Return the mean of the last axis, less its lowest and highest quarters, rounded down."""
     count = values.shape[-1]
     return np.asarray(np.sort(values)[..., count // 4 : count - count // 4].mean(-1))
 
 
 def estimate(strata: Sequence[np.ndarray]) -> Estimate:
-    """Each stratum is (..., runs), for one game. Runs are resampled within their game."""
+    """Estimate over strata, each (..., runs) for one game. Runs are resampled within their game."""
     value = interquartile_mean(np.concatenate(strata, -1))
     if all(each.shape[-1] == 1 for each in strata):
         return Estimate(value, None)

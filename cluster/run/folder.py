@@ -1,4 +1,4 @@
-"""The folder of a run, and which checkpoints it keeps."""
+"""A run's folder holds its settings, its metrics and its checkpoints."""
 
 import csv
 import fcntl
@@ -31,17 +31,19 @@ _EVALUATION = ("eval_score", "eval_env_steps")
 
 
 class Best(BaseModel):
+    """This record names the checkpoint with the best evaluation."""
+
     checkpoint: str = Field(pattern=r"^\d+$")
     score: float
 
 
 def name_for(text: str) -> str:
-    """As part of a folder's name. Of a long path, the end tells most."""
+    """Return the text as a part of a folder's name. Of a long path, the end tells most."""
     return re.sub(r"[^\w-]+", "-", text)[-100:].strip("-")
 
 
 def stamped(name: str) -> str:
-    """A name that no other folder has. A second can see several, even from one process id."""
+    """Return a name that no other folder has, even if one process makes two in a second."""
     return f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
 
 
@@ -86,9 +88,12 @@ def _is_row(row: Any) -> bool:
 
 
 class RunFolder:
+    """This class reads and writes the files of one run."""
+
     def __init__(self, path: Path, uri: str | None = None) -> None:
         """With a `uri`, `sync` keeps a copy of the folder there."""
-        self.path, self.place = path, uri or str(path)
+        self.path = path
+        self.place = uri or str(path)
         self.mirror = Mirror(path, uri) if uri else None
         self.config_file = path / "config.yaml"
         self.metrics_file = path / "metrics.jsonl"
@@ -109,21 +114,25 @@ class RunFolder:
 
     @classmethod
     def new(cls, config: Config, out: str | None) -> "RunFolder":
+        """Choose the folder of a new run. One at a URI is written in `runs/`, and copied there."""
         if out and not is_uri(out):
             return cls(Path(out))
         return cls(_in_runs(f"{config.algo}-{config.env}-seed{config.seed}"), out)
 
     @classmethod
     def to_read(cls, place: str, learner: bool = False) -> "RunFolder":
-        """Of a run at a URI, only the networks are fetched, and the `learner` if it is wanted."""
+        """Open a run to read it. From a URI, this fetches the networks, and perhaps the
+        `learner`."""
         if not is_uri(place):
             return cls(Path(place))
         unwanted = ("replay-", "events.", "video.", "dataset", "recorded", "history")
-        Mirror(folder := scratch_folder(), place).fetch(unwanted + ("learner.",) * (not learner))
+        folder = scratch_folder()
+        Mirror(folder, place).fetch(unwanted if learner else (*unwanted, "learner."))
         return cls(folder, place)
 
     @classmethod
     def to_resume(cls, place: str) -> "RunFolder":
+        """Open a run to go on with it. From a URI, this fetches all of it into `runs/`."""
         if not is_uri(place):
             return cls(Path(place))
         name = without_secrets(place).partition("?")[0].rstrip("/").rpartition("/")[2]
@@ -134,7 +143,7 @@ class RunFolder:
 
     @property
     def full_place(self) -> str:
-        """The place of the run, as it may be stored."""
+        """Return the place of the run, as it may be stored."""
         return without_secrets(self.place) if self.mirror else str(self.path.resolve())
 
     def stage(self, name: str) -> "RunFolder":
@@ -144,16 +153,18 @@ class RunFolder:
         return inner
 
     def sync(self) -> None:
+        """Bring the copy at the URI up to date, if there is one."""
         if self.top.mirror:
             self.top.mirror.update()
 
     def check_unused(self) -> None:
+        """Refuse a folder or a URI that already holds something."""
         for place in dict.fromkeys([self.place, str(self.path)]):
             check_place(place, "choose another --out, or resume it")
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """One writer at a time. The kernel releases the lock however the holder ends."""
+        """Be the only writer. The kernel releases the lock however its holder ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         if (path := self.path / ".lock").is_symlink():  # in someone else's run it may lead anywhere
             path.unlink()
@@ -165,27 +176,33 @@ class RunFolder:
             yield
 
     def write_config(self, config: Config, only: Collection[str] | None = None) -> None:
+        """Write `config.yaml`, with all settings or `only` some."""
         write_atomically(self.config_file, config_text(config, only).encode())
 
     def write_summary(self, summary: dict[str, Any]) -> None:
+        """Write `summary.json`."""
         write_atomically(self._summary_file, json.dumps(summary, indent=1).encode())
 
     def write_episodes(self, rows: list[dict[str, Any]]) -> None:
-        table = csv.DictWriter(text := io.StringIO(), rows[0])
+        """Write `episodes.csv`, with a row for each episode of the dataset."""
+        text = io.StringIO()
+        table = csv.DictWriter(text, rows[0])
         table.writeheader()
         table.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
         write_atomically(self.episodes_file, text.getvalue().encode())
 
     def summary(self) -> dict[str, Any]:
-        """Empty while the run is going, or if it was killed."""
+        """Return the summary, which is empty while the run is going or if it was killed."""
         with suppress(FileNotFoundError, TypeError, ValueError):
             return dict(json.loads(self._summary_file.read_bytes()))
         return {}
 
     def finished(self) -> bool:
+        """Tell whether the run has spent its budget and been evaluated."""
         return self.summary().get("status") == "finished"
 
     def metrics(self) -> Iterator[dict[str, Any]]:
+        """Yield the lines of `metrics.jsonl`."""
         return read_metrics(self.metrics_file) if self.metrics_file.exists() else iter(())
 
     def set_aside(self, name: str, stamp: str) -> None:
@@ -195,15 +212,16 @@ class RunFolder:
         (self.checkpoints_folder / name).rename(self.checkpoints_folder / f"{name}-{stamp}")
 
     def checkpoint_names(self) -> list[str]:
-        """Oldest first."""
+        """Return the names of the checkpoints, oldest first."""
         paths = self.checkpoints_folder.glob("*")
         return sorted((path.name for path in paths if path.name.isdecimal()), key=int)
 
     def latest(self) -> Checkpoint | None:
+        """Return the newest checkpoint, if there is any."""
         return self.checkpoint() if self.checkpoint_names() else None
 
     def checkpoint(self, name: str = "latest") -> Checkpoint:
-        """`name` is `latest`, `best`, or a folder in checkpoints/, which may be one set aside."""
+        """Open `latest`, `best`, or a folder in checkpoints/, which may be one set aside."""
         aside = [path.name for path in self.checkpoints_folder.glob(f"[0-9]*-{ABANDONED}-*")]
         if name in aside:
             return Checkpoint(self.checkpoints_folder / name)
@@ -222,6 +240,7 @@ class RunFolder:
     def save(
         self, config: Config, counters: Counters, files: Iterable[tuple[str, Arrays]]
     ) -> Checkpoint:
+        """Write the next checkpoint."""
         path = self.next_checkpoint_path()
         try:
             return Checkpoint.write(path, storable(config.model_dump()), counters, files)
@@ -229,20 +248,24 @@ class RunFolder:
             raise DiskError(f"cannot save {path}: {error}") from error
 
     def next_checkpoint_path(self) -> Path:
+        """Return the folder that the next checkpoint is to have."""
         number = max(map(int, self.checkpoint_names()), default=0) + 1
         return self.checkpoints_folder / f"{number:06}"
 
     def prune(self, keep: int, spare: Checkpoint | None = None) -> None:
         """Delete all but the latest `keep`, the best, and `spare`."""
-        best = self._best()
+        kept = {spare.path.name} if spare else set()
+        if best := self._best():
+            kept.add(best.checkpoint)
         for name in self.checkpoint_names()[:-keep]:
-            if name not in (best and best.checkpoint, spare and spare.path.name):
+            if name not in kept:
                 # Renamed first, so that a kill leaves no half of a checkpoint under its name.
                 (self.checkpoints_folder / name).rename(self.checkpoints_folder / f".{name}.old")
         for old in self.checkpoints_folder.glob(".*.old"):
             shutil.rmtree(old)
 
     def offer_as_best(self, checkpoint: Checkpoint, score: float) -> None:
+        """Make this checkpoint the best, unless another has a higher score."""
         best = self._best()
         if best is None or score >= best.score:
             best = Best(checkpoint=checkpoint.path.name, score=score)

@@ -1,4 +1,4 @@
-"""A copy of a run folder at a URI, which holds a whole checkpoint at every moment.
+"""A run folder's copy at a URI holds a whole checkpoint at every moment.
 
 An object store cannot rename a folder, so a checkpoint's manifest stands for it: that file is the
 last to arrive and the first to go.
@@ -12,8 +12,11 @@ from playfield.replay.common.stores import LocalStore, UriStore, copy
 
 
 class Mirror:
+    """A mirror copies a run's folder to a URI, and back."""
+
     def __init__(self, folder: Path, uri: str) -> None:
-        self._folder, self._there = LocalStore(folder), UriStore(uri)
+        self._folder = LocalStore(folder)
+        self._there = UriStore(uri)
         self._sent: dict[str, tuple[int, int]] = {}
 
     def _versions(self) -> dict[str, tuple[int, int]]:
@@ -21,7 +24,7 @@ class Mirror:
         return {name: (size, (root / name).stat().st_mtime_ns) for name, size in sizes.items()}
 
     def fetch(self, unwanted: tuple[str, ...] = ()) -> None:
-        """Into an empty folder, but for the files and folders whose names start like these."""
+        """Copy the run into an empty folder, but for the names that start like the `unwanted`."""
         files = [PurePosixPath(name) for name in self._there.sizes()]
         if PurePosixPath("config.yaml") not in files:
             raise InputError(f"{self._there.uri} is not a run folder: it has no config.yaml")
@@ -33,13 +36,12 @@ class Mirror:
         self._sent = dict.fromkeys(map(str, cut), (0, 0)) | self._versions()
 
     def update(self) -> None:
+        """Send the files that have changed, and then delete those that are gone."""
         now = self._versions()
         stale = self._sent.keys() - now.keys()
         changed = [name for name, version in now.items() if self._sent.get(name) != version]
         # best.json names a checkpoint, so it follows them.
-        for name in sorted(
-            changed, key=lambda n: n.endswith(MANIFEST) + 2 * n.endswith("best.json")
-        ):
+        for name in sorted(changed, key=lambda n: (n.endswith("best.json"), n.endswith(MANIFEST))):
             copy(self._folder, self._there, [name])
             self._sent[name] = now[name]
         for name in sorted(stale, key=lambda n: not n.endswith(MANIFEST)):

@@ -1,4 +1,4 @@
-"""The dataset that a run records into. Only one run ever adds to a dataset."""
+"""A run may record into a dataset, to which no other run ever adds."""
 
 from pathlib import Path
 
@@ -26,9 +26,8 @@ def other_owner(place: str, header: Header, run: RunFolder, chosen: bool) -> str
     if owner == run.full_place or is_inside(run.top, place):
         return None
     if owner is None:
-        return (
-            None if chosen or _was_last_to_record(run, place) else "that this one may be a copy of"
-        )
+        is_ours = chosen or _was_last_to_record(run, place)
+        return None if is_ours else "that this one may be a copy of"
     may_be_elsewhere = (is_uri(place) or is_uri(owner)) and not chosen
     return owner if may_be_elsewhere or RunFolder(Path(owner)).config_file.exists() else None
 

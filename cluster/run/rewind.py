@@ -1,4 +1,4 @@
-"""Taking a run's folder back to a checkpoint. What came after it is set aside, never deleted."""
+"""A run's folder can go back to a checkpoint. What came after it is set aside, never deleted."""
 
 import json
 import shutil
@@ -15,10 +15,13 @@ Row = dict[str, Any]
 
 def rewind(run: RunFolder, checkpoint: Checkpoint | None) -> Checkpoint | None:
     """Make the checkpoint the run's latest, or go back to the start. Return it as it is then."""
-    stamp, names, rows = stamped(ABANDONED), run.checkpoint_names(), list(run.metrics())
+    stamp = stamped(ABANDONED)
+    names = run.checkpoint_names()
+    rows = list(run.metrics())
     name = checkpoint.path.name if checkpoint else ""
     later = names[names.index(name) + 1 :] if name in names else names
-    history, revived = rows, None
+    history = rows
+    revived = None
     if checkpoint and name not in names:  # it was set aside, and its metrics with it
         own = _metrics_file(run, name.partition("-")[2])
         history = list(read_metrics(own)) if own.exists() else rows

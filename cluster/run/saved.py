@@ -1,4 +1,4 @@
-"""The settings of a run that was saved, possibly by someone else or by an earlier release."""
+"""A saved run may be someone else's, or from an earlier release. Its settings are opened here."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""`doctor`: what each machine can run, and how to mend what it cannot."""
+"""`doctor` finds out what each machine can run, and says how to fix what it cannot."""
 
 import platform
 import shutil
@@ -23,9 +23,11 @@ _INSTALL = "run `make setup` in Playfield's folder there"
 
 
 class Finding(NamedTuple):
+    """A finding is the result of one check on one machine."""
+
     topic: str
     text: str
-    mend: str | None = None  # only for a problem
+    fix: str | None = None  # only for a problem
 
 
 def _versions() -> str:
@@ -74,10 +76,11 @@ def _wkv() -> str:
     from playfield.kernels import native, wkv
     from playfield.kernels.reference import wkv_reference
 
-    devices = ["cpu", "cuda:0"][: 1 + torch.cuda.is_available()]
+    devices = ["cpu", "cuda:0"] if torch.cuda.is_available() else ["cpu"]
     for device in map(torch.device, devices):
         native.make_kernel(device)  # raises where `wkv` would fall back
-        (decay, first), (k, v) = torch.randn(2, 8).to(device), torch.randn(2, 2, 40, 8).to(device)
+        decay, first = torch.randn(2, 8).to(device)
+        k, v = torch.randn(2, 2, 40, 8).to(device)
         inputs = decay, first, k, v
         if not torch.allclose(wkv(*inputs)[0], wkv_reference(*inputs, None, None)[0], atol=1e-4):
             raise PlayfieldError(f"its result on {device} is wrong")
@@ -95,13 +98,16 @@ CHECKS: dict[str, tuple[Callable[[], str], str]] = {
 
 
 class Examiner(Worker):
+    """This worker runs the checks on its own machine."""
+
     def examine(self) -> tuple[str, list[Finding]]:
+        """Return the machine's name and its findings."""
         findings = []
-        for topic, (check, mend) in CHECKS.items():
+        for topic, (check, fix) in CHECKS.items():
             try:
                 findings.append(Finding(topic, check()))
             except Exception as error:  # whatever is broken, the other checks still run
-                findings.append(Finding(topic, " ".join(str(error).split())[:500], mend))
+                findings.append(Finding(topic, " ".join(str(error).split())[:500], fix))
         return socket.gethostname(), findings
 
 
@@ -123,17 +129,19 @@ def _examine(backend: Backend) -> dict[str, list[Finding]]:
 
 
 def compare_versions(reports: dict[str, list[Finding]]) -> None:
-    """Nodes that differ from the first may not read each other's messages, or play alike."""
-    good = [own for own in reports.values() if own[0].topic == "versions" and not own[0].mend]
+    """Mark nodes that differ from the first, since they may not read its messages or play alike."""
+    good = [own for own in reports.values() if own[0].topic == "versions" and not own[0].fix]
     for findings in good[1:]:
         if theirs := sorted(set(good[0][0].text.split(", ")) - set(findings[0].text.split(", "))):
-            mend = f"{_INSTALL}: the first node has {', '.join(theirs)}"
-            findings[0] = findings[0]._replace(mend=mend)
+            fix = f"{_INSTALL}: the first node has {', '.join(theirs)}"
+            findings[0] = findings[0]._replace(fix=fix)
 
 
 def doctor(flags: Mapping[str, Any]) -> int:
+    """Print every machine's findings, and return 1 if there is a problem."""
     # It reports missing nodes, and does not wait for them.
-    config, terminal = build_config({"algo": min(ALGORITHMS), "nodes": 1, **flags}), Terminal()
+    config = build_config({"algo": min(ALGORITHMS), "nodes": 1, **flags})
+    terminal = Terminal()
     with ExitStack() as stack:
         backend: Backend = InlineBackend()
         if cluster_address(config):
@@ -141,14 +149,14 @@ def doctor(flags: Mapping[str, Any]) -> int:
         reports = _examine(backend)
     compare_versions(reports)
     if backend.is_cluster and len(reports) < (expected := expected_nodes()):
-        mend = "wait, or see why in /tmp/ray/session_latest/logs/monitor.log on the head"
-        reports["cluster"] = [Finding("nodes", f"{len(reports)} of {expected} have joined", mend)]
+        fix = "wait, or see why in /tmp/ray/session_latest/logs/monitor.log on the head"
+        reports["cluster"] = [Finding("nodes", f"{len(reports)} of {expected} have joined", fix)]
     for name, findings in reports.items():
         terminal.print(name)
-        for topic, text, remedy in findings:
-            terminal.print(f"  {'PROBLEM' if remedy else 'ok':8}{topic}: {text}")
-            if remedy:
-                terminal.print(f"  {'':8}to mend: {remedy}")
-    problems = sum(bool(each.mend) for findings in reports.values() for each in findings)
+        for topic, text, fix in findings:
+            terminal.print(f"  {'PROBLEM' if fix else 'ok':8}{topic}: {text}")
+            if fix:
+                terminal.print(f"  {'':8}to fix: {fix}")
+    problems = sum(bool(each.fix) for findings in reports.values() for each in findings)
     terminal.print(f"{problems} problem(s)" if problems else "No problems")
     return int(problems > 0)

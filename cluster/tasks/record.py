@@ -1,4 +1,4 @@
-"""`record`: a trained agent plays a number of games on actors, into a new dataset."""
+"""A trained agent plays a number of episodes on actors, into a new dataset."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -61,20 +61,22 @@ def record_run(
         actors = [backend.spawn(f"recorder-{i}", build, claim) for i in range(count)]
         signals = stack.enter_context(deferred_signals())
         stack.enter_context(watch_envs(backend, config.stall_seconds, signals))
-        stack.callback(close_all, backend, actors)  # which records the games in play
+        stack.callback(close_all, backend, actors)  # which records the episodes in play
         terminal.print(f"Recording {config.games(episodes)} on {count} actor(s)")
-        # Games are assigned beforehand, so that short ones cannot crowd out long ones.
+        # Episodes are assigned beforehand, so that short ones cannot crowd out long ones.
         stored = backend.put(weights)
         calls: dict[Future[Any], Handle[Evaluator]] = {}
         for i, actor in enumerate(actors):
             own = len(range(i, episodes, count)), seeds.derive(seed, "recording", i)
             calls[actor.call(Evaluator.start, stored, *own, False)] = actor
         advance = stack.enter_context(terminal.bar("games", episodes * config.players))
-        deadline, shown = clock.now() + START_SECONDS, 0
+        deadline = clock.now() + START_SECONDS
+        shown = 0
         while calls and not signals:
             try:
                 for future in backend.wait(list(calls), timeout=0.5):
-                    actor, deadline = calls.pop(future), clock.now() + config.stall_seconds
+                    actor = calls.pop(future)
+                    deadline = clock.now() + config.stall_seconds
                     if not signals and future.result() is None:
                         calls[actor.call(Evaluator.advance)] = actor
                 if clock.now() > deadline:
@@ -82,7 +84,7 @@ def record_run(
             except WorkerLostError as error:
                 raise PlayfieldError(f"{error}; any finished games are in {out}") from error
             if terminal.is_terminal:
-                finished = len(store_at(out).sizes()) - 1  # each game is a part
+                finished = len(store_at(out).sizes()) - 1  # each episode is a part
                 advance(finished - shown)
                 shown = finished
         if signals:
@@ -91,7 +93,7 @@ def record_run(
 
 
 def _share(config: Config, cpus: float, episodes: int) -> tuple[int, Resources]:
-    """How many actors to start, and what each claims."""
+    """Return how many actors to start, and what each claims."""
     count = min(config.actors or (1 if config.inline else max(1, int(cpus))), episodes)
     if each := share_of_a_core(count, cpus):
         return count, Resources(cpus=each)

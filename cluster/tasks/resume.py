@@ -1,4 +1,4 @@
-"""`resume`: going on with a run, from any stage and on any machine that can hold it."""
+"""A run goes on from any stage, on any machine that can hold it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -83,7 +83,8 @@ def settings_to_resume(
     changes: Mapping[str, Any],
 ) -> Config:
     """Lay the user's `changes` over the saved settings, once those are known to be the user's."""
-    settings, record = dict(saved), read_record(run)
+    settings = dict(saved)
+    record = read_record(run)
     if checkpoint and record.resumed_from == checkpoint.path.name:  # and was killed before a save
         settings |= {name: record.settings.get(name) for name in _GROUPS[0]}
     config = changed(without_replaced(settings, changes), changes)
@@ -142,8 +143,10 @@ def _with_own_dataset(
     experiment: Experiment, run: RunFolder, chosen: bool, remarks: list[str]
 ) -> Experiment:
     """Return the run with a new dataset to record into, if it may not add to its present one."""
-    place, protocol = experiment.config.record, experiment.spec.stored_protocol()
-    if not (place and (header := header_at(place))):
+    place = experiment.config.record
+    protocol = experiment.spec.stored_protocol()
+    header = header_at(place) if place else None
+    if place is None or header is None:
         if place and not chosen:
             remarks.append(f"{place} is gone, so it starts anew; --record names one that has moved")
         return experiment

@@ -1,4 +1,4 @@
-"""A run that is given no dataset to learn from, and so first makes one."""
+"""A run that is given no dataset to learn from first makes one."""
 
 import shlex
 import shutil

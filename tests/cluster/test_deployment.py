@@ -68,5 +68,5 @@ def test_doctor_gives_the_mend_for_each_problem(cli, monkeypatch):
 def test_doctor_finds_a_node_with_other_versions():
     texts = {"a": "ray 2, torch 2", "b": "ray 2, torch 3", "c": "ray 2, torch 2"}
     doctor.compare_versions(found := {n: [doctor.Finding("versions", t)] for n, t in texts.items()})
-    assert [bool(own[0].mend) for own in found.values()] == [False, True, False]
-    assert found["b"][0].mend.endswith("the first node has torch 2")
+    assert [bool(own[0].fix) for own in found.values()] == [False, True, False]
+    assert found["b"][0].fix.endswith("the first node has torch 2")
