@@ -30,8 +30,8 @@ def keeping_handlers() -> Iterator[None]:
         for number, handler in handlers.items():
             if is_main_thread() and signal.getsignal(number) != handler:
                 signal.signal(number, handler)
-        for number in _inherited.keys() - inherited.keys():
-            del _inherited[number]
+        for added in _inherited.keys() - inherited.keys():
+            del _inherited[added]
 
 
 def is_main_thread() -> bool:

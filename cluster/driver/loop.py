@@ -118,7 +118,7 @@ class Driver:
     def _finish_recording(self, hurry: Callable[[], bool]) -> None:
         actors = self._pool.started() if self._workers.records else []
         if silent := finish_recording(self._backend, actors, self._config.stall_seconds, hurry):
-            self._monitor.say(f"{silent} actor(s) did not answer, so their last games are lost")
+            self._monitor.say(f"{silent} actor(s) did not answer, so their last episodes are lost")
 
     def wind_down(self, save: Callable[[], None]) -> None:
         """After an error, count the work that is still in flight, `save` if there is anything new,
@@ -223,7 +223,9 @@ class Driver:
             counters.lost_episodes += lost
             if collected.last_fault != self._last_fault:
                 self._last_fault = collected.last_fault
-                self._monitor.say(f"{self._last_fault}; that env restarts, and its game is dropped")
+                self._monitor.say(
+                    f"{self._last_fault}; that env restarts, and its episode is dropped"
+                )
         lag = counters.weights_version - collected.weights_version
         actors = max(len(self._pool), 1)
         metrics: dict[str, float] = {"weight_lag_versions": lag, "actors": actors}

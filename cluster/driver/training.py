@@ -298,12 +298,12 @@ class Training:
             say(f"No learning curve: {error}")
         self._run.sync()
         if self._config.parent and not counters.episodes:
-            say("No game ended, so the agent has learned nothing from its own play")
+            say("No episode ended, so the agent has learned nothing from its own play")
         phases = self._experiment.phases()
         if counters.phase < len(phases) - 1:
             say(f"The run ended before its first {phases[-1].name} phase")
         if lost := counters.lost_episodes:
-            say(f"{lost:,} game(s) were dropped because their env failed")
+            say(f"{lost:,} episode(s) were dropped because their env failed")
         for line in describe_time(shares):
             say(line)
         played = "" if self._config.offline else f"{counters.env_steps:,} steps and "

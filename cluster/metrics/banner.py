@@ -44,10 +44,10 @@ def banner(
         yield f"{plan.max_actors - plan.actors} more actor(s) will start if cores become free"
     yield (
         f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
-        "evaluation games; Ctrl-C saves and exits"
+        "evaluation episodes; Ctrl-C saves and exits"
     )
     if data.record_place:
-        yield f"Recording the games to {data.record_place}"
+        yield f"Recording the episodes to {data.record_place}"
     if checkpoint:
         done = config.position(checkpoint.manifest.counters)
         yield f"Resuming from {checkpoint.path}, at {done:,} {config.unit}"

@@ -51,7 +51,7 @@ class Group:
         """Return the rules that the scores are under, or none if the runs have not told them."""
         first = self.runs[0]
         known = {name: value for name, value in first.protocol.items() if name != "env"}
-        games = "evaluation games" if first.evaluated else "training games"
+        games = "evaluation episodes" if first.evaluated else "training episodes"
         return known | ({"scored on": games} if self.scores else {})
 
     @property

@@ -149,8 +149,8 @@ def doctor(flags: Mapping[str, Any]) -> int:
         reports = _examine(backend)
     compare_versions(reports)
     if backend.is_cluster and len(reports) < (expected := expected_nodes()):
-        fix = "wait, or see why in /tmp/ray/session_latest/logs/monitor.log on the head"
-        reports["cluster"] = [Finding("nodes", f"{len(reports)} of {expected} have joined", fix)]
+        advice = "wait, or see why in /tmp/ray/session_latest/logs/monitor.log on the head"
+        reports["cluster"] = [Finding("nodes", f"{len(reports)} of {expected} have joined", advice)]
     for name, findings in reports.items():
         terminal.print(name)
         for topic, text, fix in findings:

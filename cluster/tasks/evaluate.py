@@ -68,7 +68,7 @@ def evaluate_run(
         evaluator = stack.enter_context(closing(Evaluator(config, partial(make_runner, config), 1)))
         evaluator.start(checkpoint.read("weights"), episodes, seed, video is not None, window)
         agent = f"{checkpoint.path}, {config.play_summary()}" if play else checkpoint.path
-        terminal.print(f"Playing {config.games(episodes)} with {agent}")
+        terminal.print(f"Playing {config.describe_evaluation(episodes)} with {agent}")
         with checkpoint.loading():
             result = evaluator.advance(math.inf)
     assert result is not None

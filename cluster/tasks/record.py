@@ -62,14 +62,14 @@ def record_run(
         signals = stack.enter_context(deferred_signals())
         stack.enter_context(watch_envs(backend, config.stall_seconds, signals))
         stack.callback(close_all, backend, actors)  # which records the episodes in play
-        terminal.print(f"Recording {config.games(episodes)} on {count} actor(s)")
+        terminal.print(f"Recording {config.describe_evaluation(episodes)} on {count} actor(s)")
         # Episodes are assigned beforehand, so that short ones cannot crowd out long ones.
         stored = backend.put(weights)
         calls: dict[Future[Any], Handle[Evaluator]] = {}
         for i, actor in enumerate(actors):
             own = len(range(i, episodes, count)), seeds.derive(seed, "recording", i)
             calls[actor.call(Evaluator.start, stored, *own, False)] = actor
-        advance = stack.enter_context(terminal.bar("games", episodes * config.players))
+        advance = stack.enter_context(terminal.bar("episodes", episodes * config.players))
         deadline = clock.now() + START_SECONDS
         shown = 0
         while calls and not signals:
@@ -82,7 +82,7 @@ def record_run(
                 if clock.now() > deadline:
                     raise WorkerLostError("an actor stalled")
             except WorkerLostError as error:
-                raise PlayfieldError(f"{error}; any finished games are in {out}") from error
+                raise PlayfieldError(f"{error}; any finished episodes are in {out}") from error
             if terminal.is_terminal:
                 finished = len(store_at(out).sizes()) - 1  # each episode is a part
                 advance(finished - shown)

@@ -154,12 +154,12 @@ def _with_own_dataset(
     if owner := other_owner(place, header, run, chosen):
         problem = f"the run {owner} records there"
     elif header.protocol != protocol and header.protocol.get("env") == protocol["env"]:
-        problem = "its games were played under other rules"
+        problem = "its episodes were played under other rules"
     else:
         return experiment
     if chosen:
         raise InputError(f"record = {place}: {problem}; choose another")
-    if experiment.has_recording_phase:  # which learns from all of its games
+    if experiment.has_recording_phase:  # which learns from all of its episodes
         branch_dataset(place, folder)
     remarks.append(f"{place} is left as it is, since {problem}. This run records into {folder}")
     return replace(experiment, config=experiment.config.model_copy(update={"record": str(folder)}))

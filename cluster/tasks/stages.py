@@ -58,7 +58,7 @@ def train_in_stages(
             start_new(with_dataset(experiment.config, settings, dataset), run, caller, locked=True)
         except InputError as error:
             again = f"--dataset {shlex.quote(str(dataset))} and another --out"
-            raise type(error)(f"{error}; the games are kept, for {again}") from error
+            raise type(error)(f"{error}; the episodes are kept, for {again}") from error
 
 
 def _make_dataset(
@@ -78,7 +78,7 @@ def _make_dataset(
     if not folder.finished():
         caller.terminal.print(
             f"No --dataset was given, so {source['algo']} first plays {config.env}, and "
-            f"{config.algo} then learns from its games, in {dataset}"
+            f"{config.algo} then learns from its episodes, in {dataset}"
         )
         with folder.lock():
             if folder.config_file.exists():
@@ -88,7 +88,7 @@ def _make_dataset(
                 start_new(source, folder, caller, locked=True)
     if all(entry.unfinished for part in Dataset(dataset).index().values() for entry in part):
         raise InputError(
-            f"{source['algo']} finished no game; give more --source-steps or --minutes, and "
+            f"{source['algo']} finished no episode; give more --source-steps or --minutes, and "
             "another --out"
         )
 

@@ -61,7 +61,7 @@ def test_doctor_gives_the_mend_for_each_problem(cli, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
     code, stdout, _ = cli("doctor", "--address=local")
-    assert (code, stdout.count("  ok  "), stdout.count("to mend")) == (1, 5, 1)
+    assert (code, stdout.count("  ok  "), stdout.count("to fix")) == (1, 5, 1)
     assert "PROBLEM WKV: there is no C++ compiler `no-such-compiler`; install g++" in stdout
 
 

@@ -80,10 +80,10 @@ class Config(OptimizerConfig, NetworkConfig, RunConfig, EnvConfig):
     def check_resume(self, saved: Mapping[str, Any]) -> None:
         """Refuse these settings, if a run that had `saved` cannot go on with them."""
 
-    def games(self, count: int) -> str:
+    def describe_evaluation(self, count: int) -> str:
         """Return the words for an evaluation of this many episodes."""
         each = f" for each of {self.players} players" if self.players > 1 else ""
-        return f"{count:,} games of {self.env}{each}"
+        return f"{count:,} episodes of {self.env}{each}"
 
     def play_summary(self) -> str:
         """Return the settings of play that are set, as words."""

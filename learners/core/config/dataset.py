@@ -42,7 +42,9 @@ class DatasetConfig(Config):
         if self.hold_out_every == 1:
             raise ValueError("hold_out_every = 1 leaves no episode to train on")
         if self.record and self.offline:
-            raise ValueError("record keeps a run's training games, and offline training plays none")
+            raise ValueError(
+                "record keeps a run's training episodes, and offline training plays none"
+            )
         return self
 
 
