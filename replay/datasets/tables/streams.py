@@ -1,9 +1,10 @@
-"""Episodes in the order of their steps, side by side, for a network that carries a state."""
+"""This table gives episodes in order and side by side, for a network that carries a state."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import override
@@ -13,28 +14,35 @@ from playfield.replay.datasets.dataset import Dataset, Listed, Selection
 from playfield.replay.spec import ObsSpec
 from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table, share_of_batch
 
-Row = tuple[list[np.ndarray], int, bool]  # a stack, the action taken there, and whether it opens
 Episodes = list[tuple[Dataset, Listed]]
+
+
+class Row(NamedTuple):
+    """A row is one stack of frames, and the action that was taken there."""
+
+    obs: list[np.ndarray]
+    action: int
+    is_first: bool
 
 
 @dataclass(frozen=True)
 class Stretches:
-    """T + 1 rows of each of N streams. The last is also the first of the next batch."""
+    """A batch is T + 1 rows of each of N streams. The last is also the first of the next batch."""
 
     rows: list[list[Row]]
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """Return the arrays that `StreamTable` describes."""
-        obs, action, first = (
-            np.array([[row[column] for row in rows] for rows in zip(*self.rows, strict=True)])
-            for column in range(3)
-        )
+        by_step = list(zip(*self.rows, strict=True))
+        obs = np.array([[row.obs for row in rows] for rows in by_step])
+        action = np.array([[row.action for row in rows] for rows in by_step])
+        first = np.array([[row.is_first for row in rows] for rows in by_step])
         return {"obs": obs, "action": action[:-1], "is_first": first[:-1], "mask": ~first[1:]}
 
 
 @dataclass(frozen=True)
 class StreamTable(Table):
-    """Whole episodes of the run's dataset and of its recordings, read in order, side by side.
+    """This table reads whole episodes of the run's dataset and of its recordings, side by side.
 
     A batch is T = `window_steps` steps of N = `streams` episodes, and goes on where the last
     ended. It has `obs` (T + 1, N, stack, bytes), and these, each (T, N): `action`; `is_first`,
@@ -52,7 +60,7 @@ class StreamTable(Table):
 
 
 class StreamReader(Reader):
-    """Reads the datasets as they are at the start of each phase."""
+    """This reader takes the datasets as they are at the start of each phase."""
 
     def __init__(self, table: StreamTable, context: ReaderContext) -> None:
         self._table = table
@@ -72,7 +80,10 @@ class StreamReader(Reader):
         training: Episodes = []
         self._held_out: Episodes = []
         for path, chosen in sources:
-            if path and (dataset := Dataset(path)).parts():
+            if path is None:
+                continue
+            dataset = Dataset(path)
+            if dataset.parts():
                 trained_on, held_out = dataset.split(chosen)
                 training += [(dataset, each) for each in trained_on]
                 self._held_out += [(dataset, each) for each in held_out]
@@ -87,10 +98,12 @@ class StreamReader(Reader):
     def take(self, count: int) -> Iterator[Stretches]:
         return islice(self._batches, count)
 
+    @override
     def held_out(self) -> Iterator[Stretches]:
-        """Whole episodes, evenly from the oldest to the newest."""
+        """Return batches of whole episodes, spread evenly from the oldest to the newest."""
         steps = sum(listed.entry.steps for _, listed in self._held_out)
-        return self._side_by_side(iter(self._held_out[:: steps // self._table.held_out_steps + 1]))
+        stride = steps // self._table.held_out_steps + 1
+        return self._side_by_side(iter(self._held_out[::stride]))
 
     def _side_by_side(self, episodes: Iterator[tuple[Dataset, Listed]]) -> Iterator[Stretches]:
         """A stream takes the next episode when its own ends. With none left, it is padded."""
@@ -100,15 +113,18 @@ class StreamReader(Reader):
         while True:
             for own, stream in zip(rows, streams, strict=True):
                 own += islice(stream, length - len(own))
-            if len(longest := max(rows, key=len)) <= 1:
+            longest = max(rows, key=len)
+            if len(longest) <= 1:
                 return
-            blank = longest[0][0], 0, True
+            blank = Row(longest[0].obs, action=0, is_first=True)
             yield Stretches([own + [blank] * (length - len(own)) for own in rows])
             rows = [own[length - 1 :] for own in rows]
 
     def _rows(self, found: tuple[Dataset, Listed]) -> Iterator[Row]:
-        episode, stack = found[0].episode(found[1]), list[np.ndarray]()
+        dataset, listed = found
+        episode = dataset.episode(listed)
+        stack: list[np.ndarray] = []
         actions = [*episode.actions.tolist(), 0]
         for step, frame in enumerate(chain.from_iterable(episode.all_frames())):
             stack = [*stack[1:], frame] if step else [frame] * self._context.obs.stack
-            yield stack, actions[step], step == 0
+            yield Row(stack, actions[step], is_first=step == 0)

@@ -13,7 +13,7 @@ from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table,
 
 @dataclass(frozen=True)
 class WindowTable(Table):
-    """Windows of the run's dataset, `batch_size` at a time. `Windows.decode` describes a batch."""
+    """This table gives windows of the run's dataset. `Windows.decode` describes a batch."""
 
     selection: Selection
     batch_size: int
@@ -33,10 +33,9 @@ class WindowReader(Reader):
 
         assert context.dataset is not None
         dataset = Dataset(context.dataset)
-        training, self._held_out = (
-            Shuffler(dataset.header, context.obs, episodes, table.window_steps)
-            for episodes in dataset.split(table.selection)
-        )
+        trained_on, held_out = dataset.split(table.selection)
+        training = Shuffler(dataset.header, context.obs, trained_on, table.window_steps)
+        self._held_out = Shuffler(dataset.header, context.obs, held_out, table.window_steps)
         self._size = share_of_batch("batch_size", table.batch_size, context.learners)
         self._windows = training.endless(context.seed, self._size, context.rank, context.learners)
 
@@ -49,6 +48,9 @@ class WindowReader(Reader):
     def held_out(self) -> Iterator[Windows]:
         windows = self._held_out.once(0, self._size)  # the same at each call
         steps = 0
-        while steps < HELD_OUT_STEPS and (batch := list(islice(windows, self._size))):
+        while steps < HELD_OUT_STEPS:
+            batch = list(islice(windows, self._size))
+            if not batch:
+                return
             steps += sum(len(window.action) for window in batch)
             yield Windows(batch)

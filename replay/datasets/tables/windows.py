@@ -1,4 +1,4 @@
-"""Windows of consecutive steps from whole episodes, and the batches that they make."""
+"""Windows are cut from whole episodes, and are padded to make batches."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,32 +10,46 @@ from playfield.replay.spec import ObsSpec
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """A window is T consecutive steps of one episode."""
+
     start: int  # the first step's number in its episode
     frames: np.ndarray  # (stack - 1 + T, bytes), in the order of `frames_of`
     action: np.ndarray  # (T,)
     returns: np.ndarray  # (T,) from each step to the episode's end
-    advantage: np.ndarray | None = None  # (T,), in the agent's own games
+    advantage: np.ndarray | None = None  # (T,), in the agent's own episodes
+    rewards: np.ndarray | None = None  # (T,), in a dataset's
+    terminated: bool = False  # whether a dataset's episode ends so, at the window's last step
+    truncated: bool = False
 
 
 @dataclass(frozen=True)
 class Windows:
+    """This is a batch of B windows."""
+
     windows: list[Window]
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
-        """`frames` (B, stack - 1 + T, bytes), where step t sees frames[t : t + stack]; and
-        `action`, `return_to_go`, `advantage`, `timestep`, `own` and `mask` (B, T). Short windows
-        are padded at their end."""
+        """Return the batch's arrays, in which short windows are padded at their end.
+
+        `frames` is (B, stack - 1 + T, bytes), where step t sees frames[t : t + stack]. `action`,
+        `return_to_go`, `advantage`, `timestep`, `own` and `mask` are (B, T).
+        """
         lengths = np.array([len(window.action) for window in self.windows])
-        size, steps = len(lengths), lengths.max()
+        size = len(lengths)
+        steps = lengths.max()
         frames = np.empty((size, spec.stack - 1 + steps, spec.frame_bytes), np.uint8)
-        action, returns = np.zeros((size, steps), np.int64), np.zeros((size, steps), np.float32)
-        advantage, own = np.zeros_like(returns), np.zeros((size, steps), bool)
+        action = np.zeros((size, steps), np.int64)
+        returns = np.zeros((size, steps), np.float32)
+        advantage = np.zeros_like(returns)
+        own = np.zeros((size, steps), bool)
         for row, (window, length) in enumerate(zip(self.windows, lengths, strict=True)):
             frames[row, : len(window.frames)] = window.frames
             frames[row, len(window.frames) :] = window.frames[-1]
-            action[row, :length], returns[row, :length] = window.action, window.returns
+            action[row, :length] = window.action
+            returns[row, :length] = window.returns
             if window.advantage is not None:
-                advantage[row, :length], own[row] = window.advantage, True
+                advantage[row, :length] = window.advantage
+                own[row] = True
         starts = np.array([window.start for window in self.windows])
         return {
             "frames": frames,
@@ -49,16 +63,17 @@ class Windows:
 
 
 def frames_of(start: int, stop: int, stack: int) -> np.ndarray:
-    """The numbers of the frames that these steps see. An episode starts with its first repeated."""
+    """Return the numbers of the frames that these steps see. An episode's first is repeated."""
     return np.arange(start - stack + 1, stop).clip(min=0)
 
 
 def returns_to_go(rewards: np.ndarray) -> np.ndarray:
-    """For each step, its reward and all later ones."""
+    """Return for each step the sum of its reward and all later ones."""
     return rewards[::-1].cumsum(dtype=np.float64)[::-1]
 
 
 def discounted(returns: np.ndarray, gamma: float) -> np.ndarray:
-    """From an episode's returns-to-go to its discounted ones."""
-    rewards = np.diff(returns[::-1], prepend=0).tolist()
-    return np.array(list(accumulate(rewards, lambda later, now: now + gamma * later))[::-1])
+    """Return an episode's discounted returns, from its returns-to-go."""
+    rewards_backwards = np.diff(returns[::-1], prepend=0).tolist()
+    backwards = list(accumulate(rewards_backwards, lambda later, now: now + gamma * later))
+    return np.array(backwards[::-1])
