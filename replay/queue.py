@@ -1,6 +1,7 @@
-"""A table whose rollouts are each trained on once, in the order that the driver asked for them."""
+"""A queue's rollouts are each trained on once, in the order that the driver asked for them."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -27,7 +28,7 @@ from playfield.replay.table import (
 
 @dataclass(frozen=True)
 class Unroll:
-    """T steps from each of N envs. `block` and `offset` (T + 1, N, stack) locate their frames."""
+    """An unroll is T steps of N envs. `block` and `offset` (T + 1, N, stack) locate its frames."""
 
     columns: dict[str, np.ndarray]
     blocks: list[bytes]
@@ -40,7 +41,7 @@ class Unroll:
 
 
 def cut(rollout: Rollout, length: int, gamma: float) -> list[Unroll]:
-    """Unrolls of `length` steps, which share their blocks."""
+    """Cut a rollout into unrolls of `length` steps, which share their blocks."""
     envs, rows = rollout.frames.shape[:2]
     stack = rows - rollout.length
     # Row t's stack ends at frame t + stack - 1, and reaches no further back than its episode does.
@@ -48,28 +49,27 @@ def cut(rollout: Rollout, length: int, gamma: float) -> list[Unroll]:
     opening = np.maximum.accumulate(np.where(rollout.outcomes["first"], newest, 0))
     frame = np.maximum(newest[..., None] + np.arange(1 - stack, 1), opening[..., None])
     block, offset = np.divmod(frame, BLOCK_FRAMES)
-    block += np.arange(envs)[:, None] * -(-rows // BLOCK_FRAMES)
+    block += np.arange(envs)[:, None] * math.ceil(rows / BLOCK_FRAMES)
     blocks = [each for stream in rollout.frames for each in compress(stream)]
 
     steps = rollout.choices | {
         "reward": rollout.outcomes["reward"][1:],
-        "discount": np.float32(gamma) * ~rollout.outcomes["terminated"][1:],
+        "discount": np.where(rollout.outcomes["terminated"][1:], np.float32(0), np.float32(gamma)),
         "is_first": rollout.outcomes["first"][:-1],
         "mask": ~rollout.outcomes["first"][1:],
     }
     frames = {"block": block.astype(np.int32), "offset": offset.astype(np.uint8)}
-    return [
-        Unroll(
-            {name: column[start : start + length] for name, column in steps.items()}
-            | {name: column[start : start + length + 1] for name, column in frames.items()},
-            blocks,
-        )
-        for start in range(0, rollout.length, length)
-    ]
+    unrolls = []
+    for start in range(0, rollout.length, length):
+        stop = start + length
+        columns = {name: column[start:stop] for name, column in steps.items()}
+        columns |= {name: column[start : stop + 1] for name, column in frames.items()}
+        unrolls.append(Unroll(columns, blocks))
+    return unrolls
 
 
 def join(unrolls: Sequence[Unroll]) -> Unroll:
-    """Side by side, as if they came from more envs."""
+    """Put unrolls side by side, as if they came from more envs."""
     parts: list[dict[str, np.ndarray]] = []
     blocks: list[bytes] = []
     for unroll in unrolls:
@@ -79,34 +79,38 @@ def join(unrolls: Sequence[Unroll]) -> Unroll:
 
 
 class QueueShard(Shard):
-    """Holds unrolls by their sequence numbers. The driver asks only for those that have arrived,
-    so nothing blocks. It gives a lost actor's numbers to another, so a number may arrive twice.
-    A checkpoint keeps none of these few steps."""
+    """This shard holds unrolls by their sequence numbers.
+
+    The driver asks only for those that have arrived, so nothing blocks. It gives a lost actor's
+    numbers to another, so a number may arrive twice. A checkpoint keeps none of these few steps.
+    """
 
     def __init__(self) -> None:
         self._waiting: dict[int, Unroll] = {}
         self._next = 0
 
     def add(self, sequence: int, unrolls: list[Unroll]) -> None:
+        """Keep these unrolls, which are numbered from `sequence`, unless their turn has passed."""
         # The arrays of a message are views, which would pin Ray's object store.
         for number, unroll in enumerate(copy.deepcopy(unrolls), sequence):
             if number >= self._next:
                 self._waiting[number] = unroll
 
     def take(self, first: int, count: int) -> list[Unroll | None]:
-        """None for those that were sent to a shard which this one replaced."""
+        """Remove and return `count` unrolls, with None for any that went to a lost shard."""
         self._next = first + count
         taken = [self._waiting.pop(number, None) for number in range(first, self._next)]
         self._waiting = {n: unroll for n, unroll in self._waiting.items() if n >= self._next}
         return taken
 
+    @override
     def status_line(self) -> str:
         return f"{len(self._waiting)} rollouts waiting"
 
 
 @dataclass(frozen=True)
 class QueueTable(Table):
-    """A queue of fresh rollouts, each of which is trained on once.
+    """This is a queue of fresh rollouts, each of which is trained on once.
 
     A batch is T = `rollout_steps` steps of N = `rollouts_per_update` x `envs_per_actor` envs. It
     has `obs` (T + 1, N, stack, bytes), and these, each (T, N), about the step from obs[t] to
@@ -124,7 +128,7 @@ class QueueTable(Table):
 
     @property
     def window(self) -> int:
-        """The most rollouts that may be asked for and not yet trained on."""
+        """Return the most rollouts that may be asked for and not yet trained on."""
         return self.rollouts_per_update * (self.max_lag_updates + 1)
 
     @override
@@ -161,11 +165,14 @@ class QueueTable(Table):
 
 @dataclass
 class QueueWriter:
+    """This writer gives each shard an equal share of a rollout's envs."""
+
     shards: Shards
     rollout_steps: int
     gamma: float
 
     def add(self, rollout: Rollout) -> None:
+        """Send a rollout, and wait until the shards have it."""
         calls = [
             shard.call(QueueShard.add, rollout.sequence, cut(part, self.rollout_steps, self.gamma))
             for shard, part in zip(self.shards, rollout.split(len(self.shards)), strict=True)
@@ -175,23 +182,32 @@ class QueueWriter:
 
 
 class QueueReader(Reader):
+    """This reader takes rollouts from its learner's own shard, in order."""
+
     def __init__(self, shards: Shards, rank: int, rollouts_per_update: int) -> None:
-        self.shards, self._rank, self._size = shards, rank, rollouts_per_update
+        self.shards = shards
+        self._rank = rank
+        self._size = rollouts_per_update
         self._sequence = 0
         self._last: Unroll | None = None
 
+    @override
     def take(self, count: int) -> list[Unroll]:
-        size, total = self._size, count * self._size
+        size = self._size
+        total = count * size
         taken = unless_lost(self.shards[self._rank].call(QueueShard.take, self._sequence, total))
         self._sequence += total
-        unrolls = [self._or_blank(unroll) for unroll in taken or [None] * total]
+        if taken is None:
+            taken = [None] * total
+        unrolls = [self._or_blank(unroll) for unroll in taken]
         return [join(unrolls[start : start + size]) for start in range(0, total, size)]
 
     def _or_blank(self, unroll: Unroll | None) -> Unroll:
-        """One that went with its shard becomes one with no real step."""
-        self._last = last = unroll or self._last
-        if last is None:
+        """Return the unroll, or if it was lost with its shard, one whose steps are all masked."""
+        if unroll is not None:
+            self._last = unroll
+            return unroll
+        if self._last is None:
             raise WorkerLostError("the queue was lost before the first update")
-        return unroll or Unroll(
-            last.columns | {"mask": np.zeros_like(last.columns["mask"])}, last.blocks
-        )
+        mask = np.zeros_like(self._last.columns["mask"])
+        return Unroll(self._last.columns | {"mask": mask}, self._last.blocks)

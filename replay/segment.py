@@ -1,4 +1,4 @@
-"""What an actor played, and the compressed form in which a replay gets it."""
+"""A rollout is what an actor played, and a segment is the compressed form that a replay gets."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,13 +10,13 @@ from playfield.replay.frames import compress
 
 @dataclass(frozen=True)
 class Segment:
-    """T consecutive rows from each of N envs.
+    """A segment is T consecutive rows from each of N envs.
 
     A row is one frame, what happened on the way to it, and the action chosen there:
 
     - `first`: the frame opens an episode, so no step led to it.
     - `reward`: paid on the way to the frame.
-    - `terminated`: the return ends here (game over, or a lost life if that counts as an end).
+    - `terminated`: the return ends here (the episode is over, or a life is lost and that counts).
     - `last`: the true last frame of an episode; its action is ignored. Without `terminated`,
       the episode was truncated.
     - `action`, and any extras of the policy.
@@ -33,10 +33,11 @@ class Segment:
 
     @property
     def length(self) -> int:
+        """Return T, the rows from each env."""
         return len(self.columns["first"])
 
     def select(self, envs: np.ndarray) -> "Segment":
-        """The part that came from the envs at these positions."""
+        """Return the part that came from the envs at these positions."""
         return replace(
             self,
             columns={name: column[:, envs] for name, column in self.columns.items()},
@@ -47,13 +48,13 @@ class Segment:
 
 @dataclass(frozen=True)
 class Rollout:
-    """T rows from each of N envs, and the row that they lead to. It never leaves its actor: the
-    table's writer compresses and sends as much of it as that table needs."""
+    """A rollout is T rows from each of N envs, and the row that they lead to. It never leaves its
+    actor: the table's writer compresses and sends as much of it as that table needs."""
 
     frames: np.ndarray  # (N, stack + T, bytes): the first row's whole stack, then a frame a row
     outcomes: dict[str, np.ndarray]  # each (T + 1, N): `first`, `reward` and `terminated`
     choices: dict[str, np.ndarray]  # each (T, N): `action`, and the policy's extras
-    ended: np.ndarray  # (T + 1, N): the game is over. One that was lost never is
+    ended: np.ndarray  # (T + 1, N): the episode is over. One that was lost never is
     streams: np.ndarray
     incarnation: int
     start: int
@@ -62,12 +63,14 @@ class Rollout:
 
     @property
     def length(self) -> int:
+        """Return T, the rows from each env."""
         return len(self.choices["action"])
 
     def split(self, parts: int) -> "Iterator[Rollout]":
-        """Equal shares of the envs."""
+        """Split the envs into this many equal shares."""
         size = len(self.streams) // parts
-        for own in (slice(start, start + size) for start in range(0, size * parts, size)):
+        for part in range(parts):
+            own = slice(part * size, (part + 1) * size)
             yield replace(
                 self,
                 frames=self.frames[own],
@@ -78,9 +81,10 @@ class Rollout:
             )
 
     def segment(self) -> Segment:
-        """The T rows alone, for a table that links them to their neighbours itself."""
+        """Return the T rows alone, for a table that links them to their neighbours itself."""
         columns = self.choices | {name: column[:-1] for name, column in self.outcomes.items()}
         columns["last"] = self.outcomes["first"][1:]
         blocks = [compress(stream[-self.length - 1 : -1]) for stream in self.frames]
-        origin = (self.streams, self.incarnation, self.start, self.weights_version)
-        return Segment(columns, blocks, *origin)
+        return Segment(
+            columns, blocks, self.streams, self.incarnation, self.start, self.weights_version
+        )

@@ -26,7 +26,7 @@ Shards = Sequence[Handle[Any]]
 
 
 class Shard(Worker):
-    """The worker that stores a table's steps. By default a checkpoint keeps none of them."""
+    """A shard is a worker that stores a table's steps. By default a checkpoint keeps none."""
 
     def seal(self) -> None:
         """Keep no new steps from now on, since a save has begun that actors may not know of."""
@@ -48,7 +48,7 @@ class Shard(Worker):
 
 
 class Writer(Protocol):
-    """An actor's end of a table."""
+    """A writer is an actor's end of a table."""
 
     shards: Shards  # set anew when one is replaced; what it is sent until then is lost
 
@@ -57,15 +57,15 @@ class Writer(Protocol):
 
 
 class Packed(Protocol):
-    """A batch as it travels, before it is laid out for a network."""
+    """A packed batch is one as it travels, before it is laid out for a network."""
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """Return the batch's arrays, by name."""
 
 
 class Reader:
-    """A learner's end of a table. It gives batches while a shard is lost too, since other learners
-    wait for this one."""
+    """A reader is a learner's end of a table. It gives batches while a shard is lost too, since
+    other learners wait for this one."""
 
     shards: Shards = ()
 
@@ -98,7 +98,7 @@ class Reader:
 
 @dataclass(frozen=True)
 class ReaderContext:
-    """What the runtime tells a reader. All learners have the same seed."""
+    """The context is what the runtime tells a reader. All learners have the same seed."""
 
     obs: ObsSpec
     seed: int
@@ -112,7 +112,7 @@ class ReaderContext:
 
 @dataclass(frozen=True)
 class Demand:
-    """The workers that a table is to serve."""
+    """A demand describes the workers that a table is to serve."""
 
     actors: int  # that start now
     max_actors: int  # with those that start if more cores become free
@@ -125,7 +125,7 @@ class Demand:
 
 
 class Sharding(NamedTuple):
-    """A table's answer to a `Demand`."""
+    """A sharding is a table's answer to a `Demand`."""
 
     shards: int
     rows_per_shard: int
@@ -133,7 +133,7 @@ class Sharding(NamedTuple):
 
 
 class Table:
-    """The base of all tables. One that only reads a dataset needs nothing but `reader`."""
+    """This is the base of all tables. One that only reads a dataset needs nothing but `reader`."""
 
     takes_steps: ClassVar[bool] = False  # whether actors write to it
 
@@ -168,7 +168,7 @@ class Table:
 
 @dataclass(frozen=True)
 class ReplayTable(Table):
-    """A table that keeps the newest `capacity` rows, and gives random draws from them."""
+    """A replay keeps the newest `capacity` rows, and gives random draws from them."""
 
     takes_steps: ClassVar[bool] = True
 
@@ -176,12 +176,12 @@ class ReplayTable(Table):
 
     @property
     def batch_steps(self) -> int:
-        """The steps in one update, over all learners."""
+        """Return the steps in one update, over all learners."""
         raise NotImplementedError
 
     @property
     def reach(self) -> int:
-        """The rows that one item spans."""
+        """Return the rows that one item spans."""
         raise NotImplementedError
 
     @override
@@ -198,9 +198,8 @@ class ReplayTable(Table):
 
     @override
     def sharding(self, demand: Demand) -> Sharding:
-        shards = demand.shards or min(
-            math.ceil(demand.max_actors / ACTORS_PER_SHARD), demand.actors
-        )
+        automatic = min(math.ceil(demand.max_actors / ACTORS_PER_SHARD), demand.actors)
+        shards = demand.shards or automatic
         streams = demand.max_actors * demand.envs_per_actor
         if shards > streams:
             raise InputError(f"shards = {shards} is more than the {streams} envs that feed them")

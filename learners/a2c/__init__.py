@@ -1,4 +1,7 @@
-"""A2C (Mnih et al. 2016) with V-trace. Read config, network, loss, learner and policy, in order."""
+"""This is A2C (Mnih et al. 2016) with V-trace.
+
+Read config, network, loss, learner and policy, in that order.
+"""
 
 from typing import TYPE_CHECKING
 

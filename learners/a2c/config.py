@@ -1,4 +1,4 @@
-"""A2C's settings. The defaults are the `plain` preset."""
+"""These are A2C's settings and presets. The defaults are the `plain` preset."""
 
 from typing import Annotated, Any, Self
 
@@ -49,6 +49,7 @@ class A2CConfig(Config):
 
     @property
     def batch_steps(self) -> int:
+        """Return the number of steps in one update."""
         return self.rollouts_per_update * self.envs_per_actor * self.rollout_steps
 
     @model_validator(mode="after")

@@ -20,7 +20,7 @@ _SCALE_UPDATES = 100  # the scale of returns is a mean over about this many
 
 
 class A2CLearner(Learner[A2CConfig, ActorCritic]):
-    """With several passes or minibatches, it is PPO."""
+    """This learner trains on fresh rollouts. With several passes or minibatches, it is PPO."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
     def update(self, batch: Batch, progress: float) -> Metrics:
         config = self.config
         obs = batch["obs"][:-1].flatten(0, 1)
-        size = (config.minibatch_size or 0) // self._parallel.size or len(obs)
+        size = config.minibatch_size // self._parallel.size if config.minibatch_size else len(obs)
         in_one_step = config.passes == 1 and size >= len(obs)
         with torch.no_grad():
             _, last_values = self._forward(batch["obs"][-1])
@@ -76,7 +76,9 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
         self, batch: Batch, log_probs: Tensor, values: Tensor, last_values: Tensor
     ) -> tuple[Targets, dict[str, Tensor]]:
         """Return the targets of a batch's T * N steps, and metrics about them."""
-        config, parallel, mask = self.config, self._parallel, batch["mask"]
+        config = self.config
+        parallel = self._parallel
+        mask = batch["mask"]
         action = batch["action"].flatten()
         log_prob = log_probs.gather(1, action[:, None]).view_as(mask)
         log_rho = log_prob - batch["log_prob"]
@@ -89,13 +91,15 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
         )
         advantage = advantage.flatten() / scale
         value_target = values + advantage
-        steps = mask.flatten()
+        flat_mask = mask.flatten()
         if config.normalize_advantages:
-            advantage = advantage - parallel.average(advantage, steps)
-            advantage = advantage / (parallel.average(advantage.square(), steps).sqrt() + 1e-8)
-        value, gap = parallel.share(torch.stack([raw_values[:-1], log_rho.abs()]).flatten(1), steps)
+            advantage = advantage - parallel.average(advantage, flat_mask)
+            std = parallel.average(advantage.square(), flat_mask).sqrt()
+            advantage = advantage / (std + 1e-8)
+        logged = torch.stack([raw_values[:-1], log_rho.abs()]).flatten(1)
+        value, gap = parallel.share(logged, flat_mask)
         metrics = {"value": value, "log_ratio_to_actor": gap}
-        return Targets(action, log_prob.flatten(), advantage, value_target, steps), metrics
+        return Targets(action, log_prob.flatten(), advantage, value_target, flat_mask), metrics
 
     def _forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         with self.context.autocast():
@@ -105,9 +109,8 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
         self, log_probs: Tensor, values: Tensor, targets: Targets, lr: float
     ) -> dict[str, Tensor]:
         terms = self._loss(self.config, log_probs, values, targets)
-        if not (
-            isinstance(terms, dict) and "loss" in terms and terms["loss"].shape == values.shape
-        ):
+        has_loss = isinstance(terms, dict) and "loss" in terms
+        if not has_loss or terms["loss"].shape != values.shape:
             raise ValueError("A2C's loss() should return a dict with each step's `loss` (B,)")
         stacked = self._parallel.share(torch.stack(list(terms.values())), targets.mask)
         self.optimizer.step(stacked[list(terms).index("loss")], lr)
@@ -122,9 +125,8 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
         returns = targets.value * old_scale + old_mean
         share = 1 / min(self.updates + 1, _SCALE_UPDATES)
         self.mean.lerp_(self._parallel.average(returns, targets.mask), share)
-        self.variance.lerp_(
-            self._parallel.average((returns - self.mean).square(), targets.mask), share
-        )
+        variance = self._parallel.average((returns - self.mean).square(), targets.mask)
+        self.variance.lerp_(variance, share)
         head = self.network.value
         scale = self.network.return_scale
         head.weight.mul_(old_scale / scale)

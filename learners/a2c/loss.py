@@ -1,4 +1,4 @@
-"""A2C's maths, in fp32. Losses come back unreduced."""
+"""These functions are A2C's maths, in fp32. Losses come back unreduced."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from playfield.learners.a2c.config import A2CConfig
 
 
 class Targets(NamedTuple):
-    """What a loss gets of B steps, each (B,). Values and advantages are in the head's units."""
+    """A loss gets these about B steps, each (B,). Values and advantages are in the head's units."""
 
     action: Tensor
     log_prob: Tensor  # of that action, at the start of the update
@@ -34,7 +34,8 @@ def actor_critic_terms(
 def vtrace_advantages(
     values: Tensor, rewards: Tensor, discounts: Tensor, rhos: Tensor, gae_lambda: float
 ) -> Tensor:
-    """V-trace (Espeholt et al. 2018), which with every rho at 1 is GAE (Schulman et al. 2016).
+    """Return V-trace's advantages (Espeholt et al. 2018), which with every rho at 1 are GAE's
+    (Schulman et al. 2016).
 
     `values` is (T + 1, N). The rest are (T, N), about the step from t to t + 1: `discounts` is 0
     after a termination, and `rhos` is the learner's probability of the action over the actor's,
@@ -51,7 +52,7 @@ def vtrace_advantages(
 
 
 def policy_loss(log_prob: Tensor, log_prob_start: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """PPO's clipped objective (Schulman et al. 2017), negated. All are (B,).
+    """Return PPO's clipped objective (Schulman et al. 2017), negated. All are (B,).
 
     The ratio is to the policy at the start of this update. In the first gradient step it is 1, and
     the gradient is then exactly that of -advantage * log_prob.
@@ -62,5 +63,5 @@ def policy_loss(log_prob: Tensor, log_prob_start: Tensor, advantage: Tensor, cli
 
 
 def entropy(log_probs: Tensor) -> Tensor:
-    """From (B, A) to (B,)."""
+    """Return the entropy (B,) of each row of `log_probs` (B, A)."""
     return -(log_probs.exp() * log_probs).sum(1)

@@ -10,7 +10,7 @@ from playfield.learners.nets.encoder import Encoder, Obs
 
 
 class ActorCritic(nn.Module):
-    """Its value head predicts in units of `return_scale`, around `return_mean`."""
+    """The network's value head predicts in units of `return_scale`, around `return_mean`."""
 
     return_mean: Tensor
     return_variance: Tensor
@@ -33,7 +33,7 @@ class ActorCritic(nn.Module):
 
     @property
     def return_scale(self) -> Tensor:
-        """The standard deviation of the returns, or 1 if that is more, so noise is not blown up."""
+        """Return the returns' standard deviation, but at least 1, so that noise is not blown up."""
         return self.return_variance.sqrt().clamp(min=1)
 
     def forward(self, obs: Obs) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from playfield.learners.nets.precision import cast_parameters
 
 
 class A2CPolicy(Policy[A2CConfig, ActorCritic]):
-    """Stores each action's log-probability, with which the learner corrects for its lag."""
+    """This policy stores each action's log-probability, with which the learner corrects for lag."""
 
     def __init__(self, config: A2CConfig, network: ActorCritic, context: PolicyContext) -> None:
         super().__init__(config, network, context)

@@ -24,12 +24,13 @@ def on_device(packed: Iterable[Packed], context: LearnerContext) -> Iterator[Bat
         return {name: tensor.pin_memory() for name, tensor in batch.items()} if on_gpu else batch
 
     # On a CPU a decoding thread would only take time from the update.
-    for batch in prefetch(packed, decode, 4, 2) if on_gpu else map(decode, packed):
+    batches = prefetch(packed, decode, ahead=4, threads=2) if on_gpu else map(decode, packed)
+    for batch in batches:
         yield {name: tensor.to(context.device, non_blocking=True) for name, tensor in batch.items()}
 
 
 class Results:
-    """Collects what the updates of one call return. The device is waited for only at the end."""
+    """This collects what one call's updates return. The device is waited for only at the end."""
 
     def __init__(self) -> None:
         self._scalars: dict[str, list[Tensor | float]] = {}

@@ -1,4 +1,4 @@
-"""Checkpoint files. A checkpoint is whole or absent, and opening one runs no code from it."""
+"""A checkpoint is a folder that is whole or absent, and opening one runs no code from it."""
 
 import codecs
 import shutil
@@ -24,7 +24,7 @@ FileName = Annotated[str, Field(pattern=r"^(weights|learner|replay-\d+-\d+)$")]
 
 
 class Counters(BaseModel):
-    """The position of a run."""
+    """The counters say how far a run has come."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -40,7 +40,7 @@ class Counters(BaseModel):
     lost_seconds: float = 0  # beyond `seconds`: training that was done over, and the restarts
     refill_steps: Tally = 0  # that warmed up a lost replay again, and paid for no update
     phase: Tally = 0  # counted over all rounds, if the algorithm has any
-    phase_start: Tally = 0  # its counter, when it began
+    phase_start: Tally = 0  # the counter that measures the phase's length, when it began
     incarnation: Tally = 0  # the next unused one
     recent_scores: list[float] = []
     schedule_start: Share = 0  # how far the schedules were when the budget last changed
@@ -52,12 +52,17 @@ class _Versioned(BaseModel):
 
 
 class Manifest(_Versioned):
+    """The manifest describes a checkpoint, and lists its files."""
+
     config: dict[str, Any]
     counters: Counters
     files: dict[FileName, int]  # the CRC-32 of each NAME.safetensors
 
 
 class Checkpoint:
+    """A checkpoint holds a run's settings, its counters and its files of arrays. Opening one reads
+    only the manifest."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         text = self._read_bytes(MANIFEST).removeprefix(codecs.BOM_UTF8)
@@ -70,11 +75,13 @@ class Checkpoint:
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"]))
             raise self.broken(MANIFEST, f"{where} {problem['msg']}".strip()) from error
-        for name in {"env_steps", "updates", "seconds"} - self.manifest.counters.model_fields_set:
-            raise self.broken(MANIFEST, f"counters.{name} is missing")
+        for name in ("env_steps", "updates", "seconds"):
+            if name not in self.manifest.counters.model_fields_set:
+                raise self.broken(MANIFEST, f"counters.{name} is missing")
 
     @property
     def has_replay(self) -> bool:
+        """Tell whether the replay's steps were saved too."""
         return any(name.startswith("replay-") for name in self.manifest.files)
 
     @contextmanager
@@ -93,18 +100,19 @@ class Checkpoint:
         counters: Counters,
         files: Iterable[tuple[str, Arrays]],
     ) -> "Checkpoint":
-        """`files` is consumed one at a time. The folder gets its name once all is on disk."""
+        """Write a checkpoint and open it. `files` is consumed one at a time, and the folder gets
+        its name once all is on disk."""
         partial = path.with_name(f".{path.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
         try:
-            sums = {}
+            checksums = {}
             for name, arrays in files:
                 data = safetensors.numpy.save(arrays)
-                sums[name] = zlib.crc32(data)
+                checksums[name] = zlib.crc32(data)
                 write_atomically(partial / f"{name}.safetensors", data)
             manifest = Manifest(
-                format_version=FORMAT_VERSION, config=config, counters=counters, files=sums
+                format_version=FORMAT_VERSION, config=config, counters=counters, files=checksums
             )
             write_atomically(partial / MANIFEST, manifest.model_dump_json(indent=1).encode())
             rename(partial, path)
@@ -113,9 +121,11 @@ class Checkpoint:
         return cls(path)
 
     def read(self, name: str) -> Arrays:
+        """Return the arrays of one file, such as `weights`, once its checksum has been checked."""
         return safetensors.numpy.load(self._read_checked(name))
 
     def verify(self) -> None:
+        """Raise an InputError if any file is missing, damaged or not in the manifest."""
         found = [path.stem for path in self.path.glob("[!.]*.safetensors")]
         for name in dict.fromkeys([*self.manifest.files, *found]):
             self._read_checked(name)
@@ -134,6 +144,7 @@ class Checkpoint:
             raise self.broken(file, str(error.strerror)) from error
 
     def broken(self, file: str, reason: str) -> InputError:
+        """Return the error that reports a fault in one of this checkpoint's files."""
         return InputError(
             f"broken checkpoint: {self.path / file}: {reason}; --checkpoint NAME takes another"
         )

@@ -1,7 +1,7 @@
-"""Data-parallel learners. Each takes a share of every batch, and all apply the same gradient.
+"""Data-parallel learners each take a share of every batch, and all apply the same gradient.
 
-A learner's loss is scaled so that its mean over the team is the loss of the whole batch. Whatever
-else depends on the whole batch, such as a normaliser, goes through `mean` or `least`.
+A learner's loss is scaled so that its mean over the learners is the loss of the whole batch.
+Whatever else depends on the whole batch, such as a normaliser, goes through `mean` or `least`.
 """
 
 import ipaddress
@@ -22,15 +22,17 @@ Rendezvous = str | tuple[str, int]  # a file that all learners see, or what rank
 
 
 class DataParallel:
-    """Of one learner, it changes nothing and costs nothing."""
+    """This is one learner's link to the others. With a single learner it changes nothing and costs
+    nothing."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
-        self.rank, self.size = rank, size
+        self.rank = rank
+        self.size = size
         self._store: Any = None
         self._group: Any = None
 
     def open(self, address: str) -> int:
-        """On rank 0, start the store where the others meet. Returns its port."""
+        """On rank 0, start the store where the others meet, and return its port."""
         # Left to itself the store would listen on every interface.
         listener = socket.create_server((address, 0))
         port = int(listener.getsockname()[1])
@@ -46,22 +48,24 @@ class DataParallel:
     def join(
         self, rendezvous: Rendezvous, address: str, device: torch.device, seconds: float
     ) -> None:
-        """`address` is this machine's."""
+        """Meet the other learners, and wait until all are there. `address` is this machine's."""
         timeout = timedelta(seconds=seconds)
         if isinstance(rendezvous, str):
             self._store = dist.FileStore(rendezvous, self.size)
-        self._store = store = self._store or dist.TCPStore(*rendezvous, timeout=timeout)
+        elif self._store is None:
+            self._store = dist.TCPStore(*rendezvous, timeout=timeout)
         if device.type == "cuda":
             if ipaddress.ip_address(address).is_loopback:
                 os.environ["NCCL_SOCKET_IFNAME"] = "lo"
             options = dist.ProcessGroupNCCL.Options()
             options._timeout = timeout
-            self._group = dist.ProcessGroupNCCL(store, self.rank, self.size, options)
+            self._group = dist.ProcessGroupNCCL(self._store, self.rank, self.size, options)
         else:
             gloo = dist.ProcessGroupGloo
             options = gloo._Options()  # the public way picks an interface by the host's name
-            options._devices, options._timeout = [gloo.create_device(address)], timeout
-            self._group = gloo(store, self.rank, self.size, options)
+            options._devices = [gloo.create_device(address)]
+            options._timeout = timeout
+            self._group = gloo(self._store, self.rank, self.size, options)
 
     def _reduce(self, tensor: Tensor, operation: Any) -> Tensor:
         options = dist.AllreduceOptions()
@@ -73,15 +77,17 @@ class DataParallel:
         return tensor
 
     def mean(self, tensor: Tensor) -> Tensor:
-        """Over the learners, with no gradient unless there is only one."""
+        """Return the mean over the learners, with no gradient unless there is only one."""
         if self.size == 1:
             return tensor
         return self._reduce(tensor.detach() / self.size, dist.ReduceOp.SUM)
 
     def total(self, tensor: Tensor) -> Tensor:
+        """Return the sum over the learners."""
         return self.size * self.mean(tensor)
 
     def least(self, tensor: Tensor) -> Tensor:
+        """Return the minimum over the learners."""
         if self.size == 1:
             return tensor
         return self._reduce(tensor.detach().clone(), dist.ReduceOp.MIN)
@@ -102,22 +108,25 @@ class DataParallel:
             )
 
     def share_of(self, count: Tensor) -> Tensor:
-        """What to divide a learner's sum by, when it is over `count` of the batch's steps."""
+        """Return what to divide a learner's sum by, when it is over `count` of a batch's steps."""
         return self.mean(count.float()).clamp(min=1 / self.size)
 
     def share(self, values: Tensor, mask: Tensor) -> Tensor:
-        """This learner's term of `average`, which has the gradient."""
+        """Return this learner's term of `average`, which carries the gradient."""
         steps = tuple(range(-mask.ndim, 0))
         return (values * mask).sum(steps) / self.share_of(mask.sum())
 
     def average(self, values: Tensor, mask: Tensor) -> Tensor:
-        """Over the real steps of all learners. `mask` is shaped as the last axes of `values`."""
+        """Return the mean over all learners' steps where `mask` is true. `mask` is shaped as the
+        last axes of `values`."""
         return self.mean(self.share(values, mask))
 
     def average_gradients(self, parameters: Iterable[Tensor]) -> None:
+        """Replace each parameter's gradient with its mean over the learners."""
         if self.size == 1:
             return
         gradients = [each.grad for each in parameters if each.grad is not None]
         joined = self.mean(torch.cat([each.flatten() for each in gradients]))  # one message
-        for own, mean in zip(gradients, joined.split([g.numel() for g in gradients]), strict=True):
+        means = joined.split([each.numel() for each in gradients])
+        for own, mean in zip(gradients, means, strict=True):
             own.copy_(mean.view(own.shape))

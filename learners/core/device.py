@@ -19,7 +19,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 @dataclass(frozen=True)
 class LearnerContext:
-    """What the runtime tells a learner."""
+    """The context is what the runtime tells a learner."""
 
     spec: EnvSpec
     seed: int  # the same for all learners of a run
@@ -30,7 +30,7 @@ class LearnerContext:
 
     @property
     def dtype(self) -> torch.dtype:
-        """The type of number that the forward passes use."""
+        """Return the type of number that the forward passes use."""
         return DTYPES[self.precision]
 
     def autocast(self) -> torch.autocast:
@@ -65,7 +65,8 @@ def set_up(device: str, precision: str, threads: int) -> str:
 def _keep_freed_memory() -> None:
     """glibc hands large buffers back to the kernel, and each update then faults them in again."""
     if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_threshold = -1, -3
+        m_trim_threshold = -1
+        m_mmap_threshold = -3
         libc = ctypes.CDLL(None)
         libc.mallopt(m_mmap_threshold, 32 << 20)  # the largest that glibc documents
         libc.mallopt(m_trim_threshold, 512 << 20)

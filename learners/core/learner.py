@@ -28,7 +28,7 @@ Metrics = dict[str, Tensor | float]
 
 
 class Learner(Generic[AnyConfig, AnyNetwork]):
-    """The base of all learners. A subclass defines `update`.
+    """This is the base of all learners. A subclass defines `update`.
 
     A checkpoint holds the network, and every attribute that is a module, an optimizer, a tensor,
     an array, a number, another learner, or a dict or list of those. An attribute whose name starts

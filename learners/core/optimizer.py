@@ -11,8 +11,8 @@ from playfield.learners.core.device import LearnerContext
 
 
 class Optimizer:
-    """A torch optimizer, with what a run needs around it: it averages the gradients of several
-    learners, clips their norm, and scales the loss in fp16."""
+    """This wraps a torch optimizer with what a run needs around it: it averages the gradients of
+    several learners, clips their norm, and scales the loss in fp16."""
 
     def __init__(
         self,
@@ -41,7 +41,8 @@ class Optimizer:
         optimizer = self.torch_optimizer
         optimizer.param_groups[0]["lr"] = lr
         optimizer.zero_grad()
-        for each in [loss] if isinstance(loss, Tensor) else loss:
+        losses = [loss] if isinstance(loss, Tensor) else loss
+        for each in losses:
             self._scaler.scale(each).backward()
         self._parallel.average_gradients(self.parameters.values())
         if self._max_norm is not None:

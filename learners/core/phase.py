@@ -10,8 +10,8 @@ from playfield.replay.table import Table
 
 @dataclass(frozen=True)
 class Cost:
-    """A rough measure of a phase's learning, from which the runtime chooses the number of actors
-    and threads. A wrong figure costs speed, and changes nothing that is learned."""
+    """A cost is a rough measure of a phase's learning, from which the runtime chooses the number of
+    actors and threads. A wrong figure costs speed, and changes nothing that is learned."""
 
     samples_per_step: float = 1  # trained on, for each step that the actors collect
     samples_per_update: int = 256
@@ -20,7 +20,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class Phase:
-    """One stretch of a run. With no table, the actors only record episodes for later phases."""
+    """A phase is one stretch of a run. With no table, the actors only record episodes for later
+    phases."""
 
     name: str
     table: Table | None
@@ -31,17 +32,17 @@ class Phase:
 
     @property
     def records(self) -> bool:
-        """Whether the actors play for the run's own dataset, and nothing is learned."""
+        """Tell whether the actors play for the run's own dataset, and nothing is learned."""
         return self.table is None
 
     @property
     def feeds_table(self) -> bool:
-        """Whether the actors send their steps to the table."""
+        """Tell whether the actors send their steps to the table."""
         return self.table is not None and self.table.takes_steps
 
     @property
     def has_actors(self) -> bool:
-        """Whether the actors play."""
+        """Tell whether the actors play."""
         return self.records or self.feeds_table
 
 
@@ -68,7 +69,8 @@ def check_phases(phases: Sequence[Phase], offline: bool) -> None:
         if phase.length is None and not (offline or phase.has_actors):
             raise InputError(f"the phase {phase.name!r} has no actors, so it needs a length")
         if not phase.limiter.suits(phase.table):
-            names = type(phase.limiter).__name__, type(phase.table).__name__
-            raise InputError(f"in the phase {phase.name!r}, {names[0]} cannot pace a {names[1]}")
+            limiter = type(phase.limiter).__name__
+            table = type(phase.table).__name__
+            raise InputError(f"in the phase {phase.name!r}, {limiter} cannot pace a {table}")
     if not any(phase.in_first_round for phase in phases):
         raise InputError("at least one phase should be in the first round")

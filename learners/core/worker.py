@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Trained:
-    """What one call to `train` did."""
+    """This reports what one call to `train` did."""
 
     updates: int
     weights: Weights | None
@@ -41,7 +41,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class LearnerJob:
-    """All that a learner's worker is built from."""
+    """A job holds all that a learner's worker is built from."""
 
     config: Config
     spec: EnvSpec
@@ -81,8 +81,8 @@ class LearnerJob:
         )
         tables = {phase.name: phase.table for phase in make_phases(config, self.spec)}
         readers: dict[Table, Reader] = {}
-        for table in filter(None, tables.values()):
-            if table not in readers:
+        for table in tables.values():
+            if table is not None and table not in readers:
                 readers[table] = table.reader(reading)
         by_phase = {name: readers[table] for name, table in tables.items() if table}
         worker = LearnerWorker(make_learner(config, context), by_phase)
@@ -91,7 +91,7 @@ class LearnerJob:
 
 
 class LearnerWorker(Worker):
-    """Runs one learner, with a reader for each phase that learns."""
+    """This worker runs one learner, with a reader for each phase that learns."""
 
     def __init__(self, learner: "Learner[Any, Any]", readers: dict[str, Reader]) -> None:
         self._learner = learner
@@ -161,7 +161,8 @@ class LearnerWorker(Worker):
         self._latest = metrics
         with watch("transfer"):
             weights = self._weights() if publish else None
-            if (priorities := results.priorities()) is not None:
+            priorities = results.priorities()
+            if priorities is not None:
                 self._reader.update(packed, priorities)
         spent = watch.take()
         waited = 1 - spent.seconds["learning"] / sum(spent.seconds.values())

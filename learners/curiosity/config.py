@@ -1,4 +1,4 @@
-"""The settings of `curiosity`. A2C's are the controller's."""
+"""These are the settings and presets of `curiosity`. A2C's are the controller's."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from playfield.actors.envs.interfaces import EnvSpec
 
 VIEW = "variables"
-MAX_BATCH_STEPS, MAX_VARIABLES = 16_384, 256
+MAX_BATCH_STEPS = 16_384
+MAX_VARIABLES = 256
 
 
 class CuriosityConfig(DatasetConfig, A2CConfig):
@@ -25,16 +26,16 @@ class CuriosityConfig(DatasetConfig, A2CConfig):
     """Clip the controller's gradient to this norm; none does not clip."""
 
     collect_episodes: Count = Field(64, ge=1, le=10**7)
-    """Each round first stores this many of the controller's games."""
+    """Each round first stores this many of the controller's episodes."""
     model_updates: Count = Field(200, ge=1, le=10**9)
-    """It then fits the state model to all stored games, for this many updates."""
+    """It then fits the state model to all stored episodes, for this many updates."""
     controller_steps: Count = Field(30_000, ge=1, le=10**12)
     """It then fits the controller, for this many environment steps."""
 
     hidden_units: Count = Field(128, ge=1, le=8192)
     """Features that join the screen and the game variables."""
     lstm_units: Count = Field(128, ge=1, le=4096)
-    """Of each of the state model's two LSTM layers."""
+    """Units of each of the state model's two LSTM layers."""
     memory: bool = True
     """Carry their state from step to step. Without it, each step starts from zero."""
     streams: Annotated[Count, Mark.SPLIT] = Field(16, ge=1, le=MAX_BATCH_STEPS)
@@ -42,7 +43,7 @@ class CuriosityConfig(DatasetConfig, A2CConfig):
     window_steps: Count = Field(20, ge=1, le=1024)
     """Steps of each in one update. The state goes on across windows, and the gradient does not."""
     model_learning_rate: float = Field(1e-3, gt=0)
-    """The state model's rate; `learning_rate` is the controller's."""
+    """The state model's learning rate; `learning_rate` is the controller's."""
     model_weight_decay: float = Field(0, ge=0)
     """The state model's L2 penalty. Under Adam it erases the inputs that are not yet of use."""
     amsgrad: bool = False
@@ -51,7 +52,7 @@ class CuriosityConfig(DatasetConfig, A2CConfig):
     curiosity_weight: float = Field(0.1, ge=0)
     """The controller is paid this times the state model's mean negative log-likelihood."""
     game_reward_weight: float = 0
-    """It is also paid this times the game's reward. Scores are the game's either way."""
+    """It is also paid this times the env's reward. Scores are the env's either way."""
 
     @model_validator(mode="after")
     def _check_curiosity(self) -> Self:
@@ -61,6 +62,7 @@ class CuriosityConfig(DatasetConfig, A2CConfig):
 
 
 def variable_names(spec: "EnvSpec") -> list[str]:
+    """Return the names of the env's game variables, or refuse an env that has none."""
     view = next((view for view in spec.obs.views if view.name == VIEW and not view.is_image), None)
     if view is None or view.shape[0] > MAX_VARIABLES:
         raise InputError(

@@ -1,4 +1,4 @@
-"""How well the state model foresees episodes that it never trained on."""
+"""These figures say how well the state model predicts episodes that it never trained on."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -12,16 +12,18 @@ _STAYS = CHANGES.index("stays")
 
 
 def counts(happened: Tensor, chosen: Tensor) -> Tensor:
-    """(V, 3): how often each change happened, in the steps (...) or cells (..., V) chosen."""
+    """Return how often each change happened (V, 3), in the chosen steps (...) or cells (..., V)."""
     kinds = happened[..., None] == torch.arange(len(CHANGES), device=happened.device)
-    chosen = chosen if chosen.ndim == happened.ndim else chosen[..., None]
+    if chosen.ndim < happened.ndim:
+        chosen = chosen[..., None]
     return (kinds & chosen[..., None]).flatten(0, -3).sum(0).float()
 
 
 def figures(
     log_probs: Tensor, happened: Tensor, trained_on: Tensor, names: Sequence[str]
 ) -> dict[str, float]:
-    """From (steps, V, 3), (steps, V), and the `counts` of training.
+    """Score `log_probs` (steps, V, 3) against what `happened` (steps, V). `trained_on` is the
+    `counts` of training.
 
     Accuracy scores the likeliest change. Balanced accuracy is the mean recall of the changes that
     occur, and scores the answer that is best for it: the likeliest relative to how often training
@@ -31,9 +33,11 @@ def figures(
     occur = counts(happened, torch.ones_like(happened, dtype=torch.bool))
     balanced = (counts(happened, lifted.argmax(2) == happened) / occur).nanmean(1).tolist()
     accuracy = (log_probs.argmax(2) == happened).float().mean(0).tolist()
-    stays = ((occur[:, _STAYS] > 0) / (occur > 0).sum(1)).tolist()
+    # To answer "stays" always recalls all of that change, and none of any other.
+    stays = ((occur[:, _STAYS] > 0).float() / (occur > 0).sum(1)).tolist()
     result = {"loss": surprise(log_probs, happened).mean().item()}
-    if changing := [n for n in range(len(names)) if stays[n] < 1]:
+    changing = [n for n in range(len(names)) if stays[n] < 1]
+    if changing:
         result["balanced_accuracy"] = fmean(balanced[n] for n in changing)
         result["stays_balanced_accuracy"] = fmean(stays[n] for n in changing)
     for n, name in enumerate(names):

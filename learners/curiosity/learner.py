@@ -27,8 +27,8 @@ _RETURN_UPDATES = 20  # the intrinsic return is a mean over about this many
 
 
 class CuriosityLearner(Learner[CuriosityConfig, CuriosityNetwork]):
-    """Trains its own `model`. The network holds a frozen copy, made when the controller's phase
-    begins, so a checkpoint from any moment has the model that its controller was fitted to."""
+    """This learner trains its own `model`. The network holds a frozen copy, made when the
+    controller's phase begins, so any checkpoint has the model that its controller was fitted to."""
 
     def __init__(
         self,
@@ -81,7 +81,8 @@ class CuriosityLearner(Learner[CuriosityConfig, CuriosityNetwork]):
         return self._fit_controller(batch, progress)
 
     def _fit_model(self, batch: Batch, progress: float) -> Metrics:
-        parallel, mask = self.context.parallel, batch["mask"]
+        parallel = self.context.parallel
+        mask = batch["mask"]
         counts = held_out.counts(self._happened(batch), mask)
         self.tallies["changes"] += parallel.total(counts)
         if self.updates == 0:
@@ -93,8 +94,9 @@ class CuriosityLearner(Learner[CuriosityConfig, CuriosityNetwork]):
         return {"loss": loss.detach(), "model_loss": loss.detach(), **norms}
 
     def _predict(self, batch: Batch, state: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """The predictions (T, N, V, 3), what happened (T, N, V), and the state to go on from."""
-        obs, action = batch["obs"], batch["action"]
+        """Return the predictions (T, N, V, 3), what happened (T, N, V), and the next state."""
+        obs = batch["obs"]
+        action = batch["action"]
         features = self.model.see(obs[:-1].flatten(0, 1), self.context.dtype)
         if state is None:
             state = features.new_zeros(obs.shape[1], LAYERS, 2, self.config.lstm_units)
@@ -107,29 +109,34 @@ class CuriosityLearner(Learner[CuriosityConfig, CuriosityNetwork]):
         return changes(variables[:-1], variables[1:])
 
     def _fit_controller(self, batch: Batch, progress: float) -> Metrics:
-        """The actors had the same frozen model, so what they saw and foresaw comes with the batch.
-        Only the row after their last is worked out here."""
-        config, mask = self.config, batch["mask"]
-        paid = surprise(batch["prediction"], self._happened(batch))
-        paid = config.curiosity_weight * paid * mask
+        """Run one update of the controller, which is paid for the model's surprise.
+
+        The actors had the same frozen model, so what they saw and predicted comes with the batch.
+        Only the row after their last is worked out here.
+        """
+        config = self.config
+        surprises = surprise(batch["prediction"], self._happened(batch))
+        intrinsic = config.curiosity_weight * surprises * batch["mask"]
         features = self.network.model.see(batch["obs"][-1], self.context.dtype)
-        last = torch.cat([features, batch["hidden"][-1] * config.memory], 1)
-        metrics = self.controller.learn(
-            batch
-            | {
-                "obs": as_obs(torch.cat([batch["inputs"], last[None]])),
-                "reward": paid + config.game_reward_weight * batch["reward"],
-            },
-            progress,
-        )
-        sums = self.context.parallel.total(
-            torch.stack([paid.sum(), (~mask).sum() * mask.any(), mask.sum()])
-        )
-        total, ends = self.tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
-        metrics["intrinsic_reward"] = sums[0] / sums[2].clamp(min=1)
-        metrics["intrinsic_return"] = torch.where(ends > 0, total / ends, 0)
+        hidden = batch["hidden"][-1] if config.memory else torch.zeros_like(batch["hidden"][-1])
+        last_inputs = torch.cat([features, hidden], 1)
+        obs = as_obs(torch.cat([batch["inputs"], last_inputs[None]]))
+        reward = intrinsic + config.game_reward_weight * batch["reward"]
+        metrics = self.controller.learn(batch | {"obs": obs, "reward": reward}, progress)
+        metrics |= self._tally(intrinsic, batch["mask"])
         norms = self.controller.optimizer.norms()
         return metrics | {f"controller_{name}": norm for name, norm in norms.items()}
+
+    def _tally(self, intrinsic: Tensor, mask: Tensor) -> Metrics:
+        """Count a batch's intrinsic rewards, and return their mean by step and by episode."""
+        ends = torch.where(mask.any(), (~mask).sum(), 0)  # a lost rollout is masked throughout
+        sums = self.context.parallel.total(torch.stack([intrinsic.sum(), ends, mask.sum()]))
+        reward, _, steps = sums
+        recent_reward, recent_ends = self.tallies["paid"].lerp_(sums[:2], 1 / _RETURN_UPDATES)
+        return {
+            "intrinsic_reward": reward / steps.clamp(min=1),
+            "intrinsic_return": torch.where(recent_ends > 0, recent_reward / recent_ends, 0),
+        }
 
     @override
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The state model, and what the controller sees of it."""
+"""The state model predicts the game variables, and the controller acts on its features."""
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +16,13 @@ LAYERS = 2
 
 
 class StateModel(nn.Module):
-    """Its state is (N, LAYERS, 2, units): each layer's hidden state and cell."""
+    """The model predicts how each variable will change. Its state is (N, LAYERS, 2, units): each
+    LSTM layer's hidden state and cell."""
 
     def __init__(self, config: CuriosityConfig, spec: EnvSpec) -> None:
         super().__init__()
-        self._remembers, self._num_actions = config.memory, spec.num_actions
+        self._remembers = config.memory
+        self._num_actions = spec.num_actions
         self._place = next(place for view, place in spec.obs.places.items() if view.name == VIEW)
         self.encoder = Encoder(spec.obs, config)
         inputs = config.hidden_units + spec.num_actions, config.lstm_units
@@ -30,8 +32,9 @@ class StateModel(nn.Module):
 
     @torch.no_grad()
     def _amplify(self, features: int) -> None:
-        """With torch's first weights a signal fades through the two layers, and the few variables
-        and the action drown among the pixels. The loss then stalls for hundreds of updates."""
+        """Draw larger initial weights. With torch's own, a signal fades through the two layers, and
+        the few variables and the action drown among the pixels. The loss then stalls for hundreds
+        of updates."""
         first, second = (cell.get_parameter("weight_ih") for cell in self.cells)
         for weight in (first[:, :features], second):
             weight.normal_(std=1.5 * weight.shape[1] ** -0.5)
@@ -45,57 +48,63 @@ class StateModel(nn.Module):
         self.head.bias.copy_((counts + 0.1).log().log_softmax(1).flatten())
 
     def see(self, obs: Tensor, dtype: torch.dtype) -> Tensor:
-        """From (B, stack, bytes) to features (B, F). All that follows is in fp32."""
+        """Turn `obs` (B, stack, bytes) into features (B, F). All that follows is in fp32."""
         with autocast(obs.device, dtype):
             features: Tensor = self.encoder(obs)
         return features.float()
 
     def recall(self, state: Tensor, first: Tensor) -> Tensor:
-        """The state that a step starts from."""
-        return state * (~first & self._remembers)[:, None, None, None]
+        """Return the state that a step starts from, which is zero at an episode's first."""
+        kept = ~first & self._remembers
+        return state * kept[:, None, None, None]
 
     def step(self, features: Tensor, action: Tensor, state: Tensor) -> Tensor:
+        """Return the state after one step, from its `features` (N, F) and its `action` (N,)."""
         choices = torch.arange(self._num_actions, device=action.device)
-        x, layers = torch.cat([features, action[:, None] == choices], 1), list[Tensor]()
+        one_hot = action[:, None] == choices
+        x = torch.cat([features, one_hot], 1)
+        layers: list[Tensor] = []
         for cell, before in zip(self.cells, state.unbind(1), strict=True):
-            x, memory = cell(x, before.unbind(1))
-            layers += x, memory
+            x, cell_state = cell(x, before.unbind(1))
+            layers += [x, cell_state]
         return torch.stack(layers, 1).view_as(state)
 
     def predict(self, state: Tensor) -> Tensor:
-        """From the state after a step to log-probabilities (..., V, 3) of its changes."""
+        """Return the log-probabilities (..., V, 3) of a step's changes, from the state after it."""
         return torch.unflatten(self.head(top(state)), -1, (-1, len(CHANGES))).log_softmax(-1)
 
     def forward(
         self, features: Tensor, action: Tensor, first: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """T steps, each argument (T, N, ...). Returns the predictions and the last state."""
+        """Run T steps, each input (T, N, ...). Return the predictions and the last state."""
         states = []
         for seen, taken, opens in zip(features, action, first, strict=True):
-            states.append(state := self.step(seen, taken, self.recall(state, opens)))
+            state = self.step(seen, taken, self.recall(state, opens))
+            states.append(state)
         return self.predict(torch.stack(states)), state
 
     def variables(self, obs: Tensor) -> Tensor:
-        """From (..., stack, bytes) to the newest (..., V)."""
+        """Return the newest game variables (..., V) of `obs` (..., stack, bytes)."""
         return obs[..., -1, self._place].contiguous().view(torch.float32)
 
 
 def top(state: Tensor) -> Tensor:
+    """Return the top layer's hidden state (..., units)."""
     return state[..., -1, 0, :]
 
 
 def changes(before: Tensor, after: Tensor) -> Tensor:
-    """For each variable, its place in CHANGES."""
+    """Return the index in CHANGES of what each variable did."""
     return (after - before).sign().long() + 1
 
 
 def surprise(log_probs: Tensor, happened: Tensor) -> Tensor:
-    """From (..., V, 3) and (..., V) to the mean negative log-likelihood (...)."""
+    """Return the mean negative log-likelihood (...), from (..., V, 3) and (..., V)."""
     return -log_probs.gather(-1, happened[..., None])[..., 0].mean(-1)
 
 
 class CuriosityNetwork(nn.Module):
-    """The controller, and the state model that it was fitted to."""
+    """The network is the controller, and the state model that it was fitted to."""
 
     def __init__(self, config: CuriosityConfig, spec: EnvSpec) -> None:
         super().__init__()
@@ -114,12 +123,11 @@ class CuriosityNetwork(nn.Module):
         features = self.model.encoder(obs)
         if hidden is None:
             hidden = features.new_zeros(features.shape[0], self.model.head.in_features)
-        outputs: tuple[Tensor, Tensor] = self.controller(
-            {"state": torch.cat([features, hidden], 1)}
-        )
+        inputs = torch.cat([features, hidden], 1)
+        outputs: tuple[Tensor, Tensor] = self.controller({"state": inputs})
         return outputs
 
 
 def as_obs(inputs: Tensor) -> Tensor:
-    """From the controller's (..., D) to frames (..., 1, bytes)."""
+    """View the controller's inputs (..., D) as frames (..., 1, bytes)."""
     return inputs.view(torch.uint8)[..., None, :]

@@ -1,5 +1,6 @@
-"""The picture of the state model's predictions, for videos."""
+"""Videos show the state model's predictions in this panel."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -7,8 +8,17 @@ import numpy as np
 
 from playfield.learners.curiosity.network import CHANGES
 
-_ROW, _LEFT, _BAR, _MOST_ROWS = 28, 250, 64, 20
-_WHITE, _GREY, _TRACK, _AMBER = (235, 235, 235), (130, 130, 130), (50, 50, 50), (255, 180, 40)
+_MOST_ROWS = 20
+# These sizes are in pixels.
+_ROW = 28
+_LEFT = 250
+_BAR = 64
+_GAP = 6
+
+_WHITE = 235, 235, 235
+_GREY = 130, 130, 130
+_TRACK = 50, 50, 50
+_AMBER = 255, 180, 40
 
 
 def beside(
@@ -18,12 +28,13 @@ def beside(
     chances: np.ndarray,
     outcome: tuple[np.ndarray, float] | None = None,
 ) -> np.ndarray:
-    """A row for each variable: its value, and the chance given to each change. The `outcome` is
-    the change that happened, which is marked, and the surprise."""
+    """Return the screen with a panel beside it, which shows each variable's value and the chance
+    given to each change. The `outcome` is the change that happened, which is marked, and the
+    surprise."""
     rows = min(len(names), _MOST_ROWS)
-    zoom = -(-max(400, _ROW * (rows + 4)) // len(screen))
+    zoom = math.ceil(max(400, _ROW * (rows + 4)) / len(screen))
     screen = screen.repeat(zoom, 0).repeat(zoom, 1)
-    panel = np.full((len(screen), _LEFT + len(CHANGES) * (_BAR + 6) + 6, 3), 20, np.uint8)
+    panel = np.full((len(screen), _LEFT + len(CHANGES) * (_BAR + _GAP) + _GAP, 3), 20, np.uint8)
 
     def write(text: str, left: int, row: int) -> None:
         cv2.putText(panel, text, (left, _ROW * (row + 1)), 0, 0.45, _WHITE, 1, cv2.LINE_AA)
@@ -35,12 +46,13 @@ def beside(
 
     happened, surprise = outcome or (np.full(rows, -1), 0.0)
     for change, heading in enumerate(CHANGES):
-        write(heading, left := _LEFT + change * (_BAR + 6), 0)
+        left = _LEFT + change * (_BAR + _GAP)
+        write(heading, left, 0)
         for row in range(rows):
             color = _AMBER if happened[row] == change else _GREY
             bar(left, row + 1, _BAR, chances[row, change], color)
     for row in range(rows):
         write(f"{names[row][:22]} {values[row]:g}", 10, row + 1)
     write(f"surprise {surprise:.2f}", 10, rows + 2)
-    bar(_LEFT, rows + 2, len(CHANGES) * (_BAR + 6) - 6, surprise, _AMBER)
+    bar(_LEFT, rows + 2, len(CHANGES) * (_BAR + _GAP) - _GAP, surprise, _AMBER)
     return np.hstack([screen, panel])

@@ -22,7 +22,8 @@ from playfield.learners.nets.precision import cast_layers
 
 
 class CuriosityPolicy(Policy[CuriosityConfig, CuriosityNetwork]):
-    """Stores what the controller saw and the model foresaw, which spares the learner a pass."""
+    """This policy stores the controller's inputs and the model's predictions, which spares the
+    learner a pass."""
 
     narrates = True
 
@@ -58,9 +59,8 @@ class CuriosityPolicy(Policy[CuriosityConfig, CuriosityNetwork]):
             "hidden": top(after),
             "prediction": model.predict(after),
         }
-        return PolicyOutput(
-            action, extras, {"state": after, "variables": model.variables(timestep.obs)}
-        )
+        next_state = {"state": after, "variables": model.variables(timestep.obs)}
+        return PolicyOutput(action, extras, next_state)
 
     @override
     def outputs(self, timestep: TimeStep[Tensor], state: PolicyState) -> dict[str, Tensor]:
@@ -80,7 +80,7 @@ class CuriosityPolicy(Policy[CuriosityConfig, CuriosityNetwork]):
     def narrate(
         self, screen: np.ndarray, timestep: TimeStep[Tensor], state: PolicyState
     ) -> np.ndarray:
-        """Show what was foreseen for the step that led to this screen, and what happened."""
+        """Show what was predicted for the step that led to this screen, and what happened."""
         from playfield.learners.curiosity.panel import beside
 
         model = self.network.model

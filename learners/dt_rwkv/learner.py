@@ -18,10 +18,11 @@ from playfield.learners.dt_rwkv.network import DecisionNetwork
 
 Loss = Callable[[DecisionConfig, Tensor, Batch], Tensor]
 _CPU_STEPS = 1024  # a CPU takes a batch in pieces of this many: the reference's would need 13 GB
+_LOSS, _ACCURACY, _TOP_LOGIT = range(3)  # the order of `_terms`
 
 
 class DecisionLearner(Learner[DecisionConfig, DecisionNetwork]):
-    """It also keeps the range of the returns that training has shown, which play is clipped to."""
+    """This learner also keeps the range of returns seen in training, which play is clipped to."""
 
     def __init__(
         self, config: DecisionConfig, network: DecisionNetwork, context: LearnerContext, loss: Loss
@@ -47,7 +48,7 @@ class DecisionLearner(Learner[DecisionConfig, DecisionNetwork]):
         def loss_of(piece: Batch) -> Tensor:
             terms = self._terms(piece, self._dropout) / steps
             totals.append(terms.detach())
-            return terms[0] + config.logit_penalty * terms[2]
+            return terms[_LOSS] + config.logit_penalty * terms[_TOP_LOGIT]
 
         warmup = min(1, (self.updates + 1) / max(config.warmup_updates, 1))
         lr = config.lr_at(progress) * warmup
@@ -62,7 +63,9 @@ class DecisionLearner(Learner[DecisionConfig, DecisionNetwork]):
         for piece in chain.from_iterable(map(self._pieces, batches)):
             sums += self._terms(piece, None).numpy(force=True)
             steps += int(piece["mask"].sum())
-        return {"loss": float(sums[0] / steps), "accuracy": float(sums[1] / steps)} if steps else {}
+        if steps == 0:
+            return {}
+        return {"loss": float(sums[_LOSS] / steps), "accuracy": float(sums[_ACCURACY] / steps)}
 
     def logits(self, batch: Batch, dropout: torch.Generator | None = None) -> Tensor:
         """Return the logits (B, T, A) of a batch's actions."""
@@ -73,7 +76,8 @@ class DecisionLearner(Learner[DecisionConfig, DecisionNetwork]):
             )
 
     def _widen_return_range(self, batch: Batch) -> None:
-        """The returns of the agent's own windows were asked for, and not achieved."""
+        """Take in the batch's returns, but for those of the agent's own windows, which were asked
+        for and not achieved."""
         achieved = batch["return_to_go"]
         if not self.config.offline:
             achieved = achieved * ~batch["own"]
@@ -97,5 +101,7 @@ class DecisionLearner(Learner[DecisionConfig, DecisionNetwork]):
         """Return the loss, the right guesses and the top logit's square, summed over the steps."""
         logits = self.logits(batch, dropout)
         top, guess = logits.max(2)
-        terms = self._loss(self.config, logits, batch), guess == batch["action"], top.square()
-        return (torch.stack(terms) * batch["mask"]).flatten(1).sum(1)
+        losses = self._loss(self.config, logits, batch)
+        is_right = guess == batch["action"]
+        terms = torch.stack([losses, is_right, top.square()])
+        return (terms * batch["mask"]).flatten(1).sum(1)

@@ -11,7 +11,9 @@ from torch.nn import functional as F
 
 from playfield.learners.dt_rwkv.config import DecisionConfig
 
-_OWN_WEIGHT, _MOST_ADVANTAGE = 2, 3  # which make the mean weight of its own steps nearly 1
+# Together these make the mean weight of the agent's own steps nearly 1.
+_OWN_WEIGHT = 2
+_MOST_ADVANTAGE = 3
 
 
 def imitation_loss(config: DecisionConfig, logits: Tensor, batch: dict[str, Tensor]) -> Tensor:

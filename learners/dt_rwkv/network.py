@@ -1,4 +1,6 @@
-"""Three tokens a step (return-to-go, state, action), and the action predicted from the second."""
+"""Each step is three tokens: return-to-go, state and action. The second predicts the action."""
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -12,27 +14,32 @@ _STD = 0.02
 
 
 class DecisionNetwork(nn.Module):
+    """The network embeds the tokens of a window, and runs RWKV blocks over them."""
+
     return_range: Tensor  # the lowest and the highest that training has shown
 
     def __init__(self, config: DecisionConfig, spec: EnvSpec) -> None:
         super().__init__()
         assert config.longest_steps and config.return_unit, "not fitted to a dataset"
-        self._config, width = config, config.width
-        self._return_factor = config.use_return / config.return_unit
+        self._config = config
+        width = config.width
+        self._return_factor = 1 / config.return_unit if config.use_return else 0.0
         self.encoder = Encoder(spec.obs, config)
         self.state = nn.Linear(self.encoder.features, width)
         # Not a Linear, which mixed precision would round the return for. With a spread of biases
         # each channel turns at another return; with none, LayerNorm leaves little but the sign.
-        std, slope, spread = (_STD, _STD, 0) if config.small_weights else (width**-0.5, 0.1, 1)
+        std = _STD if config.small_weights else width**-0.5
+        slope = _STD if config.small_weights else 0.1
+        spread = 0 if config.small_weights else 1
         self.return_weight = nn.Parameter(slope * torch.randn(width))
         self.return_bias = nn.Parameter(spread * torch.randn(width))
         self.register_buffer("return_range", torch.zeros(2))
         self.action = nn.Parameter(_STD * torch.randn(spec.num_actions, width))
         self.position = nn.Parameter(torch.zeros(config.window_steps, 3, width))
-        rows = -(-config.longest_steps // config.steps_per_timestep)
+        rows = math.ceil(config.longest_steps / config.steps_per_timestep)
         self.timestep = nn.Parameter(torch.zeros(rows, width))
         self.blocks = nn.ModuleList(
-            Block(width, n, config.blocks, std) for n in range(config.blocks)
+            Block(width, layer, config.blocks, std) for layer in range(config.blocks)
         )
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, spec.num_actions)
@@ -47,7 +54,7 @@ class DecisionNetwork(nn.Module):
         return self.window_logits(return_to_go, seen, action, timestep)
 
     def see(self, obs: Obs) -> Tensor:
-        """Return the state tokens (N, C), without their places."""
+        """Return the state tokens (N, C), without their position embeddings."""
         tokens: Tensor = self.state(self.encoder(obs))
         return tokens.float().tanh()
 
@@ -59,14 +66,16 @@ class DecisionNetwork(nn.Module):
         timestep: Tensor,
         dropout: torch.Generator | None = None,
     ) -> Tensor:
-        """Whole windows: `seen` is (B, T, C) and the rest (B, T). Returns logits (B, T, A)."""
+        """Return the logits (B, T, A) of whole windows. `seen` is (B, T, C), the rest (B, T)."""
         x = torch.stack([self._returns(returns), seen, self._actions(action)], 2)
         x = x + self.position[: x.shape[1]] + self._timesteps(timestep)[:, :, None]
         x = x.flatten(1, 2)[:, :-1]  # no prediction sees the last action
-        if dropout is not None and (share := self._config.dropout):
+        share = self._config.dropout
+        if dropout is not None and share > 0:
             kept = torch.rand(x.shape, generator=dropout, device=x.device).ge_(share)
             x = x * kept.div_(1 - share)
-        return self._logits(x, slice(1, None, 3), None, None)[0]
+        logits, _ = self._logits(x, wanted=slice(1, None, 3), state=None, reset=None)
+        return logits
 
     def step(
         self,
@@ -77,12 +86,14 @@ class DecisionNetwork(nn.Module):
         position: Tensor,
         state: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """One more step of B windows, which start anew where `position` is 0. Returns the logits
-        (B, A) that `window_logits` would, and the next state (B, blocks, 4, C)."""
+        """Take one more step in B windows, which start anew where `position` is 0. Return the
+        logits (B, A) that `window_logits` would, and the next state (B, blocks, 4, C)."""
         now = self.position[position] + self._timesteps(timestep)[:, None]
         before = self.position[position - 1, 2] + self._timesteps(timestep - 1)
-        tokens = self._actions(last_action) + before, self._returns(returns) + now[:, 0]
-        x = torch.stack([*tokens, seen + now[:, 1]], 1)
+        action_token = self._actions(last_action) + before
+        return_token = self._returns(returns) + now[:, 0]
+        state_token = seen + now[:, 1]
+        x = torch.stack([action_token, return_token, state_token], 1)
         opens_window = torch.arange(3, device=x.device) < 2  # at the last action, and the return
         reset = (position == 0)[:, None] & opens_window
         logits, states = self._logits(x, slice(2, None), state, reset)
@@ -104,8 +115,9 @@ class DecisionNetwork(nn.Module):
         self, x: Tensor, wanted: slice, state: Tensor | None, reset: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
         states = []
-        for n, block in enumerate(self.blocks):
-            needed = wanted if n == len(self.blocks) - 1 else slice(None)
-            x, after = block(x, None if state is None else state[:, n], reset, needed)
+        for layer, block in enumerate(self.blocks):
+            needed = wanted if layer == len(self.blocks) - 1 else slice(None)
+            before = None if state is None else state[:, layer]
+            x, after = block(x, before, reset, needed)
             states.append(after)
         return self.head(self.norm(x)).float(), states

@@ -19,7 +19,7 @@ from playfield.learners.nets.rwkv import STATE_ROWS
 
 
 class DecisionPolicy(Policy[DecisionConfig, DecisionNetwork]):
-    """Asks the network for `target_return`, less the rewards that the episode has paid so far."""
+    """This policy asks the network for `target_return`, less the episode's rewards so far."""
 
     needs_reward = True
 
@@ -34,7 +34,8 @@ class DecisionPolicy(Policy[DecisionConfig, DecisionNetwork]):
 
     @override
     def initial_state(self, count: int) -> PolicyState:
-        config, device = self.config, self.context.device
+        config = self.config
+        device = self.context.device
         return {
             "state": torch.zeros(count, 2, config.blocks, STATE_ROWS, config.width, device=device),
             "return_to_go": torch.zeros(count, dtype=torch.float64, device=device),

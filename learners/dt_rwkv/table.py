@@ -21,7 +21,7 @@ from playfield.replay.table import ReaderContext, ReplayTable, Shards
 
 @dataclass(frozen=True)
 class FinetuneTable(ReplayTable):
-    """A replay of whole episodes beside a dataset. Its batches are those of a `WindowTable`."""
+    """This is a replay of whole episodes beside a dataset. Its batches are a `WindowTable`'s."""
 
     windows: WindowTable
     stack: int
@@ -52,7 +52,7 @@ class FinetuneTable(ReplayTable):
 
 
 class FinetuneReader(WindowReader):
-    """The dataset fills whatever part of a batch the shards cannot."""
+    """This reader fills from the dataset whatever part of a batch the shards cannot."""
 
     def __init__(self, table: FinetuneTable, context: ReaderContext) -> None:
         super().__init__(table.windows, context)
@@ -76,7 +76,8 @@ class FinetuneReader(WindowReader):
             yield Windows([*windows, *islice(self._windows, self._size - len(windows))])
 
     def _num_online(self) -> int:
-        """It grows as the shards fill, since the first episodes are few and often the worst."""
+        """Return how many windows of a batch the shards should give. That grows as they fill, since
+        the first episodes are few and often the worst."""
         fill = min(1, self._sampler.steps.mean() / self._context.rows_per_shard)
         return math.ceil(self._most_online * fill)
 

@@ -12,7 +12,7 @@ from playfield.replay.spec import View
 
 
 class CustomTower(KeepsPrecision):
-    """Holds the user's module, which gets images (B, C, H, W) with bytes scaled to [0, 1]."""
+    """This holds the user's module, which gets images (B, C, H, W) with bytes scaled to [0, 1]."""
 
     def __init__(self, view: View, stack: int, config: NetworkConfig) -> None:
         super().__init__()

@@ -20,7 +20,8 @@ from playfield.replay.spec import ObsSpec
 
 
 class Prepared(NamedTuple):
-    """Observations on which the work that needs no weights is done. Only an Encoder reads them."""
+    """These are observations on which the work that needs no weights is done. Only an Encoder reads
+    them."""
 
     images: list[Any]
     vectors: Tensor | None
@@ -31,7 +32,7 @@ Obs = Tensor | Prepared | Views
 
 
 class Encoder(nn.Module):
-    """From a batch's `obs` (B, stack, bytes) to (B, `features`), for any env.
+    """The encoder turns a batch's `obs` (B, stack, bytes) into (B, `features`), for any env.
 
     It also takes the same observations as float `Views`, through which gradients can flow.
     """
@@ -55,7 +56,8 @@ class Encoder(nn.Module):
             self.vectors = VectorTower(numbers, spec.stack, config)
             self.features += VECTOR_FEATURES
         self.shared = nn.Sequential()
-        if units := config.hidden_units:
+        units = config.hidden_units
+        if units:
             norm = nn.LayerNorm(units) if config.layer_norm else nn.Identity()
             self.shared.extend([nn.Linear(self.features, units), norm, nn.ReLU()])
             self.features = units
@@ -94,12 +96,12 @@ class Encoder(nn.Module):
 
     def own_layers(self) -> list[nn.Conv2d | nn.Linear]:
         """Return the layers with weights, but for those of a user's tower."""
-        theirs = {
-            m for tower in self._towers if isinstance(tower, CustomTower) for m in tower.modules()
-        }
-        return [
-            m for m in self.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m not in theirs
-        ]
+        theirs: set[nn.Module] = set()
+        for tower in self._towers:
+            if isinstance(tower, CustomTower):
+                theirs.update(tower.modules())
+        layers = [each for each in self.modules() if isinstance(each, nn.Conv2d | nn.Linear)]
+        return [layer for layer in layers if layer not in theirs]
 
     def _encode(self, obs: Prepared) -> list[Tensor]:
         parts = [tower.encode(x) for tower, x in zip(self._towers, obs.images, strict=True)]
@@ -124,8 +126,8 @@ class Encoder(nn.Module):
 
 
 class VectorTower(nn.Module):
-    """One layer over a stack of vectors, taken as sign(x) log(1 + |x|): small numbers pass nearly
-    as they are, and a health of 100 cannot swamp the images."""
+    """This tower is one layer over a stack of vectors, taken as sign(x) log(1 + |x|): small numbers
+    pass nearly as they are, and a health of 100 cannot swamp the images."""
 
     mean: Tensor
     offset: Tensor
@@ -133,13 +135,15 @@ class VectorTower(nn.Module):
 
     def __init__(self, numbers: int, stack: int, config: NetworkConfig) -> None:
         super().__init__()
-        self._center, self._scales = config.center_inputs, config.scale_inputs
+        self._center = config.center_inputs
+        self._scales = config.scale_inputs
         self.register_buffer("mean", torch.zeros(numbers))
         self.register_buffer("offset", torch.zeros(numbers), persistent=self._scales)
         self.register_buffer("gain", torch.ones(numbers), persistent=self._scales)
         self.linear = nn.Linear(stack * numbers, VECTOR_FEATURES)
 
     def calibrate(self, obs: Tensor, parallel: DataParallel) -> None:
+        """Learn each number's offset, gain and mean from these first (B, stack, numbers)."""
         if self._scales:
             offset, gain = vector_scaling(obs.flatten(0, 1), parallel, self._center)
             self.offset.copy_(offset)
@@ -155,4 +159,5 @@ class VectorTower(nn.Module):
         return (self._squashed(obs) - self.mean).flatten(1)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the features (B, VECTOR_FEATURES) of what `prepare` gave."""
         return F.relu(self.linear(x))

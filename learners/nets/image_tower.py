@@ -17,7 +17,7 @@ from playfield.replay.spec import View
 
 
 class ImageTower(nn.Module):
-    """Convolutions over a stack of images.
+    """A tower applies convolutions to a stack of images.
 
     `forward` is the plain form. Training and play use `prepare` and `encode`, which give the same
     result faster.
@@ -33,26 +33,36 @@ class ImageTower(nn.Module):
 
     def __init__(self, view: View, stack: int, config: NetworkConfig) -> None:
         super().__init__()
-        layout, channels, sides = TOWERS[config.tower], stack * view.shape[0], view.shape[1:]
+        layout = TOWERS[config.tower]
+        channels = stack * view.shape[0]
+        sides = view.shape[1:]
         pads, self.features = layout.fit(sides)
-        _, kernel, stride = layout.convs[0]
-        fits_patches = stride == PATCH and not any(size % PATCH for size in (kernel, *sides))
-        self._floats, self._folds = view.floats, fits_patches and not view.floats
+        _, first_kernel, first_stride = layout.convs[0]
+        is_whole_patches = all(size % PATCH == 0 for size in (first_kernel, *sides))
+        self._floats = view.floats
+        self._folds = first_stride == PATCH and is_whole_patches and not view.floats
         self._is_leaky = layout.leaky
-        self._center, self._scales = config.center_inputs, config.scale_inputs
+        self._center = config.center_inputs
+        self._scales = config.scale_inputs
         self._scale = (4 if self._center else 1) / 255  # centred pixels are mostly near zero
         self.register_buffer("mean", torch.zeros(1, channels, *sides))
         gain = torch.ones((channels, 1, 1) if view.floats else ())
         self.register_buffer("gain", gain, persistent=self._scales)
+
+        # This lists the (kernel, stride) of the first layers, as far as they can be sparse.
+        self._sparse = [(first_kernel // PATCH, 1)]
+        for (_, kernel, stride), pad in zip(layout.convs[1:], pads[1:], strict=True):
+            if kernel == 1 or pad:
+                break
+            self._sparse.append((kernel, stride))
+
         self.convs = nn.ModuleList()
-        self._sparse = [(kernel // PATCH, 1)]  # the (kernel, stride) of layers that may be
         for (width, kernel, stride), pad in zip(layout.convs, pads, strict=True):
-            if len(self._sparse) == len(self.convs) and kernel > 1 and not pad:
-                self._sparse.append((kernel, stride))
-            self.convs.append(conv := nn.Conv2d(channels, width, kernel, stride, pad))
+            conv = nn.Conv2d(channels, width, kernel, stride, pad)
             if layout.kaiming:
                 nn.init.kaiming_normal_(conv.weight)
                 nn.init.zeros_(conv.get_parameter("bias"))
+            self.convs.append(conv)
             channels = width
         self.blocks = nn.ModuleList()
         for width in layout.blocks:
@@ -63,7 +73,8 @@ class ImageTower(nn.Module):
 
     def calibrate(self, obs: Tensor, parallel: DataParallel) -> None:
         """Take the mean of these frames as the background. Whole numbers are exact in bf16."""
-        stack, frames = obs.shape[1], obs.flatten(0, 1)
+        stack = obs.shape[1]
+        frames = obs.flatten(0, 1)
         if self._center:
             frame = mean_frame(obs.float(), parallel)
             self.mean.copy_((frame if self._floats else frame.round()).repeat(stack, 1, 1))
@@ -96,11 +107,13 @@ class ImageTower(nn.Module):
         """Return the features (B, F) of what `prepare` gave."""
         activate = F.leaky_relu_ if self._is_leaky else F.relu_
         first, *others = cast(list[nn.Conv2d], self.convs)
-        weight, stride = first.weight, first.stride
+        weight: Tensor = first.weight
+        stride = first.stride
         if not self._floats:  # the scale goes on the small weight and not on the large input
             weight = weight * self._scale * self.gain
         if self._folds:
-            weight, stride = F.pixel_unshuffle(weight, PATCH), (1, 1)
+            weight = F.pixel_unshuffle(weight, PATCH)
+            stride = (1, 1)
         if isinstance(x, Patches):
             layers = [(weight, first.bias), *((conv.weight, conv.bias) for conv in others)]
             others = others[len(x.windows) - 1 :]
@@ -127,7 +140,7 @@ class ImageTower(nn.Module):
 
 
 class Residual(nn.Module):
-    """Two convolutions beside a shortcut (He et al. 2016), which halve the sides."""
+    """A block is two convolutions beside a shortcut (He et al. 2016), and halves the sides."""
 
     def __init__(self, inputs: int, channels: int) -> None:
         super().__init__()
@@ -136,4 +149,5 @@ class Residual(nn.Module):
         self.shortcut = nn.Conv2d(inputs, channels, 1, stride=2)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Turn (B, inputs, H, W) into (B, channels, H / 2, W / 2), with the sides rounded up."""
         return F.relu(self.second(F.relu(self.first(x))) + self.shortcut(x))

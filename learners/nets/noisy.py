@@ -1,4 +1,4 @@
-"""The layer that Rainbow explores with."""
+"""Rainbow explores with this layer."""
 
 import math
 
@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 
 class NoisyLinear(nn.Linear):
-    """A linear layer with learned, factorised Gaussian noise (Fortunato et al. 2018).
+    """This linear layer has learned, factorised Gaussian noise (Fortunato et al. 2018).
 
     Each row of the batch gets its own noise, so envs explore independently. The noisy weight is
     never formed: (W + S * outer(e_out, e_in)) x = W x + e_out * (S (e_in * x)).
@@ -24,10 +24,12 @@ class NoisyLinear(nn.Linear):
             self.bias_sigma = nn.Parameter(torch.full((outputs,), scale))
 
     def forward(self, x: Tensor, noise: torch.Generator | None = None) -> Tensor:
+        """Turn (B, inputs) into (B, outputs), with noise from the generator if there is one."""
         y: Tensor = super().forward(x)
         if not self._noisy or noise is None:
             return y
         sizes = [self.in_features, self.out_features]
         draw = torch.randn(len(x), sum(sizes), generator=noise, device=x.device)
-        e_in, e_out = draw.abs().sqrt_().copysign_(draw).to(y.dtype).split_with_sizes(sizes, 1)
+        signed_roots = draw.abs().sqrt_().copysign_(draw).to(y.dtype)
+        e_in, e_out = signed_roots.split_with_sizes(sizes, 1)
         return y + e_out * F.linear(x * e_in, self.weight_sigma, self.bias_sigma)

@@ -1,4 +1,4 @@
-"""From a frame's bytes to the layouts that convolutions read."""
+"""These functions lay a frame's bytes out as convolutions read them."""
 
 import math
 from functools import cache
@@ -13,7 +13,7 @@ PATCH = 4  # the usual first stride; four pixels also move as one int32
 
 
 def pixels_of(view: View, packed: Tensor) -> Tensor:
-    """From a view's bytes (B, stack, nbytes) to (B, stack, C, H, W); set bits become 255."""
+    """Turn a view's bytes (B, stack, nbytes) into (B, stack, C, H, W). Set bits become 255."""
     if view.floats:
         packed = packed.contiguous().view(torch.float32)
     elif view.binary:
@@ -23,13 +23,13 @@ def pixels_of(view: View, packed: Tensor) -> Tensor:
 
 @cache
 def _bytes_of_bits(device: torch.device) -> Tensor:
-    """For each value of a byte, its eight pixels as one int64."""
+    """Return for each value of a byte its eight pixels, as one int64."""
     pixels = 255 * np.unpackbits(np.arange(256, dtype=np.uint8))
     return torch.from_numpy(pixels.view(np.int64)).to(device)
 
 
 def fold(images: Tensor) -> Tensor:
-    """`pixel_unshuffle(images, 4)` for uint8 (B, C, H, W), laid out channels-last."""
+    """Return `pixel_unshuffle(images, 4)` for uint8 (B, C, H, W), laid out channels-last."""
     batch, channels, height, width = images.shape
     rows, columns = height // PATCH, width // PATCH
     words = images.contiguous().view(torch.int32)
@@ -43,7 +43,7 @@ def fold(images: Tensor) -> Tensor:
 
 @cache
 def patch_words(channels: int, height: int, width: int) -> np.ndarray:
-    """(patches, C * PATCH): the flat positions of each patch's words in an image."""
+    """Return the flat positions of each patch's words in an image, as (patches, C * PATCH)."""
     rows, columns = height // PATCH, width // PATCH
     words = np.arange(channels * height * columns).reshape(channels, rows, PATCH, columns)
     return words.transpose(1, 3, 0, 2).reshape(rows * columns, -1)

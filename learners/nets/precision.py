@@ -7,8 +7,8 @@ from torch import nn
 
 
 class KeepsPrecision(nn.Module):
-    """A user's layers, which stay in fp32 and rely on autocast. BatchNorm, for one, cannot have
-    weights in bf16 beside its statistics."""
+    """This marks a user's layers, which stay in fp32 and rely on autocast. BatchNorm, for one,
+    cannot have weights in bf16 beside its statistics."""
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -1,4 +1,4 @@
-"""Gains that bring faint inputs to about the size of ordinary ones, whatever their bounds are.
+"""These gains bring faint inputs to about the size of ordinary ones, whatever their bounds are.
 
 Each is taken from the first batch. `frames` are (N, ...), and the learners agree on the result.
 """
@@ -26,7 +26,7 @@ def byte_gain(frames: Tensor, parallel: DataParallel) -> Tensor:
 
 
 def float_gain(frames: Tensor, parallel: DataParallel, centered: bool) -> Tensor:
-    """From (N, C, H, W) to a gain for each channel, under which a pixel that changes typically
+    """Return a gain for each channel of (N, C, H, W), under which a pixel that changes typically
     spans 4. The geometric mean is not swayed by a few pixels that change by far more."""
     low, high = _extremes(frames, parallel, centered)
     changes = high > low
@@ -35,7 +35,7 @@ def float_gain(frames: Tensor, parallel: DataParallel, centered: bool) -> Tensor
 
 
 def vector_scaling(frames: Tensor, parallel: DataParallel, centered: bool) -> tuple[Tensor, Tensor]:
-    """From (N, D) to an offset and a gain for each number. Only faint numbers are changed."""
+    """Return an offset and a gain for each number of (N, D). Only faint numbers are changed."""
     low, high = _extremes(frames, parallel, centered)
     faint = (low < high) & (squash(high) - squash(low) < FAINT_NUMBER)
     offset = torch.where(faint & centered, (low + high) / 2, 0)
@@ -49,6 +49,7 @@ def mean_frame(obs: Tensor, parallel: DataParallel) -> Tensor:
 
 
 def _extremes(frames: Tensor, parallel: DataParallel, centered: bool) -> tuple[Tensor, Tensor]:
-    """An input that is not centred is measured from zero."""
-    low, high = parallel.least(frames.amin(0)), parallel.most(frames.amax(0))
+    """Return the lowest and the highest of N frames. One that is not centred is measured from 0."""
+    low = parallel.least(frames.amin(0))
+    high = parallel.most(frames.amax(0))
     return (low, high) if centered else (low.clamp(max=0), high.clamp(min=0))

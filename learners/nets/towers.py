@@ -1,4 +1,4 @@
-"""The layouts of the image towers, and their sizes. The driver reads these without torch."""
+"""These are the layouts of the image towers. The driver reads their sizes without torch."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ VECTOR_FEATURES = 128
 
 
 class Layout(NamedTuple):
-    """The layers of one tower."""
+    """A layout lists the layers of one tower."""
 
     convs: tuple[tuple[int, int, int], ...]  # (channels, kernel, stride)
     leaky: bool = False
@@ -20,7 +20,9 @@ class Layout(NamedTuple):
         pads: list[int] = []
         for _, kernel, stride in self.convs:
             uneven = any((side - kernel) % stride for side in sides)
-            pads.append(pad := int(self.padded and uneven and len(pads) > 0))
+            is_first = not pads
+            pad = 1 if self.padded and uneven and not is_first else 0
+            pads.append(pad)
             sides = tuple((side + 2 * pad - kernel) // stride + 1 for side in sides)
         for _ in self.blocks:
             sides = tuple(math.ceil(side / 2) for side in sides)

@@ -1,4 +1,7 @@
-"""Rainbow (Hessel et al. 2018). Read config, network, loss, learner and policy, in that order."""
+"""This is Rainbow (Hessel et al. 2018).
+
+Read config, network, loss, learner and policy, in that order.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,8 +1,9 @@
-"""Rainbow's settings."""
+"""These are Rainbow's settings and presets."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
+from typing_extensions import override
 
 from playfield.actors.settings import Count, Mark
 from playfield.learners.core.config.composed import Config
@@ -73,23 +74,28 @@ class RainbowConfig(Config):
     target_sync_updates: Count = Field(100, ge=1)
     """Updates between copies of the online net to the target net."""
     rate_decay_per_sync: float | None = Field(None, gt=0, le=1)
-    """Multiply the rate by this at each copy, in place of its linear fall and to the same end."""
+    """Multiply the learning rate by this at each copy, in place of its linear decay and down to the
+    same final value."""
 
     def adapts_unit(self, clip_rewards: bool) -> bool:
-        """Whether the unit of the network's values follows the returns."""
+        """Tell whether the unit of the network's values follows the returns."""
         range_given = self.value_min is not None or self.value_max is not None
         return self.normalize_values and not clip_rewards and not range_given
 
+    @override
     def count_head_weights(self, features: int, actions: int) -> int:
-        outputs = (actions + self.dueling) * (self.atoms if self.distributional else 1)
-        hidden = (1 + self.dueling) * features * self.stream_units
-        return (hidden + (self.stream_units or features) * outputs) * (1 + self.noisy)
+        streams = 2 if self.dueling else 1
+        atoms = self.atoms if self.distributional else 1
+        outputs = atoms * (actions + 1 if self.dueling else actions)
+        weights = streams * features * self.stream_units + (self.stream_units or features) * outputs
+        return 2 * weights if self.noisy else weights
 
     def value_range(self, clip_rewards: bool) -> tuple[float, float]:
         """Return the lowest and the highest value that the network is to predict, in its unit."""
         is_wide = self.distributional and self.atom_spacing == "sinh"
         narrow = clip_rewards or (self.adapts_unit(clip_rewards) and not is_wide)
-        high = (10 if narrow else 500) if self.value_max is None else self.value_max
+        default_high = 10 if narrow else 500
+        high = default_high if self.value_max is None else self.value_max
         low = -high if self.value_min is None else self.value_min
         if low >= high:
             raise InputError(f"value_min ({low:g}) must be below value_max ({high:g})")

@@ -20,7 +20,7 @@ Loss = Callable[[RainbowConfig, Transitions], tuple[Tensor, Tensor]]
 
 
 class RainbowLearner(Learner[RainbowConfig, QNetwork]):
-    """Trains the online `network` towards a `target` network, which is a copy from a while ago."""
+    """This learner trains the online `network` towards a `target` network, an older copy of it."""
 
     def __init__(
         self, config: RainbowConfig, network: QNetwork, context: LearnerContext, loss: Loss
@@ -66,19 +66,20 @@ class RainbowLearner(Learner[RainbowConfig, QNetwork]):
         if self._adapts_unit:
             step = self._in_units(step)
         result = self._loss(self.config, step)
-        shapes = (
-            [getattr(each, "shape", None) for each in result] if isinstance(result, tuple) else []
-        )
-        if shapes != [step.action.shape] * 2:
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        if not is_pair or any(getattr(each, "shape", None) != step.action.shape for each in result):
             raise ValueError("Rainbow's loss() should return (losses, priorities), each (B,)")
-        losses, priorities = result[0], result[1].detach()
+        losses, priorities = result
+        priorities = priorities.detach()
         if self.config.actor_priorities:  # which are in the units of the rewards
             priorities = priorities * self.network.unit
         with torch.no_grad():
             return losses, priorities, step.q_taken * self.network.unit
 
     def _transitions(self, batch: Batch) -> Transitions:
-        config, online, target = self.config, self.network, self.target
+        config = self.config
+        online = self.network
+        target = self.target
         with self.context.autocast():
             # This pass goes first: autocast reuses its casts, which must carry gradients.
             logits = online.logits(batch["obs"], self._noise)
@@ -106,7 +107,8 @@ class RainbowLearner(Learner[RainbowConfig, QNetwork]):
     def _in_units(self, step: Transitions) -> Transitions:
         """Fit the online net's unit to the recent targets, and express these targets in it. The
         target net keeps its own unit until the next sync."""
-        unit, target_unit = self.network.unit, self.target.unit
+        unit = self.network.unit
+        target_unit = self.target.unit
         next_q = step.next_q * target_unit
         unit.copy_(self._tracker.next_unit(unit, step.reward, step.discount, next_q))
         return step._replace(

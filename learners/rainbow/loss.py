@@ -1,4 +1,4 @@
-"""Rainbow's maths, in fp32. Losses come back unreduced, each with its new priority.
+"""These functions are Rainbow's maths, in fp32. Losses come back unreduced, with new priorities.
 
 `reward` (B,) is the discounted reward from t to t+n. `discount` (B,) multiplies the value at t+n:
 gamma to the number of steps taken, or zero after a termination.
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 
 class Transitions(NamedTuple):
-    """What a loss gets of B transitions. Values and rewards are all in the network's unit.
+    """A loss gets these about B transitions. Values and rewards are all in the network's unit.
 
     `q_values`, `q_taken` and `logits` carry the gradient. Without a distribution there is one atom.
     """
@@ -27,27 +27,27 @@ class Transitions(NamedTuple):
 
     @property
     def logits(self) -> Tensor:
-        """The online network's logits (B, atoms) for the action that was taken."""
+        """Return the online network's logits (B, atoms) for the action that was taken."""
         return pick(self.all_logits, self.action)
 
     @property
     def next_logits(self) -> Tensor:
-        """The target network's logits (B, atoms) for the next action."""
+        """Return the target network's logits (B, atoms) for the next action."""
         return pick(self.next_all_logits, self.next_action)
 
     @property
     def q_values(self) -> Tensor:
-        """The online network's values (B, A) of all actions."""
+        """Return the online network's values (B, A) of all actions."""
         return expected_values(self.all_logits, self.support)
 
     @property
     def q_taken(self) -> Tensor:
-        """The online network's value (B,) of the action that was taken."""
+        """Return the online network's value (B,) of the action that was taken."""
         return expected_values(self.logits, self.support)
 
     @property
     def next_q(self) -> Tensor:
-        """The target network's value (B,) of the next action."""
+        """Return the target network's value (B,) of the next action."""
         return expected_values(self.next_logits, self.support)
 
 
@@ -78,7 +78,8 @@ def project(values: Tensor, probs: Tensor, support: Tensor) -> Tensor:
 def categorical_loss(
     logits: Tensor, next_logits: Tensor, reward: Tensor, discount: Tensor, support: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Cross-entropy and KL divergence (B,), from the chosen actions' logits (B, atoms)."""
+    """Return the cross-entropy and the KL divergence (B,), from the chosen actions' logits (B,
+    atoms)."""
     with torch.no_grad():
         shifted = reward[:, None] + discount[:, None] * support
         target = project(shifted, next_logits.softmax(-1), support)
@@ -89,11 +90,12 @@ def categorical_loss(
 def huber_loss(
     q_taken: Tensor, next_q: Tensor, reward: Tensor, discount: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Huber loss and absolute TD error (B,), from the chosen actions' values (B,)."""
+    """Return the Huber loss and absolute TD error (B,), from the chosen actions' values (B,)."""
     target = reward + discount * next_q.detach()
     return F.huber_loss(q_taken, target, reduction="none"), (target - q_taken.detach()).abs()
 
 
 def importance_weights(probability: Tensor, least: Tensor, beta: float) -> Tensor:
-    """(N P)^-beta over that of the batch's `least` P, in which N cancels (Schaul et al. 2016)."""
+    """Return (N P)^-beta over that of the batch's `least` P, in which N cancels (Schaul et al.
+    2016)."""
     return (least / probability) ** beta

@@ -1,4 +1,4 @@
-"""The Q-network: an encoder, and dueling noisy streams."""
+"""The Q-network is an encoder, followed by dueling noisy streams."""
 
 import torch
 from torch import Tensor, nn
@@ -23,12 +23,15 @@ def make_support(config: RainbowConfig, spec: EnvSpec) -> Tensor | None:
 
 
 class Stream(nn.Module):
+    """A stream is a noisy output layer, after a noisy hidden layer if it has any `units`."""
+
     def __init__(self, inputs: int, units: int, outputs: int, sigma: float) -> None:
         super().__init__()
         self.hidden = NoisyLinear(inputs, units, sigma) if units else None
         self.out = NoisyLinear(units or inputs, outputs, sigma)
 
     def forward(self, x: Tensor, noise: torch.Generator | None) -> Tensor:
+        """Turn features (B, inputs) into fp32 (B, outputs)."""
         if self.hidden is not None:
             x = self.hidden(x, noise).relu()
         outputs: Tensor = self.out(x, noise)
@@ -36,7 +39,8 @@ class Stream(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """Predicts a distribution of returns for each action, in a `unit` that follows their size."""
+    """The network predicts each action's distribution of returns, in a `unit` that follows their
+    size."""
 
     unit: Tensor
     support: Tensor | None
@@ -45,8 +49,10 @@ class QNetwork(nn.Module):
         super().__init__()
         self.encoder = Encoder(spec.obs, config)
         features = self.encoder.features
-        self._atoms = atoms = config.atoms if config.distributional else 1
-        units, sigma = config.stream_units, config.noise_sigma * config.noisy
+        atoms = config.atoms if config.distributional else 1
+        self._atoms = atoms
+        units = config.stream_units
+        sigma = config.noise_sigma if config.noisy else 0.0
         self.advantage = Stream(features, units, spec.num_actions * atoms, sigma)
         self.value = Stream(features, units, atoms, sigma) if config.dueling else None
         adapts = config.adapts_unit(spec.clip_rewards)
@@ -63,7 +69,7 @@ class QNetwork(nn.Module):
         return self.streams(self.encoder(obs), noise)
 
     def streams(self, x: Tensor, noise: torch.Generator | None) -> Tensor:
-        """Return the same from the encoder's features."""
+        """Return what `logits` does, from the encoder's features."""
         outputs: Tensor = self.advantage(x, noise).unflatten(1, (-1, self._atoms))
         if self.value is not None:
             outputs = outputs + (self.value(x, noise)[:, None] - outputs.mean(1, keepdim=True))

@@ -16,14 +16,16 @@ def epsilons(config: RainbowConfig, exploration: Exploration) -> Tensor | float:
     """Return the share of random actions, for all envs or for each."""
     if exploration.position is None:
         return config.eval_epsilon
-    if config.epsilon is not None or config.noisy:
-        return config.epsilon or 0.0
+    if config.epsilon is not None:
+        return config.epsilon
+    if config.noisy:
+        return 0.0
     # Horgan et al. 2018, counting envs where the paper counts actors.
     return torch.pow(0.4, 1 + 7 * exploration.position)
 
 
 class RainbowPolicy(Policy[RainbowConfig, QNetwork]):
-    """Plays at random until the first weights arrive, which is the warm-up."""
+    """This policy plays at random until the first weights arrive, which is the warm-up."""
 
     def __init__(self, config: RainbowConfig, network: QNetwork, context: PolicyContext) -> None:
         super().__init__(config, network, context)
@@ -36,9 +38,8 @@ class RainbowPolicy(Policy[RainbowConfig, QNetwork]):
     ) -> PolicyOutput[Tensor]:
         count = len(timestep.obs)
         if exploration.has_weights:
-            logits = self.network.logits(
-                timestep.obs, self._noise if exploration.training else None
-            )
+            noise = self._noise if exploration.training else None
+            logits = self.network.logits(timestep.obs, noise)
             q_values = expected_values(logits, self.network.support)
             action = self.epsilon_greedy(q_values, epsilons(self.config, exploration))
         else:

@@ -1,4 +1,4 @@
-"""The unit in which Rainbow learns values, so that one setting suits rewards of any size.
+"""Rainbow learns values in a unit of its own, so that one setting suits rewards of any size.
 
 Rewards are only divided by it. A shift would change what a longer life is worth.
 """
@@ -8,17 +8,20 @@ from torch import Tensor
 
 from playfield.learners.core.data_parallel import DataParallel
 
-LEAST_EXPONENT, MOST_EXPONENT = -100, 100
+LEAST_EXPONENT = -100
+MOST_EXPONENT = 100
 _MEMORY_UPDATES = 300
-_COMMON, _NEARLY_ALL = 0.75, 0.999  # shares of the targets
+_COMMON = 0.75  # this and the next are quantiles of the targets' sizes
+_NEARLY_ALL = 0.999
 
 
 class UnitTracker:
-    """Keeps a histogram of the sizes of recent targets that had a reward, by powers of two."""
+    """The tracker keeps a histogram, by powers of two, of recent targets that had a reward."""
 
     def __init__(self, highest: float, device: torch.device, parallel: DataParallel) -> None:
         """`highest` is the largest value that the network can predict, in its unit."""
-        self._highest, self._parallel = highest, parallel
+        self._highest = highest
+        self._parallel = parallel
         # With fewer units than this, the network could not tell the common targets apart.
         self._least_common_units = 16 if highest > 100 else 4
         self.state = {
@@ -46,7 +49,8 @@ class UnitTracker:
     def _count(self, reward: Tensor, discount: Tensor, next_q: Tensor) -> Tensor:
         # No value exceeds what the largest reward would add up to if it went on for ever. That
         # bound keeps overestimates from inflating the unit without end.
-        counts, bound = self.state["counts"], self.state["bound"]
+        counts = self.state["counts"]
+        bound = self.state["bound"]
         for_ever = (reward.abs() / (1 - discount).clamp(min=1e-7)).max()
         bound.copy_(torch.maximum(bound, self._parallel.most(for_ever)))
         sizes = torch.minimum((reward + discount * next_q).abs(), bound)

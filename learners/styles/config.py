@@ -1,4 +1,4 @@
-"""The settings of `styles`."""
+"""These are the settings and presets of `styles`."""
 
 import math
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
+from typing_extensions import override
 
 from playfield.actors.settings import Count, Mark
 from playfield.learners.styles.teacher import TeacherConfig
@@ -22,7 +23,7 @@ class StylesConfig(TeacherConfig):
     """These are Styles' own settings."""
 
     style: Annotated[Count | None, Mark.PLAY] = Field(None, ge=0)
-    """The head that plays, counted from 0; auto lets each play all the games."""
+    """The head that plays, counted from 0; auto lets each play all the episodes."""
     stage: Annotated[Count | None, Mark.PLAY] = Field(None, ge=1, le=2)
     """The stage whose heads play; auto is the latest."""
     temperature: Annotated[float, Mark.PLAY] = Field(1, ge=0, le=100)
@@ -31,9 +32,9 @@ class StylesConfig(TeacherConfig):
     heads: Count = Field(3, ge=1, le=32)
     """Styles to learn."""
     rank: Count = Field(9, ge=1, le=512)
-    """Of the terms that each head adds to the two shared layers."""
+    """Rank of the terms that each head adds to the two shared layers."""
     hidden_units: Count = Field(256, ge=1, le=8192)
-    """Units between those layers."""
+    """Units between the two shared layers."""
     group_steps: Count = Field(32, ge=1, le=MAX_BATCH_STEPS)
     """Steps of one episode that share a style vector."""
     groups_per_update: Annotated[Count, Mark.SPLIT] = Field(5, ge=1, le=MAX_BATCH_STEPS)
@@ -52,7 +53,7 @@ class StylesConfig(TeacherConfig):
     advantage_temperature: float = Field(1, gt=0)
     """A step's weight is the softmax, over its group, of its advantage divided by this."""
     normalize_advantages: bool = True
-    """Give each update's advantages a deviation of 1, whatever the size of the rewards."""
+    """Give each update's advantages a standard deviation of 1, whatever the rewards' size."""
     advantage_steps: Count | None = Field(None, ge=1, le=1000)
     """Steps of reward in an advantage from state values; auto is 1 with a teacher, else 12."""
     gamma: float = Field(0.98, ge=0, lt=1)
@@ -60,7 +61,7 @@ class StylesConfig(TeacherConfig):
     value_weight: float = Field(0.5, ge=0)
     """Weight of their squared error in the first stage's loss."""
     return_unit: float | None = Field(None, gt=0)
-    """They are in these units; auto makes the best episode's about 1."""
+    """The unit of those values; auto makes the best episode's about 1."""
 
     action_delay_steps: Count = Field(0, ge=0, le=32)
     """Learn each action from the frames this many steps before it: the player's reaction time."""
@@ -79,29 +80,35 @@ class StylesConfig(TeacherConfig):
 
     @property
     def batch_steps(self) -> int:
+        """Return the number of steps in one update."""
         return self.group_steps * self.groups_per_update
 
     @property
     def horizon(self) -> int:
-        """The steps of reward in an advantage. A teacher's values are good enough for one."""
+        """Return the steps of reward in an advantage. With a teacher's values, one is enough."""
         return self.advantage_steps or (1 if self.teacher else 12)
 
     @property
+    @override
     def players(self) -> int:
         return self.heads if self.style is None else 1
 
     @property
     def augments(self) -> bool:
+        """Tell whether any augmentation is on."""
         changes = self.shift_pixels, self.rotation_degrees, self.brightness, self.shadow
         return self.mirror or any(changes)
 
+    @override
     def count_weights(self, spec: "EnvSpec") -> int:
         return 2 * super().count_weights(spec)  # a network for each stage
 
+    @override
     def fitted_to(self, episodes: "Sequence[Entry]") -> dict[str, Any]:
-        rate = max(abs(episode.total_reward) / episode.steps for episode in episodes)
+        reward_per_step = max(abs(episode.total_reward) / episode.steps for episode in episodes)
         horizon = min(1 / (1 - self.gamma), max(episode.steps for episode in episodes))
-        fitted: dict[str, Any] = {"return_unit": rate * horizon or 1}
+        unit = reward_per_step * horizon
+        fitted: dict[str, Any] = {"return_unit": unit if unit > 0 else 1}
         if self.epochs:
             groups = sum(math.ceil(episode.steps / self.group_steps) for episode in episodes)
             fitted["steps"] = math.ceil(
@@ -109,10 +116,13 @@ class StylesConfig(TeacherConfig):
             )
         return fitted
 
+    @override
     def remarks_on(self, returns: Sequence[float]) -> list[str]:
-        few = len(returns) < self.heads
-        return [f"{self.heads} styles cannot be told apart in so few episodes"] * few
+        if len(returns) < self.heads:
+            return [f"{self.heads} styles cannot be told apart in so few episodes"]
+        return []
 
+    @override
     def remarks_on_labels(self, rows: Sequence[Mapping[str, Any]]) -> list[str]:
         counts = Counter(row["style"] for row in rows)
         shares = ", ".join(f"{counts[head]:,} of style {head}" for head in range(self.heads))
@@ -123,8 +133,9 @@ class StylesConfig(TeacherConfig):
         ]
 
     def check_against(self, spec: "EnvSpec") -> None:
+        """Refuse settings that this env's views or actions do not allow."""
         images = [view for view in spec.obs.views if view.is_image]
-        all_bytes = images and all(view.is_bytes for view in images)
+        all_bytes = len(images) > 0 and all(view.is_bytes for view in images)
         if (self.augments or self.merge_frames) and not all_bytes:
             raise InputError(
                 "augmentation and merge_frames need images, and none that is binary or of floats; "
@@ -137,25 +148,26 @@ class StylesConfig(TeacherConfig):
     def _check_styles(self) -> Self:
         if self.batch_steps > MAX_BATCH_STEPS:
             raise ValueError(f"group_steps x groups_per_update is above {MAX_BATCH_STEPS:,}")
-        if (self.style or 0) >= self.heads:
+        if self.style is not None and self.style >= self.heads:
             raise ValueError(f"style = {self.style}: should be from 0 to {self.heads - 1}")
         return self
 
 
 def mirrored_actions(spec: "EnvSpec") -> list[int]:
-    """For each action, the one with left and right swapped."""
+    """Return for each action the one with left and right swapped."""
     names = [frozenset(name.split()) for name in spec.action_names]
-    swapped = [
-        frozenset("LEFT".join(p.replace("LEFT", "RIGHT") for p in name.split("RIGHT")).split())
-        for name in spec.action_names
-    ]
+    swapped = [frozenset(_swap_sides(name).split()) for name in spec.action_names]
     if names == swapped or not set(swapped) <= set(names):
         raise InputError("mirror needs an env whose actions are named, with a LEFT for each RIGHT")
     return [names.index(each) for each in swapped]
 
 
-# None clips its gradient, which would undo the weight of a rare action that did well.
+def _swap_sides(name: str) -> str:
+    return "LEFT".join(part.replace("LEFT", "RIGHT") for part in name.split("RIGHT"))
+
+
 _INVADERS = "SpaceInvadersNoFrameskip-v4"
+# No preset clips the gradient, which would undo the weight of a rare action that did well.
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "env": _INVADERS,

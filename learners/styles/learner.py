@@ -23,7 +23,7 @@ _FAVOUR_RATE = 0.5  # nats for each step of a group, in each update, at a shortf
 
 
 class StylesLearner(Learner[StylesConfig, Stages]):
-    """A teacher, if the run has one, comes as `context.prepared`."""
+    """This learner trains both stages. A teacher, if the run has one, is `context.prepared`."""
 
     def __init__(
         self, config: StylesConfig, network: Stages, context: LearnerContext, loss: Loss
@@ -52,7 +52,8 @@ class StylesLearner(Learner[StylesConfig, Stages]):
     def update(self, batch: Batch, progress: float) -> Metrics:
         config = self.config
         # The driver's figure is that of a whole call, and a short run may be a single one.
-        progress = max(progress, self.updates / (config.steps or torch.inf))
+        if config.steps:
+            progress = max(progress, self.updates / config.steps)
         split = config.first_stage_share
         if self._stage == 1 and split <= progress and split < 1:
             self.network.second.load_state_dict(self.network.first.state_dict())
@@ -86,7 +87,8 @@ class StylesLearner(Learner[StylesConfig, Stages]):
         return terms
 
     def _fit_weighted(self, batch: Batch) -> Batch:
-        config, mask = self.config, batch["mask"]
+        config = self.config
+        mask = batch["mask"]
         with torch.no_grad():
             log_p, values = self._likelihoods(self.network.first, batch)
             log_z = self._assign(log_p, mask)
@@ -97,34 +99,42 @@ class StylesLearner(Learner[StylesConfig, Stages]):
             if config.normalize_advantages:
                 powers = torch.stack([advantage, advantage.square()])
                 mean, square = self._parallel.average(powers, mask)
-                advantage = advantage / (square - mean.square()).clamp(min=1e-12).sqrt()
+                std = (square - mean.square()).clamp(min=1e-12).sqrt()
+                advantage = advantage / std
             weights = loss.step_weights(advantage / config.advantage_temperature, mask)
         log_p, _ = self._likelihoods(self.network.second, batch, augmented=True)
         return {"loss": self._loss(config, log_p, log_z, weights)}
 
     def _assign(self, log_p: Tensor, mask: Tensor) -> Tensor:
-        """The log of each group's style vector. A head that wins no group would never learn to, so
-        one that falls short gains favour until it has its least share."""
+        """Return the log of each group's style vector (G, K).
+
+        A head that wins no group would never learn to. So its assignment logit gets a bias, its
+        `favour`, while it has less than its least share.
+        """
         config = self.config
         log_z = (loss.evidence(log_p, mask, config.posterior) + self.favour).log_softmax(1)
         self.shares = self.shares.lerp(self._parallel.mean(log_z.exp().mean(0)), 1 / _SHARE_UPDATES)
-        rate = _FAVOUR_RATE * (config.group_steps if config.posterior == "product" else 1)
+        step_size = _FAVOUR_RATE * (config.group_steps if config.posterior == "product" else 1)
         shortfall = config.least_share / config.heads - self.shares
-        self.favour = (self.favour + rate * shortfall).clamp(min=0)
+        self.favour = (self.favour + step_size * shortfall).clamp(min=0)
         return log_z
 
     def _own_advantages(self, batch: Batch, values: Tensor, z: Tensor) -> Tensor:
-        """Under each style's own value function. The gradient flows through `values` alone."""
+        """Return the advantages (G, S) under each style's own value function. The gradient flows
+        through `values` alone."""
         assert self.config.return_unit, "not fitted to a dataset"
         with torch.no_grad():
-            _, later = self._forward(self.network.first, self._seen(batch["next_obs"]), batch)
-        now, later = ((each * z[:, None]).sum(2) for each in (values, later))
+            _, next_values = self._forward(self.network.first, self._seen(batch["next_obs"]), batch)
+        now = (values * z[:, None]).sum(2)
+        later = (next_values * z[:, None]).sum(2)
         rewards = batch["rewards"] / self.config.return_unit
-        ahead = batch["reach"], batch["not_terminated"], later
-        return loss.n_step_return(rewards, *ahead, self.config.gamma) - now
+        target = loss.n_step_return(
+            rewards, batch["reach"], batch["not_terminated"], later, self.config.gamma
+        )
+        return target - now
 
     def _seen(self, obs: Tensor) -> Tensor:
-        """(G * S, stack, bytes): what the player saw when choosing each action."""
+        """Return what the player saw when choosing each action, as (G * S, stack, bytes)."""
         end = obs.shape[2] - self.config.action_delay_steps
         return obs.flatten(0, 1)[:, end - self.context.spec.obs.stack : end]
 
@@ -136,8 +146,9 @@ class StylesLearner(Learner[StylesConfig, Stages]):
     def _likelihoods(
         self, network: StyleNetwork, batch: Batch, augmented: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Each head's log-probability of the action and its value, both (G, S, K)."""
-        obs, action = self._seen(batch["obs"]), batch["action"].flatten()
+        """Return each head's log-probability of the action and its value, both (G, S, K)."""
+        obs = self._seen(batch["obs"])
+        action = batch["action"].flatten()
         if augmented and self.config.augments:
             obs, action = self._augment(obs, action)
         log_probs, values = self._forward(network, obs, batch)
@@ -146,16 +157,17 @@ class StylesLearner(Learner[StylesConfig, Stages]):
     @override
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
         networks = (self.network.first, self.network.second)[: self._stage]
-        return held_out.figures(
-            (batch, [self._forward(each, self._seen(batch["obs"]), batch)[0] for each in networks])
-            for batch in batches
-        )
+
+        def log_probs_by_stage(batch: Batch) -> list[Tensor]:
+            obs = self._seen(batch["obs"])
+            return [self._forward(network, obs, batch)[0] for network in networks]
+
+        return held_out.figures((batch, log_probs_by_stage(batch)) for batch in batches)
 
     @override
     def label(self, batch: Batch) -> dict[str, Any]:
-        """The mean style vector of one episode's groups, and its largest part."""
+        """Return the mean style vector of one episode's groups, and its likeliest style."""
         log_p, _ = self._likelihoods(self.network.first, batch)
         z = loss.evidence(log_p, batch["mask"], self.config.posterior).softmax(1).mean(0)
-        return {"style": int(z.argmax())} | {
-            f"z_{k}": round(x, 4) for k, x in enumerate(z.tolist())
-        }
+        shares = {f"z_{head}": round(share, 4) for head, share in enumerate(z.tolist())}
+        return {"style": int(z.argmax()), **shares}

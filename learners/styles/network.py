@@ -1,4 +1,4 @@
-"""A shared encoder and two shared layers, to which each head adds terms of low rank."""
+"""The heads share an encoder and two layers, to which each adds terms of low rank."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from playfield.replay.spec import ObsSpec
 
 
 class LowRankHeads(nn.Module):
-    """W x + B_k A_k x, for all K heads at once (Hu et al. 2021)."""
+    """This layer computes W x + B_k A_k x, for all K heads at once (Hu et al. 2021)."""
 
     def __init__(self, inputs: int, outputs: int, heads: int, rank: int) -> None:
         super().__init__()
@@ -23,7 +23,7 @@ class LowRankHeads(nn.Module):
         self.up = nn.Parameter(torch.randn(heads, rank, outputs) * 0.1 * rank**-0.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        """From (B, inputs), or each head's own (K, B, inputs), to (K, B, outputs)."""
+        """Turn (B, inputs), or each head's own (K, B, inputs), into (K, B, outputs)."""
         if x.ndim == 2:
             low = nn.functional.linear(x, self.down.flatten(0, 1))
             low = low.unflatten(1, self.down.shape[:2]).transpose(0, 1)
@@ -33,9 +33,12 @@ class LowRankHeads(nn.Module):
 
 
 class StyleNetwork(nn.Module):
+    """This is the network of one stage, with a policy and a value for each of K heads."""
+
     def __init__(self, config: StylesConfig, spec: EnvSpec) -> None:
         super().__init__()
-        self._spec, self._merges = spec.obs, config.merge_frames
+        self._spec = spec.obs
+        self._merges = config.merge_frames
         seen = replace(spec.obs, stack=1) if config.merge_frames else spec.obs
         towers_alone = NetworkConfig(
             code=config.code,
@@ -45,10 +48,10 @@ class StyleNetwork(nn.Module):
             hidden_units=0,
         )
         self.encoder = Encoder(seen, towers_alone)
-        units, sizes = config.hidden_units, (config.heads, config.rank)
-        self.hidden = LowRankHeads(self.encoder.features, units, *sizes)
+        units = config.hidden_units
+        self.hidden = LowRankHeads(self.encoder.features, units, config.heads, config.rank)
         self.norm = nn.LayerNorm(units) if config.layer_norm else nn.Identity()
-        self.out = LowRankHeads(units, spec.num_actions + 1, *sizes)
+        self.out = LowRankHeads(units, spec.num_actions + 1, config.heads, config.rank)
 
     def see(self, obs: Tensor) -> Tensor:
         """Return what the encoder takes of (B, stack, bytes)."""
@@ -61,29 +64,32 @@ class StyleNetwork(nn.Module):
         elif self._merges:
             obs = merged_views(self._spec, obs)
         features = self.encoder(obs)
-        outputs = self.out(self.norm(self.hidden(features)).relu()).float().transpose(0, 1)
+        hidden = self.norm(self.hidden(features)).relu()
+        outputs = self.out(hidden).float().transpose(0, 1)
         return outputs[..., :-1].log_softmax(2), outputs[..., -1]
 
 
 class Stages(nn.Module):
-    """The second network starts as a copy of the first, which is then frozen."""
+    """Each stage has a network. The second starts as a copy of the first, which is then frozen."""
 
     stage: Tensor
 
     def __init__(self, config: StylesConfig, spec: EnvSpec) -> None:
         super().__init__()
-        self.first, self.second = StyleNetwork(config, spec), StyleNetwork(config, spec)
+        self.first = StyleNetwork(config, spec)
+        self.second = StyleNetwork(config, spec)
         self.register_buffer("stage", torch.ones(()))
         self.plays_second = False  # which the policy chooses
 
     def forward(self, obs: Tensor | Views) -> tuple[Tensor, Tensor]:
         """Return the log-probabilities (B, K, A) and values (B, K) of the stage that plays."""
-        outputs: tuple[Tensor, Tensor] = (self.second if self.plays_second else self.first)(obs)
+        network = self.second if self.plays_second else self.first
+        outputs: tuple[Tensor, Tensor] = network(obs)
         return outputs
 
 
 def merged(spec: ObsSpec, obs: Tensor) -> Tensor:
-    """(B, 1, bytes): the maximum over the stack of each image, and the newest of each vector."""
+    """Return one frame (B, 1, bytes): each image's maximum over the stack, and the last vectors."""
     frame = obs[:, -1:].clone()
     for view, place in spec.places.items():
         if view.is_image:
@@ -92,7 +98,7 @@ def merged(spec: ObsSpec, obs: Tensor) -> Tensor:
 
 
 def merged_views(spec: ObsSpec, obs: Views) -> Views:
-    """Do the same to float views, through which gradients flow."""
+    """Do what `merged` does to float views, through which gradients flow."""
     stacks = {view: obs[view.name].reshape(-1, spec.stack, *view.shape) for view in spec.views}
     return {
         view.name: stack.amax(1) if view.is_image else stack[:, -1]

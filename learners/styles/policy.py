@@ -13,7 +13,7 @@ from playfield.replay.common.errors import InputError
 
 
 class StylesPolicy(Policy[StylesConfig, Stages]):
-    """Its players are the chosen `style`, or else all of them in turn."""
+    """This policy's players are the chosen `style`, or else all of them in turn."""
 
     def __init__(self, config: StylesConfig, network: Stages, context: PolicyContext) -> None:
         super().__init__(config, network, context)

@@ -1,8 +1,10 @@
-"""Another run that values a dataset's actions, though it may see and act in its own way."""
+"""A teacher is another run that values a dataset's actions. It may see and act in its own way."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
+
+from typing_extensions import override
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import Weights
@@ -29,6 +31,7 @@ class TeacherConfig(OfflineConfig):
     teacher: Annotated[Place, Mark.RESUMABLE] = None
     """A Rainbow or A2C run that values the actions; without one, the dataset's returns do."""
 
+    @override
     def check_resume(self, saved: Mapping[str, Any]) -> None:
         if saved.get("teacher") and not self.teacher:
             raise InputError("the run has fitted no values of its own, so it needs a teacher")
@@ -36,7 +39,7 @@ class TeacherConfig(OfflineConfig):
 
 @dataclass(frozen=True)
 class Teacher:
-    """A trained run, as a learner gets it."""
+    """A teacher is a trained run, in the form in which a learner gets it."""
 
     config: Config
     spec: EnvSpec
@@ -71,12 +74,16 @@ class Teacher:
         def refuse(reason: str) -> None:
             raise InputError(f"teacher = {config.teacher}: {reason}")
 
-        if (game_of(self.config.env) or self.config.env) != (game_of(config.env) or config.env):
+        their_game = game_of(self.config.env) or self.config.env
+        our_game = game_of(config.env) or config.env
+        if their_game != our_game:
             refuse(f"it plays {self.config.env}, and not {config.env}")
-        skip, own = self.spec.protocol.get("frame_skip"), spec.protocol.get("frame_skip")
-        if skip != own:
-            refuse(f"its steps are {skip} frames, and the dataset's {own}")
-        if (stack := self.spec.obs.stack) > max(spec.obs.stack, TEACHER_FRAMES):
+        their_skip = self.spec.protocol.get("frame_skip")
+        our_skip = spec.protocol.get("frame_skip")
+        if their_skip != our_skip:
+            refuse(f"its steps are {their_skip} frames, and the dataset's {our_skip}")
+        stack = self.spec.obs.stack
+        if stack > max(spec.obs.stack, TEACHER_FRAMES):
             refuse(f"it sees {stack} frames at once; give --frame-stack {stack}")
         ours = {view.name: view for view in spec.obs.views}
         for view in self.spec.obs.views:
@@ -87,15 +94,17 @@ class Teacher:
                 )
 
     def actions_for(self, spec: EnvSpec) -> list[int]:
-        """For each of the env's actions, the teacher's that presses most of its buttons and no
-        other. A game ignores what its own set of actions leaves out."""
+        """Return for each of the env's actions the teacher's that presses most of its buttons and
+        no other. A game ignores what its own set of actions leaves out."""
         if not spec.action_names or spec.action_names == self.spec.action_names:
             return list(range(spec.num_actions))
         theirs = [_buttons(name) for name in self.spec.action_names]
-        return [
-            max(range(len(theirs)), key=lambda n: (theirs[n] <= pressed, len(theirs[n] & pressed)))
-            for pressed in map(_buttons, spec.action_names)
-        ]
+
+        def nearest(pressed: set[str]) -> int:
+            fits = [(buttons <= pressed, len(buttons & pressed)) for buttons in theirs]
+            return fits.index(max(fits))
+
+        return [nearest(_buttons(name)) for name in spec.action_names]
 
 
 def load_teacher(run: SavedRun, config: TeacherConfig, spec: EnvSpec) -> Teacher:
@@ -107,20 +116,22 @@ def load_teacher(run: SavedRun, config: TeacherConfig, spec: EnvSpec) -> Teacher
         raise InputError(
             f"teacher = {config.teacher}: that is a run of {run.config.algo}, not rainbow or a2c"
         )
-    weights, state = run.checkpoint.read("weights"), run.checkpoint.read("learner")
+    weights = run.checkpoint.read("weights")
+    state = run.checkpoint.read("learner")
     teacher = Teacher(run.config, run.spec, gamma, weights, state)
     teacher.check(config, spec)
     return teacher
 
 
 def _converts(ours: View, theirs: View) -> bool:
-    """Any size of an image can be made from another, and grey from RGB."""
+    """Tell whether our view can give theirs. An image can be resized, and RGB made grey."""
     if ours.is_bytes and theirs.is_bytes:
         return ours.shape[0] == theirs.shape[0] or (ours.shape[0], theirs.shape[0]) == (3, 1)
     return ours == theirs
 
 
 def _buttons(action: str) -> set[str]:
-    """ALE runs the joystick's together, and ViZDoom's are words."""
+    """Return an action's buttons. ALE runs their names together, and ViZDoom's are words."""
     joystick = [button for button in _JOYSTICK if button in action]
-    return set(joystick if "".join(joystick) == action else action.split()) - {"NOOP"}
+    buttons = joystick if "".join(joystick) == action else action.split()
+    return set(buttons) - {"NOOP"}

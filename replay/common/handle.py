@@ -12,7 +12,7 @@ Worker_co = TypeVar("Worker_co", covariant=True)
 
 
 class Worker:
-    """A plain object that a backend runs, perhaps in a process of its own."""
+    """A worker is a plain object that a backend runs, perhaps in a process of its own."""
 
     def ping(self) -> None:
         """Do nothing. The answer shows that the worker has started, and is still there."""
@@ -26,14 +26,14 @@ class Worker:
 
 
 class Future(Protocol[Result_co]):
-    """A call that has been started."""
+    """A future is a call that has been started."""
 
     def result(self) -> Result_co:
         """Wait for the call, then return its value or raise its error."""
 
 
 class Handle(Protocol[Worker_co]):
-    """The way to call one worker."""
+    """A handle is the way to call one worker."""
 
     def call(
         self,

@@ -1,4 +1,4 @@
-"""Where a worker's time goes."""
+"""A stopwatch measures where a worker's time goes."""
 
 import time
 from collections import defaultdict
@@ -17,20 +17,24 @@ ESSENTIAL = PARTS[:3]  # what no arrangement of workers could do without
 
 @dataclass
 class Spent:
+    """This is the time that a worker has spent on each part of its work."""
+
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by part
     essential_cpu_seconds: float = 0.0  # of all this process's threads
 
 
 class Stopwatch:
-    """`with watch(part)` may nest, and each moment then counts for the innermost part."""
+    """`with watch(part)` times a part. These may nest, and each moment counts for the innermost."""
 
     def __init__(self) -> None:
         self._spent = Spent()
         self._part: Part | None = None
-        self._wall = self._cpu = 0.0
+        self._wall = 0.0
+        self._cpu = 0.0
 
     @contextmanager
     def __call__(self, part: Part) -> Iterator[None]:
+        """Count the time inside this context for `part`."""
         outer = self._switch(part)
         try:
             yield
@@ -38,26 +42,33 @@ class Stopwatch:
             self._switch(outer)
 
     def _switch(self, part: Part | None) -> Part | None:
-        before, wall, cpu = self._part, clock.now(), time.process_time()
+        before = self._part
+        wall = clock.now()
+        cpu = time.process_time()
         if before:
             self._spent.seconds[before] += wall - self._wall
         if before in ESSENTIAL:
             self._spent.essential_cpu_seconds += cpu - self._cpu
-        self._part, self._wall, self._cpu = part, wall, cpu
+        self._part = part
+        self._wall = wall
+        self._cpu = cpu
         return before
 
     def take(self) -> Spent:
-        """What was spent since the last call."""
-        spent, self._spent = self._spent, Spent()
+        """Return what was spent since the last call."""
+        spent = self._spent
+        self._spent = Spent()
         return spent
 
     def timing(self, shards: Sequence[Handle[Any]]) -> list[Handle[Any]]:
-        """The same shards, whose calls count as transfer until they are answered."""
+        """Return the same shards, whose calls now count as transfer until they are answered."""
         return [_Timed(shard, self) for shard in shards]
 
 
 @dataclass(frozen=True)
 class _Timed:
+    """This wraps a handle or a future, and counts its time as transfer."""
+
     inner: Any  # a handle, or a future of its
     watch: Stopwatch
 

@@ -1,4 +1,4 @@
-"""A folder that may be elsewhere: on this disk, at a pyarrow URI, or behind a worker.
+"""A store is a folder that may be anywhere: on this disk, at a pyarrow URI, or behind a worker.
 
 Everything else reads local files, so a folder that is elsewhere is copied, in bounded pieces.
 """
@@ -18,6 +18,8 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
+from typing_extensions import override
+
 from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
 from playfield.replay.common.files import check_unused, rename, whole_file, whole_folder
 from playfield.replay.common.handle import Future, Handle, Result, Worker
@@ -27,29 +29,35 @@ PIECE_BYTES = 8 << 20
 
 
 class Store(Protocol):
-    def sizes(self) -> dict[str, int]:
-        """The files at any depth, by their relative names. Hidden ones are unfinished."""
+    """A store reads and writes the files of one folder, by their relative names."""
 
-    def read(self, name: str) -> Iterator[bytes]: ...
+    def sizes(self) -> dict[str, int]:
+        """Return the size of each file at any depth. Hidden ones are unfinished, and left out."""
+
+    def read(self, name: str) -> Iterator[bytes]:
+        """Yield a file's bytes, in pieces."""
 
     def write(self, name: str, pieces: Iterable[bytes]) -> None:
-        """The file appears only when it is whole."""
+        """Write a file, which appears only when it is whole."""
 
 
 @dataclass(frozen=True)
-class LocalStore(Worker):
-    """As a worker it also serves a `WorkerStore`, for which it reads and writes single pieces."""
+class LocalStore(Worker, Store):
+    """This is a folder on this disk. As a worker, it serves a `WorkerStore` in single pieces."""
 
     root: Path
 
+    @override
     def sizes(self) -> dict[str, int]:
         names = (path.relative_to(self.root).as_posix() for path in self.root.rglob("[!.]*"))
         files = (name for name in names if _visible(name) and (self.root / name).is_file())
         return {name: (self.root / name).stat().st_size for name in files}
 
+    @override
     def read(self, name: str) -> Iterator[bytes]:
         return _pieces(lambda start: self.read_piece(name, start))
 
+    @override
     def write(self, name: str, pieces: Iterable[bytes]) -> None:
         with _naming(self.root / name):
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -57,12 +65,13 @@ class LocalStore(Worker):
                 file.writelines(pieces)
 
     def read_piece(self, name: str, start: int) -> bytes:
+        """Return the piece of a file from byte `start`, which is empty at its end."""
         with (self.root / name).open("rb") as file:
             file.seek(start)
             return file.read(PIECE_BYTES)
 
     def write_piece(self, name: str, piece: bytes) -> None:
-        """An empty piece ends the file."""
+        """Append a piece to an unfinished file. An empty piece finishes it."""
         path = self.root / name
         partial = path.with_name(f".{path.name}.partial")
         with _naming(path):
@@ -75,17 +84,20 @@ class LocalStore(Worker):
 
 
 @dataclass(frozen=True)
-class WorkerStore:
-    """A folder on another machine, which a worker there reads and writes."""
+class WorkerStore(Store):
+    """This is a folder on another machine, which a worker there reads and writes."""
 
     worker: Handle[LocalStore]
 
+    @override
     def sizes(self) -> dict[str, int]:
         return _answer(self.worker.call(LocalStore.sizes))
 
+    @override
     def read(self, name: str) -> Iterator[bytes]:
         return _pieces(lambda start: _answer(self.worker.call(LocalStore.read_piece, name, start)))
 
+    @override
     def write(self, name: str, pieces: Iterable[bytes]) -> None:
         for piece in chain(filter(None, pieces), [b""]):
             _answer(self.worker.call(LocalStore.write_piece, name, piece))
@@ -99,13 +111,16 @@ def _answer(call: Future[Result]) -> Result:
 
 
 @dataclass(frozen=True)
-class UriStore:
+class UriStore(Store):
+    """This is a folder at a URI that pyarrow can open."""
+
     uri: str
 
     def _at(self, name: str = "") -> tuple[Any, str]:
         system, root = _file_system(self.uri)
         return system, f"{root}/{name}".rstrip("/")
 
+    @override
     def sizes(self) -> dict[str, int]:
         from pyarrow.fs import FileSelector
 
@@ -115,34 +130,40 @@ class UriStore:
         files = {each.path[len(root) + 1 :]: each.size for each in found if each.is_file}
         return {name: size for name, size in files.items() if _visible(name)}
 
+    @override
     def read(self, name: str) -> Iterator[bytes]:
         system, path = self._at(name)
         with _naming(f"{self.uri}/{name}"), system.open_input_stream(path, None) as file:
             yield from _pieces(lambda _: file.read(PIECE_BYTES))
 
+    @override
     def write(self, name: str, pieces: Iterable[bytes]) -> None:
         # Even an object store would publish half of a file, if its writer raised.
         system, path = self._at(name)
         folder, _, own = path.rpartition("/")
+        partial = f"{folder}/.{own}.partial"
         with _naming(f"{self.uri}/{name}"):
             if system.type_name not in ("s3", "gcs", "abfs"):  # which have no folders
                 system.create_dir(folder)
-            with system.open_output_stream(partial := f"{folder}/.{own}.partial", None) as file:
+            with system.open_output_stream(partial, None) as file:
                 for piece in pieces:
                     file.write(piece)
             system.move(partial, path)
 
     def delete(self, name: str) -> None:
+        """Delete one file."""
         system, path = self._at(name)
         with _naming(f"{self.uri}/{name}"):
             system.delete_file(path)
 
 
 def is_uri(place: str | Path) -> bool:
+    """Tell whether a place is a URI, and not a path."""
     return bool(re.match(r"[A-Za-z][\w+.-]*:/", str(place)))  # with a slash too few, it is no path
 
 
 def store_at(place: str) -> Store:
+    """Return the store at a path or a URI."""
     return UriStore(place) if is_uri(place) else LocalStore(Path(place).absolute())
 
 
@@ -155,12 +176,13 @@ def check_place(place: str, advice: str) -> None:
 
 
 def copy(source: Store, target: Store, names: Iterable[str]) -> None:
+    """Copy these files from one store to another."""
     for name in names:
         target.write(name, source.read(name))
 
 
 def scratch_folder() -> Path:
-    """Gone when this process ends."""
+    """Make a temporary folder, which is removed when this process ends."""
     folder = tempfile.mkdtemp(prefix="playfield-copy-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
@@ -169,20 +191,22 @@ def scratch_folder() -> Path:
 @cache
 def _download(uri: str) -> Path:
     store = UriStore(uri)
-    if not (names := store.sizes()):
+    names = store.sizes()
+    if not names:
         raise InputError(f"there is nothing at {uri}")
-    copy(store, LocalStore(folder := scratch_folder()), names)
+    folder = scratch_folder()
+    copy(store, LocalStore(folder), names)
     return folder
 
 
 def local_path(place: str) -> Path:
-    """The folder itself, or a copy of what is at a URI."""
+    """Return the folder itself, or a copy of what is at a URI."""
     return _download(place) if is_uri(place) else Path(place)
 
 
 @contextmanager
 def new_folder(place: str) -> Iterator[Path]:
-    """A folder to fill, which then appears at `place`. At a URI the top files come last."""
+    """Yield a folder to fill, which then appears at `place`. At a URI the top files come last."""
     if not is_uri(place):
         with whole_folder(Path(place)) as folder:
             yield folder
@@ -195,7 +219,7 @@ def new_folder(place: str) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class DatasetRef:
-    """A folder on the driver's machine, for a worker that may not have the same disk."""
+    """This refers to a folder on the driver's machine, for a worker that may have another disk."""
 
     path: Path
     sizes: dict[str, int]
@@ -203,14 +227,18 @@ class DatasetRef:
     grows: bool = False  # a run's own, which it offers again and again
 
     def local_path(self) -> Path:
-        """The folder itself if it is here, or else this machine's copy, which later runs reuse.
-        No two parts of datasets have the same name, so the names tell copies apart."""
+        """Return the folder itself if it is here, or else this machine's copy, which later runs
+        reuse."""
         if self.sizes.items() <= LocalStore(self.path).sizes().items():
             return self.path
-        files = sorted(self.sizes.items())[: 2 if self.grows else None]  # the header and a part
-        key = hashlib.sha256(repr((files, "grows") if self.grows else files).encode()).hexdigest()
+        # No two parts of datasets have the same name, so the names tell copies apart. One that
+        # grows is known by its header and its first part.
+        files = sorted(self.sizes.items())
+        identity = (files[:2], "grows") if self.grows else files
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        (folder := Path(home, "playfield", "datasets", key[:20])).mkdir(parents=True, exist_ok=True)
+        folder = Path(home, "playfield", "datasets", key[:20])
+        folder.mkdir(parents=True, exist_ok=True)
         with (folder / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # against other learners on this machine
             here = LocalStore(folder)
@@ -219,7 +247,8 @@ class DatasetRef:
 
 
 def _visible(name: str) -> bool:
-    """False also for `..`, by which a name in an object store could lead out of a copy."""
+    """Tell whether no part of a name is hidden. That also rules out `..`, by which a name in an
+    object store could lead out of a copy."""
     parts = PurePosixPath(name).parts
     return bool(parts) and not any(part.startswith((".", "/")) for part in parts)
 

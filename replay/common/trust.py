@@ -1,4 +1,4 @@
-"""What this user has allowed a run, a dataset or a scenario to do.
+"""This module remembers what the user has allowed a run, a dataset or a scenario to do.
 
 A file may come from anyone, so nothing in it can show that it is safe. The proof is kept in the
 user's own home folder: an empty file for each setting that they wrote or allowed, named by a hash.
@@ -29,6 +29,7 @@ def trusting(given: bool = True) -> Iterator[None]:
 
 
 def is_trusting() -> bool:
+    """Tell whether `--trust` is in force."""
     return _trusting.get()
 
 
@@ -44,7 +45,8 @@ def allow(identity: str, settings: Mapping[str, str]) -> None:
 def require(identity: str, settings: Mapping[str, str], shown: str) -> None:
     """Refuse these settings of the file or folder `shown`, unless the user has allowed each."""
     if is_trusting():
-        return allow(identity, settings)
+        allow(identity, settings)
+        return
     unknown = [
         f"{name} = {value!r}"
         for name, value in settings.items()

@@ -1,4 +1,4 @@
-"""A ring of rows from many envs, linked so that stacks and n-step returns can be rebuilt."""
+"""A ring links the rows of many envs, so that stacks and n-step returns can be rebuilt."""
 
 from typing import NamedTuple
 

@@ -1,9 +1,11 @@
-"""One shard of prioritized replay (Schaul et al. 2016; sharded as in Horgan et al. 2018)."""
+"""This is one shard of prioritized replay (Schaul et al. 2016), as in Horgan et al. 2018."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from typing_extensions import override
 
 from playfield.replay.common.errors import MisfitError
 from playfield.replay.prioritized.ring import Ring
@@ -19,6 +21,8 @@ _SERIAL_BITS = 44  # a key is the shard's incarnation above the row's serial
 
 @dataclass(frozen=True)
 class ReplaySettings:
+    """These settings say what a shard holds, and how it makes transitions."""
+
     capacity: int  # rows in this shard
     stack: int
     n_step: int
@@ -29,6 +33,8 @@ class ReplaySettings:
 
 @dataclass(frozen=True)
 class Status:
+    """A status is what a reader must know of a shard to split its draws."""
+
     mass: float  # sum of priorities, after alpha
     items: int
     dropped_priorities: int
@@ -36,7 +42,7 @@ class Status:
 
 @dataclass(frozen=True)
 class Sample:
-    """M transitions with their frames still compressed.
+    """A sample is M transitions, with their frames still compressed.
 
     `block` and `offset` are (M, 2, stack) and locate the frames of `obs` and `next_obs`. The other
     columns are (M,): `key`, `action`, `reward`, `discount` and `probability`.
@@ -47,7 +53,9 @@ class Sample:
 
 
 class PrioritizedShard(Shard):
-    """A step becomes an item once its n-step future is here, and stays one while its stack is.
+    """This shard stores steps in a ring, and draws them by priority.
+
+    A step becomes an item once its n-step future is here, and stays one while its stack is.
 
     No method blocks, and none keeps a reference to an array it is given: such arrays are views
     that would pin Ray's object store.
@@ -61,21 +69,26 @@ class PrioritizedShard(Shard):
         self._ring = Ring(settings.capacity, settings.stack, extras)
         self._tree = SumTree(settings.capacity)  # zero wherever there is no item
         self._waiting = np.empty(0, np.int64)  # serials whose future is yet to arrive
-        self._items = self._dropped = 0
+        self._items = 0
+        self._dropped = 0
         self._max_priority = 1.0
         self._is_sealed = False
         self._loading = 0  # rows of the saved shard whose pieces are arriving
 
     def status(self) -> Status:
+        """Return the shard's mass and counts."""
         return Status(self._tree.total, self._items, self._dropped)
 
+    @override
     def status_line(self) -> str:
         return f"{self._items:,} items, mass {self._tree.total:.4g}"
 
+    @override
     def seal(self) -> None:
         self._is_sealed = True
 
     def add(self, segment: Segment) -> None:
+        """Store a segment over the oldest rows, and make items of the steps now complete."""
         if self._is_sealed:
             return
         serials, spoiled = self._ring.append(segment)
@@ -84,16 +97,17 @@ class PrioritizedShard(Shard):
         self._admit(np.concatenate([self._waiting, serials]))
 
     def _admit(self, serials: np.ndarray) -> None:
-        ring, settings = self._ring, self._settings
+        ring = self._ring
+        settings = self._settings
         serials = serials[ring.holds(serials)]
         slots = serials % ring.capacity
         usable = ~ring.last[slots] & (ring.stacks(slots)[:, 0] != ring.void)
-        returns, discount, ends = ring.look_ahead(slots, settings.n_step, settings.gamma)
+        reward, discount, ends = ring.look_ahead(slots, settings.n_step, settings.gamma)
         self._waiting = serials[usable & (ends == ring.void)]
         ready = usable & (ends != ring.void)
         priorities = np.full(len(slots), self._max_priority)
         if settings.actor_priorities:
-            target = returns + discount * ring.columns["q_best"][ends]
+            target = reward + discount * ring.columns["q_best"][ends]
             priorities = np.abs(target - ring.columns["q_taken"][slots])
         self._set(slots[ready], priorities[ready])
         self._items += int(ready.sum())
@@ -103,18 +117,20 @@ class PrioritizedShard(Shard):
         self._tree.set(slots, floored**self._settings.alpha)
 
     def sample(self, count: int) -> tuple[Sample | None, Status]:
-        """Stratified draws, in storage order. Each `probability` is within this shard."""
+        """Return stratified draws in storage order, or None if there are none, and the status. Each
+        `probability` is within this shard."""
         if count == 0 or self._items == 0:
             return None, self.status()
-        ring, settings = self._ring, self._settings
+        ring = self._ring
+        settings = self._settings
         slots = self._tree.find((np.arange(count) + self._rng.random(count)) / count)
-        returns, discount, ends = ring.look_ahead(slots, settings.n_step, settings.gamma)
+        reward, discount, ends = ring.look_ahead(slots, settings.n_step, settings.gamma)
         frames = ring.stacks(np.column_stack([slots, ends]))
         blocks, block = ring.distinct_blocks(frames)
         columns = {
             "key": self._key_base + ring.serials(slots),
             "action": ring.columns["action"][slots].astype(np.int64),
-            "reward": returns,
+            "reward": reward,
             "discount": discount,
             "probability": self._tree.get(slots) / self._tree.total,
             "block": block,
@@ -136,11 +152,12 @@ class PrioritizedShard(Shard):
         self._dropped += int((~live).sum())
         self._max_priority = max(self._max_priority, float(priorities.max(initial=highest)))
 
+    @override
     def num_pieces(self) -> int:
-        return -(-len(self._ring) // PIECE_ROWS)
+        return math.ceil(len(self._ring) / PIECE_ROWS)
 
+    @override
     def save_piece(self, number: int) -> dict[str, np.ndarray]:
-        """One part of the contents. Nothing may be added between the pieces of one save."""
         ring = self._ring
         slots = np.arange(number * PIECE_ROWS, min((number + 1) * PIECE_ROWS, len(ring)))
         blocks, block = ring.distinct_blocks(slots)
@@ -154,16 +171,19 @@ class PrioritizedShard(Shard):
             "max_priority": np.array(self._max_priority),
         }
 
+    @override
     def load_piece(self, piece: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
         """Load a piece of a saved shard. Call `finish_loading` after that shard's last.
 
         This shard takes over `sharing` saved ones. Each gets an equal part of it, after those
         before, and fills it with its newest rows.
         """
-        ring, written = self._ring, int(piece["written"])
+        ring = self._ring
+        written = int(piece["written"])
         if piece["slot"].max() >= min(written, saved_capacity):
             raise MisfitError("its replay is larger than its capacity")
-        self._loading = count = min(written, saved_capacity, ring.capacity // sharing)
+        count = min(written, saved_capacity, ring.capacity // sharing)
+        self._loading = count
 
         def new_slots(old: np.ndarray) -> np.ndarray:
             age = (written - 1 - old.astype(np.int64)) % saved_capacity
@@ -182,9 +202,12 @@ class PrioritizedShard(Shard):
         self._tree.set(slots, piece["weight"][kept])
         self._max_priority = max(self._max_priority, float(piece["max_priority"]))
 
+    @override
     def finish_loading(self) -> None:
-        """The saved episodes will not be continued, so their newest steps become items now."""
-        ring, count, self._loading = self._ring, self._loading, 0
+        """Make items of the saved episodes' newest steps too, since none will be continued."""
+        ring = self._ring
+        count = self._loading
+        self._loading = 0
         slots = np.arange(ring.written, ring.written + count)
         if np.equal(ring.blocks[slots], np.array(None)).any():
             raise MisfitError("a part of its replay is missing")

@@ -1,4 +1,4 @@
-"""Sampling in proportion to a weight, for a whole batch at a time."""
+"""A sum tree samples in proportion to a weight, for a whole batch at a time."""
 
 import math
 

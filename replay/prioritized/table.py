@@ -1,4 +1,4 @@
-"""What actors and learners hold of a sharded replay: routing, shard masses and prefetch."""
+"""Actors and learners reach a sharded replay here, which routes steps and prefetches draws."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ _LOST = Status(0.0, 0, 0)
 
 @dataclass(frozen=True)
 class PrioritizedTable(ReplayTable):
-    """A replay of n-step transitions, which are drawn in proportion to their priorities.
+    """This replay holds n-step transitions, which are drawn in proportion to their priorities.
 
     A batch has `obs` and `next_obs` (B, stack, bytes), and these, each (B,): `action`; `reward`,
     the discounted sum over the n steps; `discount`, which multiplies the value of `next_obs` and
@@ -70,29 +70,28 @@ class PrioritizedTable(ReplayTable):
 
 
 class PrioritizedWriter:
-    """Sends each stream to one shard for good, since its rows link to each other there."""
+    """This writer sends each stream to one shard for good, where its rows link to each other."""
 
     def __init__(self, shards: Shards, num_streams: int) -> None:
         self.shards = shards
         self._num_streams = num_streams
 
     def add(self, rollout: Rollout) -> None:
+        """Send each env's rows to its shard, and wait until they are stored."""
         segment = rollout.segment()
         # Neighbouring streams share a shard, which keeps an actor's messages few.
         homes = segment.streams * len(self.shards) // self._num_streams
-        calls = [
-            self.shards[home].call(
-                PrioritizedShard.add, segment.select(np.flatnonzero(homes == home))
-            )
-            for home in np.unique(homes)
-        ]
+        calls = []
+        for home in np.unique(homes):
+            own = segment.select(np.flatnonzero(homes == home))
+            calls.append(self.shards[home].call(PrioritizedShard.add, own))
         for call in calls:
             unless_lost(call)
 
 
 @dataclass(frozen=True)
 class PackedBatch:
-    """A batch before its frames are decoded. The columns are a Sample's, with `shard`."""
+    """This is a batch before its frames are decoded. The columns are a Sample's, with `shard`."""
 
     columns: dict[str, np.ndarray]
     blocks: list[bytes]
@@ -100,7 +99,8 @@ class PackedBatch:
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """Return the arrays that `PrioritizedTable` describes."""
         columns = self.columns
-        block, offset = columns["block"].swapaxes(0, 1), columns["offset"].swapaxes(0, 1)
+        block = columns["block"].swapaxes(0, 1)
+        offset = columns["offset"].swapaxes(0, 1)
         obs, next_obs = decompress(spec, self.blocks, block, offset)
         return {name: columns[name] for name in ("action", "reward", "discount")} | {
             "obs": obs,
@@ -110,7 +110,7 @@ class PackedBatch:
 
 
 class PrioritizedReader(Reader):
-    """Samples over all shards as if they were one table.
+    """This reader samples over all shards as if they were one table.
 
     Draws are split by the masses that the shards last reported. An item's probability is that of
     the draw as it was really made, so importance weights stay exact when a mass is out of date.
@@ -123,9 +123,11 @@ class PrioritizedReader(Reader):
         self.statuses: list[Status] = []
         self._batches = self._draw(batch_size, batches_per_call)
 
+    @override
     def take(self, count: int) -> list[PackedBatch]:
         return list(islice(self._batches, count))
 
+    @override
     def metrics(self) -> dict[str, float]:
         return {
             "replay_items": sum(status.items for status in self.statuses),
@@ -133,23 +135,25 @@ class PrioritizedReader(Reader):
         }
 
     def _draw(self, batch_size: int, batches_per_call: int) -> Iterator[PackedBatch]:
-        """Endless batches. The next call to the shards is in flight while these are used."""
+        """Yield batches for ever. The next call to the shards is in flight while these are used."""
         count = batch_size * batches_per_call
         self.statuses = [
             unless_lost(shard.call(PrioritizedShard.status)) or _LOST for shard in self.shards
         ]
-        request, reply = self._request(count), None
+        shares, calls = self._request(count)
+        reply = None
         while True:
-            for _ in range(2):  # the first may have gone to shards that are since lost
-                fresh, request = self._receive(*request, batch_size), self._request(count)
-                if fresh:
-                    break
             # With no shard left, the few updates that were already granted repeat the last reply.
-            if not (reply := fresh or reply):
-                lost = any(status is _LOST for status in self.statuses)
-                raise (WorkerLostError if lost else PlayfieldError)(
-                    "the replay holds nothing to learn from"
-                )
+            for _ in range(2):  # the first may have gone to shards that are since lost
+                fresh = self._receive(shares, calls, batch_size)
+                shares, calls = self._request(count)
+                if fresh is not None:
+                    reply = fresh
+                    break
+            if reply is None:
+                is_lost = any(status is _LOST for status in self.statuses)
+                error = WorkerLostError if is_lost else PlayfieldError
+                raise error("the replay holds nothing to learn from")
             columns, blocks = reply
             drawn = len(columns["key"])
             # A shard that emptied since it last reported leaves the call short.
@@ -158,8 +162,10 @@ class PrioritizedReader(Reader):
                 yield PackedBatch({name: column[rows] for name, column in columns.items()}, blocks)
 
     def _request(self, count: int) -> tuple[np.ndarray, list[Future[Any]]]:
+        """Ask the shards for `count` draws in all. Return each shard's share, and the calls."""
         masses = np.array([status.mass for status in self.statuses])
-        masses += not masses.any()
+        if not masses.any():
+            masses = np.ones_like(masses)
         shares = masses / masses.sum()
         counts = self._rng.multinomial(count, shares).tolist()
         # A shard with no draws is asked too, for its mass.
@@ -172,6 +178,7 @@ class PrioritizedReader(Reader):
     def _receive(
         self, shares: np.ndarray, calls: list[Future[Any]], least: int
     ) -> tuple[dict[str, np.ndarray], list[bytes]] | None:
+        """Return the replies' joined columns and blocks, or None with fewer than `least` draws."""
         parts: list[dict[str, np.ndarray]] = []
         blocks: list[bytes] = []
         for shard, call in enumerate(calls):
@@ -187,6 +194,7 @@ class PrioritizedReader(Reader):
             return None
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, blocks
 
+    @override
     def update(self, batches: Sequence[PackedBatch], priorities: np.ndarray) -> None:
         """Send one priority for each row of `batches`, without waiting for the shards."""
         self.flush()
@@ -200,6 +208,7 @@ class PrioritizedReader(Reader):
             for home, shard in enumerate(self.shards)
         ]
 
+    @override
     def flush(self) -> None:
         """Wait until the shards have every priority sent so far."""
         while self._updating:

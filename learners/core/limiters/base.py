@@ -13,7 +13,7 @@ ACTORS_PER_SEGMENT = 100  # that one core of the driver keeps busy with requests
 
 
 class RolloutRequest(NamedTuple):
-    """A request to an actor, for this many rows from each of its envs."""
+    """A request asks an actor for this many rows from each of its envs."""
 
     rows: int
     sequence: int  # its number, which a queue orders the rollouts by
@@ -22,7 +22,7 @@ class RolloutRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class Scope:
-    """The workers of a phase, and where it ends."""
+    """A scope describes the workers of a phase, and says where it ends."""
 
     actors: int
     envs_per_actor: int
@@ -41,7 +41,7 @@ def segments_per_request(actors: int) -> int:
 
 
 class RateLimiter:
-    """The base of all rate limiters. By itself it hands out no work."""
+    """This is the base of all rate limiters. By itself it hands out no work."""
 
     counts: ClassVar[Literal["env_steps", "updates", "episodes"]] = "env_steps"  # a phase's length
     warmup = 0  # steps before the first update

@@ -14,7 +14,7 @@ from playfield.replay.table import Table
 
 
 class PolicyLagLimiter(RateLimiter):
-    """Bounds how old the weights that played a rollout may be.
+    """This limiter bounds how old the weights that played a rollout may be.
 
     Each rollout has a sequence number, and they are trained on in that order. A number is issued
     only when its update is at most the queue's `max_lag_updates` past the newest weights, so the
@@ -55,7 +55,9 @@ class PolicyLagLimiter(RateLimiter):
             # Waiting for room is better than a short request, unless the learner waits for this.
             learner_waits = self._next_sequence < trained + queue.rollouts_per_update
             count = to_whole_batch if learner_waits else 0
-        return self._issue(count * queue.rollout_steps, rollouts=count) if count else None
+        if count == 0:
+            return None
+        return self._issue(count * queue.rollout_steps, rollouts=count)
 
     @override
     def lost(self, request: RolloutRequest) -> None:

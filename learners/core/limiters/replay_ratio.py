@@ -18,7 +18,8 @@ from playfield.replay.table import ReplayTable, Table
 
 
 class ReplayRatioLimiter(RateLimiter):
-    """Holds the replay ratio: the learner gets only updates that collected steps have paid for."""
+    """This limiter holds the replay ratio: the learner gets only the updates that collected steps
+    have paid for."""
 
     def __init__(self, replay: ReplayTable, replay_ratio: float, warmup_steps: int) -> None:
         """`replay_ratio` is the number of samples to train on for each new step."""
