@@ -1,1 +1,1 @@
-"""Speed, memory and score targets. Run each as `python -m benchmarks.NAME` on a quiet machine."""
+"""These check speed, memory and scores. Run `python -m benchmarks.NAME` on a quiet machine."""

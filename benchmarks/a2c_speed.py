@@ -1,6 +1,6 @@
-"""A2C's steps per second, beside Stable-Baselines3's A2C, RLlib's IMPALA and the bare emulator.
+"""Time A2C beside Stable-Baselines3's A2C, RLlib's IMPALA and the bare emulator.
 
-All play 16 games of Pong with the Nature CNN and one shared 512-unit layer, and take one gradient
+All play 16 envs of Pong with the Nature CNN and one shared 512-unit layer, and take one gradient
 step on each rollout of the 16. Each peer runs in its fastest arrangement. About 7 minutes on two
 cores.
 """
@@ -19,7 +19,9 @@ from playfield.actors.envs.make import make_envs
 from playfield.benchmarks.common import machine, peer, steady_progress, verdict
 from playfield.benchmarks.tables import against, publish, timing_parser
 
-ENVS, ROLLOUT_STEPS, PARAMETERS = 16, 8, 1_687_719
+ENVS = 16
+ROLLOUT_STEPS = 8
+PARAMETERS = 1_687_719
 SB3 = ("--threads 2", "--threads 1", "--threads 2 --subprocesses")
 IMPALA = ("--runners 1", "--runners 2")
 PONG = ("--actors=1", f"--envs-per-actor={ENVS}", "--emulator-threads=2")
@@ -27,6 +29,7 @@ TARGET = 3
 
 
 def time_peer(module: str, arrangement: str, seconds: int, venv: str = "peers") -> float:
+    """Return a peer's steps per second, or exit if its network is not the size of ours."""
     result = peer(module, f"{arrangement} --rollout {ROLLOUT_STEPS}", seconds, venv)
     if result.get("parameters", PARAMETERS) != PARAMETERS:
         sys.exit(f"{module} has {result['parameters']:,} parameters, and we have {PARAMETERS:,}")
@@ -34,11 +37,12 @@ def time_peer(module: str, arrangement: str, seconds: int, venv: str = "peers") 
     return result["steps_per_second"]
 
 
-def playfield(game: Sequence[str], seconds: int) -> float:
+def playfield(env_flags: Sequence[str], seconds: int) -> float:
+    """Return our steps per second, with these flags for the env and the actors."""
     network = "--tower=nature", "--hidden-units=512", "--no-layer-norm", "--no-center-inputs"
     limiter = f"--rollout-steps={ROLLOUT_STEPS}", "--max-lag-updates=11"
     steps, updates, elapsed = steady_progress(
-        "--algo=a2c", "--preset=plain", *network, *limiter, *game, seconds=seconds
+        "--algo=a2c", "--preset=plain", *network, *limiter, *env_flags, seconds=seconds
     )
     # Steps count only as far as they were trained on.
     speed = min(steps, updates * ENVS * ROLLOUT_STEPS) / elapsed
@@ -47,7 +51,9 @@ def playfield(game: Sequence[str], seconds: int) -> float:
 
 
 def emulator(threads: int, seconds: float = 4) -> float:
-    rng, steps = np.random.default_rng(0), 0
+    """Return the steps per second of the envs alone, under random actions."""
+    rng = np.random.default_rng(0)
+    steps = 0
     with closing(make_envs(EnvConfig.model_validate({}), range(ENVS), threads)) as envs:
         envs.step(np.zeros(ENVS, np.int64))
         started = time.perf_counter()
@@ -58,6 +64,7 @@ def emulator(threads: int, seconds: float = 4) -> float:
 
 
 def main() -> int:
+    """Print the table of speeds, and return 1 if the target is missed."""
     args = timing_parser(__doc__, 20).parse_args()
     print(machine())
     fastest = max(SB3, key=lambda arrangement: time_peer("sb3_a2c", arrangement, 10))

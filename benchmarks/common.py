@@ -1,4 +1,4 @@
-"""What the benchmarks share: running the real command, and reporting against a target."""
+"""The benchmarks share these ways to run the real command, and to report against a target."""
 
 import json
 import os
@@ -33,20 +33,23 @@ def launch(*args: object) -> str:
 
 
 class Watched:
-    """A command, and every process that it has been seen to start."""
+    """This runs a command, and remembers every process that it has been seen to start."""
 
     def __init__(self, run: RunFolder, *args: object) -> None:
-        self.run, self._shared = run, set(Path("/dev/shm").iterdir())
+        self.run = run
+        self._shared = set(Path("/dev/shm").iterdir())
         self.driver = psutil.Popen(_command(args), stdout=subprocess.DEVNULL)
         self._seen: set[psutil.Process] = set()
 
     def running(self, pause: float) -> bool:
+        """Wait `pause` seconds, note any new processes, and tell whether the command still runs."""
         time.sleep(pause)
         with suppress(psutil.Error):
             self._seen.update(self.driver.children(recursive=True))
         return self.driver.poll() is None
 
     def kill(self, role: str) -> bool:
+        """Kill one of the command's workers with this role, and tell whether there was one."""
         for process in self._seen:
             with suppress(psutil.Error):
                 if process.is_running() and f"ray::{role}" in " ".join(process.cmdline()).lower():
@@ -55,39 +58,50 @@ class Watched:
         return False
 
     def steps(self) -> int:
-        return int([0, *(row["env_steps"] for row in self.run.metrics())][-1])
+        """Return the environment steps that the run last logged."""
+        rows = list(self.run.metrics())
+        return int(rows[-1]["env_steps"]) if rows else 0
 
     def finish(self) -> None:
+        """Wait for the command, and exit if it failed."""
         if self.driver.wait():
             sys.exit(f"{self.run.path} failed")
 
     def leftovers(self) -> int:
+        """Count the processes and shared-memory files that outlasted the command."""
         _, alive = psutil.wait_procs(list(self._seen), timeout=15)
         alive = [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
         return len(alive) + len(set(Path("/dev/shm").iterdir()) - self._shared)
 
 
 def finished_run(path: Path, *flags: object) -> RunFolder:
-    """This run, which is trained or resumed as far as it still needs."""
-    if not (run := RunFolder(path)).finished():
-        launch(*(("resume", path) if run.config_file.exists() else ("--out", path, *flags)))
+    """Return this run, after training or resuming it as far as it still needs."""
+    run = RunFolder(path)
+    if run.finished():
+        return run
+    if run.config_file.exists():
+        launch("resume", path)
+    else:
+        launch("--out", path, *flags)
     return run
 
 
 def trained(path: Path, *flags: object) -> dict[str, Any]:
-    """The summary of such a run, with no evaluations."""
+    """Return the summary of a `finished_run` that has no evaluations."""
     return finished_run(path, "--eval-episodes=0", *flags).summary()
 
 
 def quick_budget(algo: str, minutes: float) -> tuple[str, str]:
-    """The preset's steps, unless the limit comes first. Six seconds are left for the last calls."""
+    """Return flags for the preset's steps, or for this time limit if it comes first. Six seconds
+    are left for the last calls."""
     return f"--steps={ALGORITHMS[algo].presets['quick']['steps']}", f"--minutes={minutes - 0.1}"
 
 
 def steady_progress(*flags: str, seconds: int, settle_seconds: int = 5) -> list[float]:
-    """Train on the CPU. Returns the steps, updates and seconds from one segment's arrival to
+    """Train on the CPU. Return the steps, updates and seconds from one segment's arrival to
     another's, once the actors' head start is used up."""
-    run, end = RunFolder(new_folder("speed")), settle_seconds + seconds
+    run = RunFolder(new_folder("speed"))
+    end = settle_seconds + seconds
     quiet = ("--device=cpu", "--eval-episodes=0", "--log-every-seconds=0.1")
     launch(*flags, *quiet, f"--minutes={end / 60}", "--out", run.path)
     window = (row for row in run.metrics() if settle_seconds < row["seconds"] < end)
@@ -98,12 +112,13 @@ def steady_progress(*flags: str, seconds: int, settle_seconds: int = 5) -> list[
 def peer(module: str, arrangement: str, seconds: int, venv: str = "peers") -> dict[str, float]:
     """Time another library, in the environment that benchmarks/peers/VENV.txt describes."""
     subprocess.run(["make", "--silent", f".venv-{venv}/.installed"], cwd=ROOT, check=True)
-    python, flags = f".venv-{venv}/bin/python", [f"--seconds={seconds}", *arrangement.split()]
+    python = f".venv-{venv}/bin/python"
+    flags = [f"--seconds={seconds}", *arrangement.split()]
     return apart(python, f"peers.{module}", flags, seconds + 300)
 
 
 def apart(python: str, module: str, flags: list[str], timeout: float) -> dict[str, float]:
-    """Run a module of benchmarks/ in a process of its own. Returns the JSON that it prints last."""
+    """Run a module of benchmarks/ in a process of its own. Return the JSON that it prints last."""
     with tempfile.TemporaryDirectory() as home:
         # Keeps its Ray on loopback and away from cloud metadata addresses, as ours is.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -123,10 +138,12 @@ def apart(python: str, module: str, flags: list[str], timeout: float) -> dict[st
 
 
 def new_folder(name: str) -> Path:
+    """Return a path for a benchmark's runs, with the time in its name."""
     return Path("runs", "benchmarks", stamped(name))
 
 
 def machine() -> str:
+    """Return this machine's CPU, as words."""
     cpu = dict(re.findall(r"(?m)^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
     name = cpu.get("model name", platform.machine())
     bf16 = "with" if "avx512_bf16" in cpu.get("flags", "") else "no"
@@ -134,6 +151,7 @@ def machine() -> str:
 
 
 def verdict(what: str, value: float, target: float, at_most: bool = False) -> bool:
+    """Print a figure beside its target, and tell whether it meets it."""
     met = value <= target if at_most else value >= target
     bound = "at most" if at_most else "at least"
     print(

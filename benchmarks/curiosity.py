@@ -1,4 +1,4 @@
-"""`curiosity` on two scenarios, beside a random player and a state model with no memory.
+"""Measure `curiosity` on two scenarios, beside a random player and a state model with no memory.
 
 Runs that are already in FOLDER are not trained again.
 """
@@ -19,7 +19,8 @@ from playfield.benchmarks.common import launch, machine, new_folder, trained, ve
 from playfield.cluster.run.folder import RunFolder
 from playfield.replay.datasets.dataset import Dataset
 
-EPISODES, MINUTES = 30, 15
+EPISODES = 30
+MINUTES = 15
 # What is counted is the rises of a variable. Medikits are not in the game's count of items.
 SCENARIOS = {
     "defend_the_center": ("kills", "KILLCOUNT"),
@@ -27,9 +28,10 @@ SCENARIOS = {
 }
 
 
-def events(games: Path, variable: str) -> tuple[float, float]:
-    """In a recorded game, and in a random player's under the same rules."""
-    dataset, rng = Dataset(games), np.random.default_rng(0)
+def events(episodes: Path, variable: str) -> tuple[float, float]:
+    """Return the mean rises of a variable in the recorded episodes, and in a random player's."""
+    dataset = Dataset(episodes)
+    rng = np.random.default_rng(0)
     header = dataset.header
 
     def counted(frames: Iterable[np.ndarray]) -> int:
@@ -37,7 +39,8 @@ def events(games: Path, variable: str) -> tuple[float, float]:
         return int((np.diff(values[:, header.protocol["variables"].index(variable)]) > 0).sum())
 
     ours = [counted(each.frames()) for each in dataset.episodes(dataset.index())]
-    random, frames = list[int](), list[np.ndarray]()
+    random: list[int] = []
+    frames: list[np.ndarray] = []
     with closing(make_envs(EnvConfig.model_validate(header.env), [0])) as envs:
         while len(random) < EPISODES:
             step = envs.step(rng.integers(header.num_actions, size=1))
@@ -49,7 +52,8 @@ def events(games: Path, variable: str) -> tuple[float, float]:
 
 
 def loss_without_memory(run: Path) -> float:
-    """On the same games, after as many updates, all on the whole dataset. One step follows them."""
+    """Return the held-out loss of a model with no memory, after as many updates as the run's. All
+    are on the run's whole dataset, and a single step follows them."""
     updates = RunFolder(run).checkpoint().read("learner")["updates"]
     flags = "--dataset", run / "dataset", f"--model-updates={updates}", "--steps=1", "--no-memory"
     alone = "--inline", "--learner-threads=1"
@@ -57,11 +61,14 @@ def loss_without_memory(run: Path) -> float:
 
 
 def measure(run: Path, forgetful: float) -> bool:
-    summary, (counted, variable) = RunFolder(run).summary(), SCENARIOS[run.name]
+    """Print a run's figures, and tell whether all meet their targets."""
+    summary = RunFolder(run).summary()
+    counted, variable = SCENARIOS[run.name]
     if not (run / "games").exists():
         launch("record", run, "--out", run / "games", f"--episodes={EPISODES}", "--inline")
     ours, random = events(run / "games", variable)
-    balanced, stays = (100 * summary[f"held_out_{n}balanced_accuracy"] for n in ("", "stays_"))
+    balanced = 100 * summary["held_out_balanced_accuracy"]
+    stays = 100 * summary["held_out_stays_balanced_accuracy"]
     loss = summary["held_out_loss"]
     print(
         f"{run.name}: {summary['env_steps']:,} steps; balanced accuracy {balanced:.1f}, and "
@@ -78,6 +85,7 @@ def measure(run: Path, forgetful: float) -> bool:
 
 
 def main() -> int:
+    """Train and measure each scenario, and return 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=new_folder("curiosity"), metavar="FOLDER")
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))

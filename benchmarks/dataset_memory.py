@@ -1,7 +1,7 @@
-"""The peak memory of reading an Atari dataset and ten times as much, and of importing DQN Replay.
+"""Measure the peak memory of reading a dataset and ten times as much, and of an import.
 
 The larger dataset is ten links to each file. The import's source is a buffer of DQN Replay's full
-size, filled with the dataset's games over and over. A few minutes.
+size, filled with the dataset's episodes over and over. It takes a few minutes.
 """
 
 import argparse
@@ -30,6 +30,7 @@ BUFFER_ROWS = 1_000_000
 
 
 def read_an_epoch(path: Path) -> None:
+    """Read and decode one epoch of windows, and print the speed."""
     dataset = Dataset(path)
     steps = sum(each.entry.steps for each in dataset.split(Selection())[0])
     table = WindowTable(Selection(), batch_size=32, window_steps=20)
@@ -47,17 +48,23 @@ def _measured(job: Callable[..., object], *args: Any) -> float:
 
 
 def peak_megabytes(job: Callable[..., object], *args: Any) -> float:
+    """Run a job in a new process, and return that process's peak resident memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_measured, job, *args).result()
 
 
 def write_buffer(dataset: Dataset, folder: Path) -> None:
+    """Write one buffer in DQN Replay's format, filled with the dataset's episodes."""
+
     def create(name: str) -> Any:
         return gzip.open(folder / f"{name}_ckpt.0.gz", "wb", compresslevel=1)
 
     folder.mkdir(parents=True)
-    action, reward, terminal = (np.zeros(BUFFER_ROWS, kind) for kind in ("i4", "f4", "u1"))
-    row, index = 0, dataset.index()
+    action = np.zeros(BUFFER_ROWS, np.int32)
+    reward = np.zeros(BUFFER_ROWS, np.float32)
+    terminal = np.zeros(BUFFER_ROWS, np.uint8)
+    index = dataset.index()
+    row = 0
     with create("$store$_observation") as file:
         layout = {"descr": "|u1", "fortran_order": False, "shape": (BUFFER_ROWS, 84, 84)}
         np.lib.format.write_array_header_1_0(file, layout)
@@ -67,10 +74,12 @@ def write_buffer(dataset: Dataset, folder: Path) -> None:
                 break
             file.write(bytes(3 * 84 * 84))
             file.write(np.concatenate(list(episode.all_frames()))[:-1])
-            action[own], reward[own], terminal[own.stop - 1] = episode.actions, episode.rewards, 1
+            action[own] = episode.actions
+            reward[own] = episode.rewards
+            terminal[own.stop - 1] = 1
             row = own.stop
         file.write(bytes((BUFFER_ROWS - row) * 84 * 84))
-    columns = {"action": action, "reward": reward, "terminal": terminal}
+    columns: dict[str, np.ndarray] = {"action": action, "reward": reward, "terminal": terminal}
     arrays = {f"$store$_{name}": each for name, each in columns.items()}
     for name, array in (arrays | {"add_count": np.array(row)}).items():
         with create(name) as file:
@@ -78,6 +87,7 @@ def write_buffer(dataset: Dataset, folder: Path) -> None:
 
 
 def main() -> int:
+    """Print the peaks, and return 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help="of Pong, as benchmarks.dt_scores records")
     dataset = Dataset(parser.parse_args().dataset.resolve())
@@ -94,7 +104,8 @@ def main() -> int:
         level = verdict(growth, 100 * (large / small - 1), 10, at_most=True)
         write_buffer(dataset, folder / "Pong" / "1" / "replay_logs")
         peak = peak_megabytes(import_data, "dqn-replay", folder / "Pong", f"{folder}/out", {})
-        return not (verdict("The import takes (MB)", peak, 1000, at_most=True) and level)
+        met = [level, verdict("The import takes (MB)", peak, 1000, at_most=True)]
+    return not all(met)
 
 
 if __name__ == "__main__":

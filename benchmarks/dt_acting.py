@@ -1,4 +1,4 @@
-"""One action of DT-RWKV at the `reference` size: recurrent, and by recomputing the whole window.
+"""Time one action of DT-RWKV at the `reference` size: recurrent, and from the whole window.
 
 The window is given its state tokens, so only its newest frame goes through the convolutions.
 """
@@ -42,6 +42,7 @@ def race(runner: PolicyRunner, config: DecisionConfig, envs: int) -> bool:
 
 
 def main() -> int:
+    """Time one env and an actor's batch of them, and return 1 if a target is missed."""
     config = build_config({"algo": "dt-rwkv", "preset": "reference"} | FROM_DATASET["dt-rwkv"])
     assert isinstance(config, DecisionConfig)
     print(machine(), "on one thread, as an actor has")

@@ -1,4 +1,4 @@
-"""DT-RWKV's `quick` preset on all the games of one default Rainbow run on Pong.
+"""Score DT-RWKV's `quick` preset, trained on all the episodes of one default Rainbow run on Pong.
 
 About an hour on two cores. Runs that are already in FOLDER are not trained again.
 """
@@ -21,9 +21,11 @@ from playfield.benchmarks.common import (
 )
 from playfield.cluster.run.folder import RunFolder
 
-EPISODES, MINUTES, TARGETS = 30, 20, (-20, -10, 0, 10, 20)
+EPISODES = 30
+MINUTES = 20
+TARGETS = -20, -10, 0, 10, 20
 PARTS = ("score", "targets", "hidden", "finetune")
-# The run whose games are the data. It is spelled out so that retuning Rainbow does not change them.
+# This run's episodes are the data. It is spelled out so that retuning Rainbow does not change them.
 SOURCE = (
     *("--algo=rainbow", "--steps=380000", "--tower=small", "--no-pick-from-target-features"),
     *("--n-step=7", "--gamma=0.98", "--noise-sigma=0.25", "--noisy-targets", "--capacity=200000"),
@@ -32,16 +34,21 @@ SOURCE = (
 
 
 class Runs:
+    """These are the runs in one folder, with the dataset that they share. Each is made once."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.dataset = folder, folder / "dataset"
+        self.folder = folder
+        self.dataset = folder / "dataset"
         if (folder / "rainbow").exists() or not self.dataset.exists():
             finished_run(folder / "rainbow", *SOURCE, "--record", self.dataset)
         self.facts = json.loads(launch("inspect", self.dataset, "--json"))
 
     def train(self, name: str, *flags: object) -> RunFolder:
+        """Return the finished DT-RWKV run of this name."""
         return finished_run(self.folder / name, "--algo=dt-rwkv", *flags)
 
     def score(self, name: str, target: int = 20) -> float:
+        """Print and return a run's mean score, when it is asked for this return."""
         kept = self.folder / f"{name}-at-{target}.json"
         if not kept.exists():
             flags = f"--episodes={EPISODES}", f"--target-return={target}", "--json"
@@ -53,34 +60,38 @@ class Runs:
 
 
 def rank_correlation(xs: list[float], ys: list[float]) -> float:
-    """Spearman's. Equal values share the mean of their ranks."""
+    """Return Spearman's correlation. Equal values share the mean of their ranks."""
     ranks = [[sum(y < x for y in own) + own.count(x) / 2 for x in own] for own in (xs, ys)]
     return correlation(ranks[0], ranks[1])
 
 
 def plot(achieved: list[float], mean: float, path: Path) -> None:
+    """Save a chart of the score against the target return."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(4.5, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot([-21, 21], [-21, 21], ":", color="grey", label="as asked")
     axes.axhline(mean, linestyle="--", color="grey", label="the dataset's mean")
-    axes.plot(TARGETS, achieved, "o-", label=f"mean of {EPISODES} games")
+    axes.plot(TARGETS, achieved, "o-", label=f"mean of {EPISODES} episodes")
     axes.set(xlabel="target return", ylabel="score", title="DT-RWKV on Pong")
     axes.legend()
     figure.savefig(path, dpi=110)
 
 
 def main() -> int:
+    """Train and score the chosen parts, and return 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=new_folder("dt"), metavar="FOLDER")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
     print(machine(), flush=True)
-    runs, met = Runs(args.folder), []
-    facts, data = runs.facts, ("--dataset", runs.dataset)
+    runs = Runs(args.folder)
+    facts = runs.facts
+    data = "--dataset", runs.dataset
+    met = []
     mean = fmean(facts["returns"])
-    print(f"Dataset: {facts['episodes']} games, {facts['steps']:,} steps, mean {mean:.1f}")
+    print(f"Dataset: {facts['episodes']} episodes, {facts['steps']:,} steps, mean {mean:.1f}")
     met.append(verdict("Bytes a step", facts["bytes"] / facts["steps"], 300, at_most=True))
 
     run = runs.train("all", *data, *quick_budget("dt-rwkv", MINUTES))
@@ -106,7 +117,7 @@ def main() -> int:
     if "finetune" in args.parts:
         half = sum(steps <= facts["steps"] / 2 for steps in accumulate(facts["lengths"]))
         returns = facts["returns"][:half]
-        print(f"First half: {half} games, mean {fmean(returns):.1f}, highest {max(returns):g}")
+        print(f"First half: {half} episodes, mean {fmean(returns):.1f}, highest {max(returns):g}")
         before = runs.train("half", *data, f"--first-episodes={half}", f"--steps={updates // 2}")
         target = int(before.checkpoint().manifest.config["target_return"])  # the default
         runs.train("tuned", "--finetune", before.path)

@@ -31,6 +31,7 @@ MILLIONTHS = {torch.float32: 20, torch.float16: 500, torch.bfloat16: 4000}
 
 
 def check_wkv(device: str, shape: peers.Shape) -> bool:
+    """Tell whether the op is accurate and repeatable on this shape, in each precision."""
     met = []
     for dtype, bound in MILLIONTHS.items():
         problem = peers.draw(shape, device, dtype)
@@ -43,7 +44,7 @@ def check_wkv(device: str, shape: peers.Shape) -> bool:
 
 
 def check_offsets(device: str) -> bool:
-    """The last sequence of a batch of over 2^31 elements must equal that sequence alone."""
+    """Tell whether the last sequence of a batch of over 2^31 elements equals itself run alone."""
     if device == "cpu" or torch.cuda.mem_get_info()[0] < 36e9:
         print("wkv on over 2^31 elements: not run; it needs 36 GB on a GPU")
         return True
@@ -55,7 +56,7 @@ def check_offsets(device: str) -> bool:
 
 
 def _replayed(job: Callable[[], object]) -> Callable[[], object]:
-    """The same launches from a CUDA graph, which leaves out the time of Python."""
+    """Return the same launches as a CUDA graph's replay, which leaves out the time of Python."""
     job()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -64,6 +65,7 @@ def _replayed(job: Callable[[], object]) -> Callable[[], object]:
 
 
 def race(device: str, shape: peers.Shape, name: str, peer: peers.Wkv, target: float) -> bool:
+    """Time the op beside a peer, and tell whether the speed-up meets its target."""
     problem = peers.draw(shape, device)
     ours, theirs = (partial(peers.both_passes, each, problem) for each in (peers.ours, peer))
     print(f"wkv {shape} beside {name}, which differs by {peers.error(theirs(), ours()):.1e}")
@@ -76,7 +78,7 @@ def race(device: str, shape: peers.Shape, name: str, peer: peers.Wkv, target: fl
 
 
 def bandwidth(device: str, shape: peers.Shape) -> bool:
-    """Counts the eight arrays that must move, against a copy far larger than any cache."""
+    """Tell whether the op moves its eight arrays at least half as fast as a large copy does."""
     source, target = torch.randn(2, 2**27, device=device)
     full, half = (peers.draw(shape, device, dtype) for dtype in (torch.float32, torch.bfloat16))
     met = []
@@ -86,14 +88,17 @@ def bandwidth(device: str, shape: peers.Shape) -> bool:
             for name, problem in (("fp32", full), ("bf16", half))
         }
         ms = peers.time_in_turns(jobs, 0.1)
-        ours, copy = 8 * full[2].nbytes / ms["fp32"] / 1e6, 2 * source.nbytes / ms["copy"] / 1e6
+        ours = 8 * full[2].nbytes / ms["fp32"] / 1e6
+        copy = 2 * source.nbytes / ms["copy"] / 1e6
         print(f"wkv {shape} {mode}: {ms['fp32']:,.3f} ms, and {ms['bf16']:,.3f} in bf16")
         met.append(verdict(f"  {ours:,.0f} GB/s over the copy's {copy:,.0f}", ours / copy, 0.5))
     return all(met)
 
 
 def _modes(device: str) -> dict[str, Callable[[Callable[[], object]], Callable[[], object]]]:
-    return {"eager": lambda job: job, **({"in a graph": _replayed} if device == "cuda" else {})}
+    if device == "cuda":
+        return {"eager": lambda job: job, "in a graph": _replayed}
+    return {"eager": lambda job: job}
 
 
 def _frames(*sizes: int) -> Tensor:
@@ -131,10 +136,8 @@ def _window_batch(settings: dict[str, int]) -> dict[str, Tensor]:
 
 
 def _group_batch(settings: dict[str, int]) -> dict[str, Tensor]:
-    size, ahead = (
-        (settings["groups_per_update"], settings["group_steps"]),
-        20,
-    )
+    size = settings["groups_per_update"], settings["group_steps"]
+    ahead = 20
     return {
         "obs": _frames(*size),
         "next_obs": _frames(*size),
@@ -185,7 +188,7 @@ def _updater(config: Config, device: str, precision: str) -> Callable[[], Tensor
 
 
 def check_learner(device: str, algo: str, preset: str) -> bool:
-    """Its first losses must follow those of the CPU in fp32."""
+    """Time a learner's update, and tell whether its first losses follow the CPU's in fp32."""
     settings = {"algo": algo, "preset": preset, **FROM_DATASET.get(algo, {})}
     steady = build_config(settings | {"learning_rate": 1e-5} | LEARNERS[algo][1])
     updaters = _updater(steady, device, "auto"), _updater(steady, "cpu", "fp32")
@@ -198,6 +201,7 @@ def check_learner(device: str, algo: str, preset: str) -> bool:
 
 
 def main() -> int:
+    """Run every part, and return 1 if any fails."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--device",
@@ -215,9 +219,8 @@ def main() -> int:
     )
     shapes = [(b, t if device == "cuda" else t // 30, c) for b, t, c in peers.SHAPES]
     presets = ("quick", "cluster") if device == "cuda" else ("quick",)
-    parts = [partial(check_wkv, device, shape) for shape in shapes] + [
-        partial(check_offsets, device)
-    ]
+    parts = [partial(check_wkv, device, shape) for shape in shapes]
+    parts.append(partial(check_offsets, device))
     for shape, target in zip(shapes, OVER_SERIAL, strict=True):
         parts.append(partial(race, device, shape, "the serial kernel", peers.Serial.apply, target))
     parts += [partial(bandwidth, device, shape) for shape in shapes[1:]]
@@ -230,7 +233,8 @@ def main() -> int:
     failed = 0
     for part in parts:
         try:
-            failed += not part()
+            if not part():
+                failed += 1
         except Exception:  # time on a GPU is dear, so the other parts still run
             traceback.print_exc()
             failed += 1

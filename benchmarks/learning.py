@@ -1,4 +1,4 @@
-"""Scores of the `quick` presets: the last checkpoint, on games that chose nothing.
+"""Score the last checkpoint of each `quick` preset, on episodes that chose nothing.
 
 All of them take about two hours on two cores. Name algorithms or envs to run only those.
 """
@@ -22,6 +22,8 @@ EPISODES = 30
 
 
 class Target(NamedTuple):
+    """A target is the score that an algorithm should reach on an env, in a given time."""
+
     algo: str
     env: str
     score: float | None  # None only reports it
@@ -45,8 +47,9 @@ TARGETS = (
 
 
 def random_score(env: str) -> float:
-    """The mean over the first game of each of 1,000 envs."""
-    rng, scores = np.random.default_rng(0), np.full(1000, np.nan)
+    """Return a random player's mean score, over the first episode of each of 1,000 envs."""
+    rng = np.random.default_rng(0)
+    scores = np.full(1000, np.nan)
     with closing(make_envs(EnvConfig.model_validate({"env": env}), range(len(scores)))) as envs:
         while np.isnan(scores).any():
             step = envs.step(rng.integers(envs.spec.num_actions, size=len(scores)))
@@ -56,7 +59,10 @@ def random_score(env: str) -> float:
 
 
 def measure(target: Target, folder: Path) -> bool:
-    name, means, seconds = f"{target.algo} on {target.env}", [], []
+    """Train and score each seed, and tell whether the target is met."""
+    name = f"{target.algo} on {target.env}"
+    means = []
+    seconds = []
     budget = quick_budget(target.algo, target.minutes)
     for seed in target.seeds:
         run = folder / f"{target.algo}-{target.env.replace('/', '-')}-{seed}"
@@ -72,15 +78,21 @@ def measure(target: Target, folder: Path) -> bool:
             f"{summary['env_steps']:,} steps in {summary['seconds']:.0f} s",
             flush=True,
         )
-    score, what = median(means), "median score"
+    score = median(means)
+    what = "median score"
     if target.times_random:
         baseline = random_score(target.env)
-        score, what = score / baseline, f"times a random player's {baseline:.2f}"
+        score /= baseline
+        what = f"times a random player's {baseline:.2f}"
     in_time = verdict(f"{name}, seconds", max(seconds), 60 * target.minutes, at_most=True)
-    return (target.score is None or verdict(f"{name}, {what}", score, target.score)) and in_time
+    if target.score is None:
+        return in_time
+    is_high_enough = verdict(f"{name}, {what}", score, target.score)
+    return is_high_enough and in_time
 
 
 def main() -> int:
+    """Measure the chosen targets, and return 1 if any is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run the targets whose names hold all of these")
     words = parser.parse_args().words

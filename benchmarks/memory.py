@@ -1,4 +1,4 @@
-"""Shard memory per transition, and whether it stays level once the ring is full.
+"""Measure a shard's memory per transition, and whether it stays level once the ring is full.
 
 The shard is alone in a process, and the figure is the growth of that process's resident memory from
 before the shard existed: frames, columns, tree, Python's objects and the allocator's waste. It is
@@ -49,6 +49,8 @@ def _call_shard(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 class ShardProcess:
+    """This is the handle of a shard that is alone in the pool's one process."""
+
     def __init__(self, pool: ProcessPoolExecutor) -> None:
         self._pool = pool
 
@@ -87,6 +89,7 @@ def measure(game: str, capacity: int, run: Path | None) -> list[float]:
 
 
 def main() -> int:
+    """Measure each game, and return 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--capacity", type=int, default=100_000)
     parser.add_argument(
@@ -98,14 +101,19 @@ def main() -> int:
     print(machine())
     results = []
     for game in GAMES:
-        run = args.agents and args.agents / f"rainbow-{game}NoFrameskip-v4-0"
-        run = run if run and run.exists() else None
-        results.append(laps := measure(game, args.capacity, run))
+        run = args.agents / f"rainbow-{game}NoFrameskip-v4-0" if args.agents else None
+        if run is not None and not run.exists():
+            run = None
+        laps = measure(game, args.capacity, run)
+        results.append(laps)
         by_lap = ", ".join(f"{lap:.0f}" for lap in laps)
         print(f"{game}, {'trained' if run else 'random'} play: {by_lap} bytes by lap", flush=True)
     growth = max(100 * (laps[-1] / laps[-2] - 1) for laps in results)
-    met = verdict("Mean bytes per transition", fmean(map(max, results)), 700, at_most=True)
-    return not (verdict("Largest growth over the last lap (%)", growth, 3, at_most=True) and met)
+    met = [
+        verdict("Mean bytes per transition", fmean(map(max, results)), 700, at_most=True),
+        verdict("Largest growth over the last lap (%)", growth, 3, at_most=True),
+    ]
+    return not all(met)
 
 
 if __name__ == "__main__":

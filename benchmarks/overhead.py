@@ -1,4 +1,4 @@
-"""What the default command costs besides its work: the wait for the first step, and CPU time.
+"""Measure what the default command costs besides its work: the wait to start, and CPU time.
 
 The CPU time is that of every process that the command starts, Ray's own included.
 """
@@ -14,17 +14,20 @@ from playfield.benchmarks.common import Watched, machine, new_folder, verdict
 from playfield.benchmarks.tables import against, publish, timing_parser
 from playfield.cluster.run.folder import RunFolder
 
-MAX_START_SECONDS, MAX_PERCENT = 12, 15
+MAX_START_SECONDS = 12
+MAX_PERCENT = 15
 
 
 def start(*flags: str) -> Watched:
+    """Start the default Rainbow run, with no evaluations."""
     run = RunFolder(new_folder("overhead"))
     return Watched(run, "--algo=rainbow", "--eval-episodes=0", "--out", run.path, *flags)
 
 
 def seconds_to_start() -> float:
-    """Until the driver has logged the first segment, which is 512 steps after the first."""
-    began, watched = time.monotonic(), start("--steps=2000", "--log-every-seconds=0.01")
+    """Return the time until the driver has logged its first segment, of 512 steps."""
+    began = time.monotonic()
+    watched = start("--steps=2000", "--log-every-seconds=0.01")
     while not watched.steps() and watched.driver.poll() is None:
         time.sleep(0.05)
     seconds = time.monotonic() - began
@@ -33,6 +36,7 @@ def seconds_to_start() -> float:
 
 
 def cpu_seconds(root: psutil.Process) -> float:
+    """Return the CPU time of a process and of all that it has started."""
     total = 0.0
     for process in (root, *root.children(recursive=True)):
         with suppress(psutil.Error):
@@ -41,11 +45,14 @@ def cpu_seconds(root: psutil.Process) -> float:
 
 
 def percent_outside(seconds: int) -> float:
-    """Between two lines of metrics, after the warm-up."""
-    watched, marks = start(f"--minutes={(seconds + 25) / 60}"), dict[int, float]()
+    """Return the percentage of CPU time outside the emulator, inference and learning. It is taken
+    between two lines of metrics, after the warm-up."""
+    watched = start(f"--minutes={(seconds + 25) / 60}")
+    marks: dict[int, float] = {}  # the CPU time when there were this many lines
     while watched.driver.poll() is None and len(marks) <= seconds // 10:
         time.sleep(0.1)
-        if len(rows := list(watched.run.metrics())) > 1 and len(rows) not in marks:
+        rows = list(watched.run.metrics())
+        if len(rows) > 1 and len(rows) not in marks:
             marks[len(rows)] = cpu_seconds(watched.driver)
     watched.finish()
     first, last = min(marks), max(marks)
@@ -55,6 +62,7 @@ def percent_outside(seconds: int) -> float:
 
 
 def main() -> int:
+    """Print the table of costs, and return 1 if a target is missed."""
     args = timing_parser(__doc__, 30).parse_args()
     print(machine())
     turns = [(seconds_to_start(), percent_outside(args.seconds)) for _ in range(args.rounds)]

@@ -1,4 +1,4 @@
-"""Rainbow's steps per second while learning, beside RLlib's DQN in its fastest arrangement.
+"""Time Rainbow while it learns, beside RLlib's DQN in its fastest arrangement.
 
 Both play Pong with the Nature CNN, dueling streams of 512 units, 51 atoms, double Q-learning,
 3-step returns, prioritized replay, no noise, batches of 32 and a replay ratio of 8.
@@ -27,6 +27,7 @@ TARGET = 7
 
 
 def rllib(arrangement: str, seconds: int) -> float:
+    """Return RLlib's steps per second, or exit if its network is not about the size of ours."""
     result = peer("rllib_dqn", arrangement, seconds)
     parameters = result.get("parameters")
     if parameters and abs(parameters / PARAMETERS - 1) > 0.01:
@@ -35,6 +36,7 @@ def rllib(arrangement: str, seconds: int) -> float:
 
 
 def playfield(seconds: int) -> float:
+    """Return our steps per second."""
     steps, updates, elapsed = steady_progress(
         *("--algo=rainbow", "--preset=paper", "--no-noisy"),
         *("--warmup-steps=1000", "--capacity=50000"),
@@ -54,6 +56,7 @@ def _report(name: str, speed: float, ratio: float) -> float:
 
 
 def main() -> int:
+    """Print the table of speeds, and return 1 if the target is missed."""
     parser = timing_parser(__doc__, 30)
     parser.add_argument("--arrangement", help="RLlib's flags; skips the search for the fastest")
     args = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Checks that RLlib's BC learns from `export rllib`. It starts a Ray of its own, and takes minutes.
+"""Check that RLlib's BC learns from `export rllib`. It starts a Ray of its own, and takes minutes.
 
 A scripted player names the lit half of a picture. BC must then do the same on pictures of its own.
 """
@@ -17,17 +17,21 @@ from playfield.replay.datasets.dataset import Dataset, Header
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.spec import ObsSpec, View
 
-SIDE, STACK, STEPS = 42, 4, 20
+SIDE = 42
+STACK = 4
+STEPS = 20
 
 
 def play(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Frames (STEPS + 1, SIDE, SIDE), and the half that is lit in each."""
+    """Return an episode's frames (STEPS + 1, SIDE, SIDE), and the half that is lit in each."""
     halves = rng.integers(2, size=STEPS + 1)
     lit = np.arange(SIDE) // (SIDE // 2) == halves[:, None, None]
     return (rng.integers(100, size=(STEPS + 1, SIDE, SIDE)) + 150 * lit).astype(np.uint8), halves
 
 
 def export(folder: Path) -> Path:
+    """Write the scripted player's dataset, export it for RLlib, and return the export's path."""
+
     def episode(seed: int) -> Episode:
         frames, halves = play(np.random.default_rng(seed))
         return Episode(halves[:-1], np.ones(STEPS), True, lambda: [frames.reshape(STEPS + 1, -1)])
@@ -40,6 +44,7 @@ def export(folder: Path) -> Path:
 
 
 def accuracy_of_bc(export: str) -> float:
+    """Train RLlib's BC on the export, and return its accuracy on new pictures."""
     import gymnasium as gym
     import ray
     import torch
@@ -56,7 +61,8 @@ def accuracy_of_bc(export: str) -> float:
     )
     algorithm = config.build_algo()
     algorithm.train()
-    module, right = algorithm.learner_group._learner.module["default_policy"], []
+    module = algorithm.learner_group._learner.module["default_policy"]
+    right = []
     for seed in range(1000, 1020):
         frames, halves = play(np.random.default_rng(seed))
         stacks = torch.from_numpy(frames).unfold(0, STACK, 1) / 255
@@ -68,9 +74,11 @@ def accuracy_of_bc(export: str) -> float:
 
 
 def main() -> int:
+    """Run BC in a process of its own, and return 1 if its accuracy is too low."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--export", help=argparse.SUPPRESS)
-    if folder := parser.parse_args().export:
+    folder = parser.parse_args().export
+    if folder:
         print(json.dumps({"accuracy": accuracy_of_bc(folder)}))
         return 0
     with tempfile.TemporaryDirectory() as temporary:

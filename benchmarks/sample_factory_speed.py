@@ -1,4 +1,4 @@
-"""A2C's steps per second beside Sample Factory's APPO, on Atari and on ViZDoom.
+"""Time A2C beside Sample Factory's APPO, on Atari and on ViZDoom.
 
 The network, the 16 envs and the updates are those of `a2c_speed`. Doom's screen is one RGB frame
 of 84x84. About 10 minutes on two cores.
@@ -24,6 +24,7 @@ GAMES = {"Pong": ("", PONG), "`doom/defend_the_center`": ("--doom", DOOM)}
 
 
 def compare(game: str, seconds: int, rounds: int) -> list[str]:
+    """Time both sides on a game, and return its row of the table."""
     flag, flags = GAMES[game]
 
     def theirs(arrangement: str, seconds: int) -> float:
@@ -36,6 +37,7 @@ def compare(game: str, seconds: int, rounds: int) -> list[str]:
 
 
 def main() -> int:
+    """Print the table of speeds."""
     args = timing_parser(__doc__, 20).parse_args()
     print(machine())
     rows = [compare(game, args.seconds, args.rounds) for game in GAMES]

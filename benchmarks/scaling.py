@@ -1,4 +1,4 @@
-"""What one shard can serve, and what each actor costs the driver. A few minutes.
+"""Measure what one shard can serve, and what each actor costs the driver. A few minutes.
 
 The driver and Ray are the real ones. The actors stand in for a trivial env: they answer at once,
 and only copy the weights, so the driver is as busy as they can make it. Beyond 32 actors, several
@@ -43,14 +43,17 @@ from playfield.replay.prioritized.shard import PrioritizedShard
 from playfield.replay.prioritized.table import PrioritizedTable
 from playfield.replay.segment import Rollout
 
-SECONDS, PROCESSES = 4, 32
-WEIGHT_BYTES, VERSIONS_PER_SECOND = 7_000_000, 5  # the Nature CNN, and about what a GPU publishes
+SECONDS = 4
+PROCESSES = 32
+WEIGHT_BYTES = 7_000_000  # of the Nature CNN
+VERSIONS_PER_SECOND = 5  # about what a GPU publishes
 SETTINGS = {"algo": "rainbow", "preset": "cluster", "address": "local", "eval_episodes": 0}
 
 
 def rate(job: Callable[[], object], items: int) -> float:
     """Return the items a second that a job gets through, at `items` for each call."""
-    started, count = time.perf_counter(), 0
+    started = time.perf_counter()
+    count = 0
     while time.perf_counter() - started < SECONDS:
         job()
         count += items
@@ -102,7 +105,8 @@ class Player(Worker):
     def collect(self, rows: int, version: int, weights: Weights | None, *_: float) -> Collected:
         """Copy any new weights, and report steps that were never played."""
         if version != self._version:
-            self._version, self._weights = version, copy.deepcopy(weights)
+            self._version = version
+            self._weights = copy.deepcopy(weights)
         return Collected(16 * rows, [], version, Spent())
 
 
@@ -111,18 +115,21 @@ def drive(
 ) -> tuple[float, float, float]:
     """Return the steps of a request, and the driver's CPU milliseconds for one request and for one
     version of the weights."""
-    config, counters = build_config(SETTINGS | {"minutes": SECONDS / 60}), Counters()
+    config = build_config(SETTINGS | {"minutes": SECONDS / 60})
+    counters = Counters()
     # A warm-up that never ends lets the actors run free.
     table = PrioritizedTable(capacity=10**15, batch_size=1, stack=1, gamma=1)
     phase = Phase("train", table, ReplayRatioLimiter(table, 1, warmup_steps=10**15))
     schedule = PhaseSchedule(config, [phase], len(actors), counters)
     workers = cast(Any, SimpleNamespace(actors=actors, shards=[], learners=[None], records=False))
-    workers.save, workers.flush, workers.validate = list, list, dict
-    weights, terminal = {"w": np.ones(weight_bytes, np.uint8)}, Terminal()
+    workers.save = workers.flush = list
+    workers.validate = dict
+    weights = {"w": np.ones(weight_bytes, np.uint8)}
+    terminal = Terminal()
     terminal.file = io.StringIO()
     with tempfile.TemporaryDirectory() as name:
         run = RunFolder(Path(name))
-        monitor = Monitor(config, counters, run, terminal, backend.report)
+        monitor = Monitor(config, counters, run, terminal)
         evaluator = CheckpointEvaluator(config, workers, run, monitor)
         driver = Driver(config, backend, workers, schedule, counters, run, evaluator, monitor)
         publishing = 0.0
@@ -147,7 +154,7 @@ def drive(
 def main() -> int:
     """Print the figures of a shard, and then those of the driver."""
     print(machine(), flush=True)
-    with open_backend(build_config(SETTINGS), Terminal(), bool) as backend:
+    with open_backend(build_config(SETTINGS), Terminal()) as backend:
         one_shard(backend)
         players = [backend.spawn(f"actor-{i}", Player, Resources()) for i in range(PROCESSES)]
         for player in players:
@@ -155,7 +162,8 @@ def main() -> int:
         print("Actors | steps a request | driver's ms for it | with weights | ms a version")
         for count in (1, 2, 4, 8, 16, 32, 100, 1000):
             actors = [players[i % PROCESSES] for i in range(count)]
-            (size, bare, _), (_, each, put) = (drive(backend, actors, n) for n in (1, WEIGHT_BYTES))
+            size, bare, _ = drive(backend, actors, weight_bytes=1)
+            _, each, put = drive(backend, actors, WEIGHT_BYTES)
             print(f"{count:,} | {size:,} | {bare:.2f} | {each:.2f} | {put:.1f}", flush=True)
     return 0
 

@@ -1,6 +1,6 @@
-"""The default `styles` command on its scripted players, beside a single head. Three seeds.
+"""Measure the default `styles` command on its scripted players, beside a single head.
 
-The seeds run at once, each inline on one thread, which makes them repeatable.
+Three seeds run at once, each inline on one thread, which makes them repeatable.
 Runs that are already in FOLDER are not trained again.
 """
 
@@ -20,23 +20,25 @@ from playfield.benchmarks.common import launch, machine, new_folder, trained, ve
 from playfield.learners.styles.scripts import PLAYERS, grey, ship_column
 from playfield.replay.datasets.dataset import Dataset, Selection
 
-EPISODES, MINUTES = 30, 10
+EPISODES = 30
+MINUTES = 10
 NAMES = list(PLAYERS)
 LEAST_GAP = 2  # a head must be this many times as far from any other player as from its own
 
 
 def habits(path: Path, numbers: list[int] | None = None) -> np.ndarray:
-    """Each from 0 to 1: the ship's mean place between the walls, the share of its steps in which
-    it moves, and the share in which the stick is pushed."""
-    dataset, columns, actions = Dataset(path), [], []
+    """Return three figures of these episodes, each from 0 to 1: the ship's mean place between the
+    walls, the share of its steps in which it moves, and the share in which the stick is pushed."""
+    dataset = Dataset(path)
+    columns = []
+    actions = []
     for listed in dataset.split(Selection())[0]:
         if numbers is None or listed.number in numbers:
             episode = dataset.episode(listed)
             for piece in episode.frames():
-                screens = grey(
-                    dataset.header.obs,
-                    piece[: len(piece) // 8 * 8].reshape(-1, 8, piece.shape[1])[:, :3:2],
-                )
+                # Of every eight frames, the first and the third show whether the ship moves.
+                eights = piece[: len(piece) // 8 * 8].reshape(-1, 8, piece.shape[1])
+                screens = grey(dataset.header.obs, eights[:, [0, 2]])
                 columns += [list(map(ship_column, pair)) for pair in screens]
             actions += episode.actions.tolist()
     before, after = np.array([pair for pair in columns if all(pair)]).T
@@ -45,23 +47,27 @@ def habits(path: Path, numbers: list[int] | None = None) -> np.ndarray:
 
 
 def train(path: Path, *flags: object) -> dict[str, Any]:
+    """Return the summary of a finished inline run of `styles`."""
     return trained(path, "--algo=styles", "--inline", "--learner-threads=1", *flags)
 
 
 def play(run: Path, stage: int, head: int) -> tuple[float, np.ndarray]:
-    games = run / f"stage-{stage}-style-{head}"
-    if not games.exists():
+    """Record one head's episodes, and return their mean score and their habits."""
+    episodes = run / f"stage-{stage}-style-{head}"
+    if not episodes.exists():
         flags = f"--stage={stage}", f"--style={head}", f"--episodes={EPISODES}", "--inline"
-        launch("record", run, "--out", games, *flags)
-    return fmean(json.loads(launch("inspect", games, "--json"))["scores"]), habits(games)
+        launch("record", run, "--out", episodes, *flags)
+    return fmean(json.loads(launch("inspect", episodes, "--json"))["scores"]), habits(episodes)
 
 
 def table(path: Path) -> list[dict[str, str]]:
+    """Return the rows of a CSV file."""
     with path.open(newline="") as file:
         return list(csv.DictReader(file))
 
 
 def measure(run: Path, demonstrations: Path) -> dict[str, float]:
+    """Match each head with a scripted player, and return how well they agree in each stage."""
     truth = [NAMES.index(row["player"]) for row in table(demonstrations / "players.csv")]
     rows = [row for row in table(run / "episodes.csv") if row["held_out"] == "True"]
 
@@ -71,9 +77,11 @@ def measure(run: Path, demonstrations: Path) -> dict[str, float]:
     players = max(permutations(range(3)), key=right)  # of each head
     own = [[n for n, each in enumerate(truth) if each == player] for player in players]
     wanted = np.stack([habits(demonstrations / "dataset", numbers) for numbers in own])
-    figures, scores = {"right": 100 * right(players)}, {}
+    figures = {"right": 100 * right(players)}
+    scores = {}
     for stage in (1, 2):
-        played, gaps = [play(run, stage, head) for head in range(3)], []
+        played = [play(run, stage, head) for head in range(3)]
+        gaps = []
         for head, (score, shown) in enumerate(played):
             distances = np.linalg.norm(wanted - shown, axis=1)
             gaps.append(np.delete(distances, head).min() / distances[head])
@@ -81,11 +89,13 @@ def measure(run: Path, demonstrations: Path) -> dict[str, float]:
                 f"  {run.name}, stage {stage}, {NAMES[players[head]]}: score {score:.0f}, "
                 f"habits {shown.round(2)}, the script's {wanted[head].round(2)}"
             )
-        scores[stage], figures[f"gap {stage}"] = fmean(score for score, _ in played), min(gaps)
+        scores[stage] = fmean(score for score, _ in played)
+        figures[f"gap {stage}"] = min(gaps)
     return figures | {"first": scores[1], "second": scores[2], "gain": scores[2] / scores[1] - 1}
 
 
 def one_seed(folder: Path, seed: int) -> dict[str, float]:
+    """Train the mixture and a single head with this seed, and return their figures."""
     run = folder / f"seed-{seed}"
     summary = train(run, f"--seed={seed}")
     # One head, for as many updates as the mixture has, with the same schedule.
@@ -98,6 +108,7 @@ def one_seed(folder: Path, seed: int) -> dict[str, float]:
 
 
 def main() -> int:
+    """Print the medians over the seeds, and return 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=new_folder("styles"), metavar="FOLDER")
     folder = parser.parse_args().folder

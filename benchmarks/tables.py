@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md that benchmarks write themselves."""
+"""Benchmarks write their own tables of docs/performance.md with these functions."""
 
 import argparse
 import re
@@ -11,6 +11,7 @@ PAGE = ROOT / "docs" / "performance.md"
 
 
 def timing_parser(description: str | None, seconds: int) -> argparse.ArgumentParser:
+    """Return a parser with the flags that every timing benchmark has."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seconds", type=int, default=seconds, help="of each turn")
     parser.add_argument("--rounds", type=int, default=3, help="of turns")
@@ -19,6 +20,7 @@ def timing_parser(description: str | None, seconds: int) -> argparse.ArgumentPar
 
 
 def against(figure: str, target: str, met: bool) -> str:
+    """Return a table's cell that shows a figure beside its target."""
     return f"**{figure}**; target {target}" + ("" if met else ": missed")
 
 

@@ -1,5 +1,7 @@
-"""WKV on the CPU, forward plus backward in fp32, beside a PyTorch time loop and beside streaming
-the same bytes. About two minutes on two cores."""
+"""Time WKV on the CPU, beside a PyTorch time loop and beside streaming the same bytes.
+
+Each timing is of the forward and the backward pass, in fp32. About two minutes on two cores.
+"""
 
 import sys
 from functools import partial
@@ -11,6 +13,7 @@ from playfield.benchmarks.common import machine, verdict
 
 
 def measure(shape: peers.Shape) -> bool:
+    """Print the op's error and speed on one shape, and tell whether the targets are met."""
     problem = peers.draw(shape, "cpu")
     ours, loop = (partial(peers.both_passes, f, problem) for f in (peers.ours, peers.pytorch_loop))
     exact = peers.both_passes(peers.pytorch_loop, [each.double() for each in problem])
@@ -26,6 +29,7 @@ def measure(shape: peers.Shape) -> bool:
 
 
 def main() -> int:
+    """Measure each shape, and return 1 if a target is missed."""
     print(f"{machine()}, {torch.get_num_threads()} threads")
     met = [measure(shape) for shape in peers.SHAPES]
     return not all(met)

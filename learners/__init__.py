@@ -1,1 +1,1 @@
-"""Algorithms, one folder each, and what they share. Importing a config never imports torch."""
+"""Each algorithm has a folder here, beside what they share. No config imports torch."""

@@ -1,1 +1,1 @@
-"""Other libraries, each timed in a process and an environment without Playfield."""
+"""Each of these other libraries is timed in a process and an environment without Playfield."""

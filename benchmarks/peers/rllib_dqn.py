@@ -1,4 +1,4 @@
-"""RLlib's DQN with Rainbow's options, in one arrangement. Prints its speed as one JSON line."""
+"""Time RLlib's DQN with Rainbow's options, in one arrangement, and print one JSON line."""
 
 import argparse
 import json
@@ -15,7 +15,10 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from .rllib_pong import make_pong
 
-BATCH_SIZE, REPLAY_RATIO, WARMUP_STEPS, CAPACITY = 32, 8, 1_000, 50_000
+BATCH_SIZE = 32
+REPLAY_RATIO = 8
+WARMUP_STEPS = 1_000
+CAPACITY = 50_000
 NATURE_CNN: Any = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
 
 
@@ -23,12 +26,14 @@ class ModuleForBytes(DefaultDQNTorchRLModule):
     """RLlib's CNN takes only floats. Converting here lets it store and move a quarter as much."""
 
     def setup(self) -> None:
+        """Build the layers, with a hook that scales the bytes to floats."""
         super().setup()  # type: ignore[no-untyped-call]
         encoder: Any = self.encoder
         encoder.register_forward_pre_hook(lambda _, args: ({"obs": args[0]["obs"] / 255},))
 
 
 def build(args: argparse.Namespace) -> Any:
+    """Build the algorithm in the arrangement that the flags give."""
     tune.register_env("pong", make_pong)
     steps_per_round = args.envs * args.fragment
     # RLlib derives its updates per round from this count, which includes its idle local runner.
@@ -81,6 +86,7 @@ def build(args: argparse.Namespace) -> Any:
 
 
 def main() -> None:
+    """Train past the warm-up, and print the speed and the replay ratio."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (
         ("runners", 0),
@@ -99,7 +105,8 @@ def main() -> None:
     torch.set_num_threads(args.threads)
 
     # The ratio is counted, not assumed.
-    updates, update = 0, algo.learner_group.update
+    update = algo.learner_group.update
+    updates = 0
 
     def counted_update(*args: Any, **kwargs: Any) -> Any:
         nonlocal updates
@@ -114,7 +121,8 @@ def main() -> None:
     steps = first_step = train()
     while updates < 20:
         steps = first_step = train()
-    first_update, started = updates, time.perf_counter()
+    first_update = updates
+    started = time.perf_counter()
     while time.perf_counter() - started < args.seconds:
         steps = train()
     result = {

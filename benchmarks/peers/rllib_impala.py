@@ -1,4 +1,4 @@
-"""RLlib's IMPALA on Pong, in one arrangement. Prints the steps that it trains on each second."""
+"""Time RLlib's IMPALA on Pong, in one arrangement, by the steps that it trains on."""
 
 import argparse
 import json
@@ -24,11 +24,13 @@ class NatureModule(TorchRLModule, ValueFunctionAPI):
     """RLlib's own CNN takes only floats, and cannot share its 512-unit layer between the heads."""
 
     def setup(self) -> None:
+        """Build the Nature CNN and its two heads."""
         self.trunk = nn.Sequential(
             *(nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU()),
             *(nn.Conv2d(64, 64, 3, 1), nn.ReLU(), nn.Flatten(), nn.Linear(3136, 512), nn.ReLU()),
         )
-        self.policy, self.value = nn.Linear(512, 6), nn.Linear(512, 1)
+        self.policy = nn.Linear(512, 6)
+        self.value = nn.Linear(512, 1)
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
         return {Columns.ACTION_DIST_INPUTS: self.policy(self._features(batch))}
@@ -38,6 +40,7 @@ class NatureModule(TorchRLModule, ValueFunctionAPI):
         return {Columns.ACTION_DIST_INPUTS: self.policy(features), Columns.EMBEDDINGS: features}
 
     def compute_values(self, batch: dict[str, Any], embeddings: Any = None) -> Any:
+        """Return the values (B,), from the `embeddings` if they are given."""
         return self.value(self._features(batch) if embeddings is None else embeddings)[:, 0]
 
     def _features(self, batch: dict[str, Any]) -> Any:
@@ -45,6 +48,7 @@ class NatureModule(TorchRLModule, ValueFunctionAPI):
 
 
 def main() -> None:
+    """Train past the start-up, and print the speed as one JSON line."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("runners", 1), ("threads", 1), ("rollout", 5), ("seconds", 60)):
         parser.add_argument(f"--{name}", type=int, default=default)
@@ -68,7 +72,8 @@ def main() -> None:
     torch.set_num_threads(args.threads)
 
     # Its learner thread drops what it cannot keep up with, so trained steps are counted.
-    learner, trained = algo.learner_group._learner, 0
+    learner = algo.learner_group._learner
+    trained = 0
     compute_losses = learner.compute_losses
 
     def counted(*, fwd_out: Any, batch: Any) -> Any:
@@ -79,7 +84,8 @@ def main() -> None:
     learner.compute_losses = counted
     while trained < 2_000:
         algo.train()
-    before, started = trained, time.perf_counter()
+    before = trained
+    started = time.perf_counter()
     while time.perf_counter() - started < args.seconds:
         algo.train()
     speed = (trained - before) / (time.perf_counter() - started)

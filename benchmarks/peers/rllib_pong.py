@@ -1,4 +1,4 @@
-"""Pong, as the RLlib peers take it."""
+"""The RLlib peers share this env."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 
 def make_pong(options: dict[str, bool]) -> gym.Env[Any, Any]:
+    """Return Pong with stacks of (84, 84, 4), as bytes or, with `floats`, from 0 to 1."""
     gym.register_envs(ale_py)
     env: gym.Env[Any, Any] = gym.make("PongNoFrameskip-v4", disable_env_checker=True)
     env = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)

@@ -1,4 +1,4 @@
-"""Sample Factory's APPO, in one arrangement. Prints the steps that it trains on each second."""
+"""Time Sample Factory's APPO, in one arrangement, by the steps that it trains on."""
 
 import argparse
 import json
@@ -13,29 +13,35 @@ from sample_factory.train import make_runner
 from sf_examples.atari import train_atari
 from sf_examples.vizdoom import train_vizdoom
 
-ENVS, SETTLE_SECONDS = 16, 5
+ENVS = 16
+SETTLE_SECONDS = 5
 # ALE does not register its games with a Gymnasium this old. The workers import this module too.
 RULES = {"frameskip": 1, "repeat_action_probability": 0.0, "max_num_frames_per_episode": 108_000}
 gym.register("PongNoFrameskip-v4", "ale_py.env:AtariEnv", kwargs={"game": "pong", **RULES})
 
 
 class Timer(AlgoObserver):  # type: ignore[misc]
+    """The timer notes the steps after each update, and ends the run when it has enough."""
+
     def __init__(self, seconds: int) -> None:
         self._seconds = seconds
         self.marks: list[tuple[float, int]] = []
 
     def on_training_step(self, runner: Any, training_iteration_since_resume: int) -> None:
+        """Note the time and the steps so far."""
         self.marks.append((time.perf_counter(), runner.env_steps[0]))
         if self.marks[-1][0] - self.marks[0][0] > SETTLE_SECONDS + self._seconds:
             runner.cfg.train_for_env_steps = 0
 
     def speed(self) -> float:
+        """Return the steps per second, after the run has settled."""
         start = self.marks[0][0] + SETTLE_SECONDS
         first, *_, last = (m for m in self.marks if start <= m[0] <= start + self._seconds)
         return (last[1] - first[1]) / (last[0] - first[0])
 
 
 def configure(args: argparse.Namespace, folder: str) -> Any:
+    """Return Sample Factory's config for the arrangement that the flags give."""
     settings = {
         "train_dir": folder,
         "device": "cpu",
@@ -73,6 +79,7 @@ def configure(args: argparse.Namespace, folder: str) -> Any:
 
 
 def main() -> None:
+    """Train, and print the speed as one JSON line."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("workers", 2), ("splits", 1), ("rollout", 8), ("seconds", 60)):
         parser.add_argument(f"--{name}", type=int, default=default)
@@ -81,7 +88,8 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):  # ViZDoom writes where it runs
         _, runner = make_runner(configure(args, folder))
-        runner.register_observer(timer := Timer(args.seconds))
+        timer = Timer(args.seconds)
+        runner.register_observer(timer)
         runner.init()
         runner.run()
     print(json.dumps({"steps_per_second": timer.speed()}))

@@ -133,7 +133,7 @@ def drive(monkeypatch, tmp_path):
     def run(world):
         monkeypatch.setattr("playfield.replay.common.clock.now", lambda: world.now)
         config, counters, folder = world.config, world.counters, RunFolder(tmp_path)
-        monitor = Monitor(config, counters, folder, Terminal(), lambda *_: None)
+        monitor = Monitor(config, counters, folder, Terminal())
         stack.enter_context(monitor.running())
         evaluator = CheckpointEvaluator(config, None, folder, monitor)
         Driver(config, world, world, world.schedule, counters, folder, evaluator, monitor).train(
