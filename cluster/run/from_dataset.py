@@ -10,8 +10,8 @@ from playfield.actors.envs.interfaces import EnvSpec
 from playfield.cluster.data.layout import refuse_other_layout
 from playfield.cluster.run.ownership import code_settings
 from playfield.learners.core.config.composed import Config
-from playfield.replay.common import trust
-from playfield.replay.common.errors import InputError
+from playfield.replay.common import plugins, trust
+from playfield.replay.common.errors import InputError, PluginError
 from playfield.replay.common.stores import local_path
 from playfield.replay.common.text import first_problem, without_secrets
 from playfield.replay.datasets.dataset import HEADER, Dataset, Header
@@ -62,6 +62,8 @@ def _env_of(dataset: Dataset, config: Config, given: Mapping[str, Any]) -> dict[
         name: value for name, value in code_settings(dict(played)).items() if name not in given
     }
     trust.require(f"dataset {place}", unasked, place)
+    if "wrapper" in unasked:
+        _check_wrapper_imports(dataset, unasked["wrapper"], config.code)
     fixed = played.model_dump(include=set(_FIXED))
     if is_cfg(played.env) and "env" in given:  # the file may have moved
         del fixed["env"]
@@ -85,6 +87,19 @@ def _refuse_other_additions(
         theirs = getattr(played, name)
         if name in given and without_secrets(ours or "") != without_secrets(theirs or ""):
             raise InputError(f"{name} = {ours!r}, but {dataset.path} has {theirs!r}")
+
+
+def _check_wrapper_imports(dataset: Dataset, wrapper: str, code: str | None) -> None:
+    """Say where a missing wrapper was named, since the user did not give it."""
+    try:
+        plugins.load("wrapper", wrapper, code)
+    except PluginError as error:
+        if not isinstance(error.__cause__, ModuleNotFoundError):
+            raise
+        raise PluginError(
+            f"{error}. {dataset.path} was played under that wrapper, and keeps only its name; "
+            "work in the folder that holds its module, or install that"
+        ) from error.__cause__
 
 
 def as_in_first_release(header: Header) -> dict[str, Any]:

@@ -74,6 +74,13 @@ def test_a_dataset_brings_both_and_needs_trust_for_them(succeeds, refuses):
         assert read_json(f"{run}/summary.json")["evaluation"]["scores"] == [30, 30]
 
 
+def test_a_datasets_wrapper_must_be_at_hand(succeeds, refuses):
+    succeeds(*TRAIN, *OWN, "--record=data", "--out=run")
+    Path("my_rewards.py").unlink()
+    del sys.modules["my_rewards"]
+    refuses(*LEARN, "--dataset=data", "--trust", naming="data was played under that wrapper")
+
+
 def test_a_dataset_without_them_takes_none(succeeds, refuses):
     succeeds(*TRAIN, "--env=CartPole-v1", "--record=data", "--out=run")
     refuses(*LEARN, "--dataset=data", *OWN, naming="data has None")
