@@ -23,8 +23,10 @@ def keeping_torch_state() -> Iterator[None]:
 def ray_environment(values: Mapping[str, str]) -> Iterator[None]:
     """Set these variables for a while. Any others that Ray sets for itself are undone too."""
 
+    names = "RAY_", "PYTHONBREAKPOINT"
+
     def rays() -> dict[str, str]:
-        return {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+        return {name: value for name, value in os.environ.items() if name.startswith(names)}
 
     before = rays()
     os.environ.update(values)

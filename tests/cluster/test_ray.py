@@ -366,7 +366,7 @@ assert state() == before and not ray.is_initialized()
 with embedded_ray() as address:
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
     ray.init(address, logging_level=logging.ERROR)
-    train("second", learners=2)
+    train("second")
     assert ray.is_initialized() and ray.get(ray.put(1)) == 1
     ray.shutdown()
 print("done")
