@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Collected:
-    """What one call to `collect` did."""
+    """This is what one call to `collect` did."""
 
     steps: int = 0
     scores: list[float] = field(default_factory=list)  # raw, of the episodes that ended
@@ -39,7 +39,8 @@ class Collected:
 
 
 class Actor(Worker):
-    """The worker that plays for training. With `record`, its episodes also go to that dataset."""
+    """An actor is the worker that plays for training. With `record`, its episodes also go to that
+    dataset."""
 
     def __init__(
         self,

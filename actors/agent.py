@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class AgentModule(nn.Module):
-    """A run's `network` behind the env's own observations, as a plain module.
+    """This is a run's `network` as a plain module, which takes the env's own observations.
 
     It takes a batch of what `agent.make_env()` shows, as a tensor of any type or as a dict of them.
     Pixels run from 0 to 255. Any further inputs go to the network as they are.
@@ -48,7 +48,7 @@ class AgentModule(nn.Module):
 
 
 class Agent:
-    """A trained agent, which plays as it does in evaluation. `playfield.load` makes one."""
+    """An agent plays as it does in evaluation. `playfield.load` makes one."""
 
     def __init__(self, config: EnvConfig, spec: EnvSpec, runner: PolicyRunner) -> None:
         self.config = config

@@ -27,7 +27,7 @@ from playfield.replay.common.text import score_text
 if TYPE_CHECKING:
     from playfield.actors.runner import PolicyRunner
 
-GAMES_AT_ONCE = 32
+EPISODES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,9 @@ class Evaluation:
     @override
     def __str__(self) -> str:
         text = (
-            f"mean {score_text(self.mean)} over {len(self.scores)} games, {self.distinct} of them "
-            f"distinct (lowest {min(self.scores):g}, highest {max(self.scores):g})"
+            f"mean {score_text(self.mean)} over {len(self.scores)} episodes, "
+            f"{self.distinct} of them distinct "
+            f"(lowest {min(self.scores):g}, highest {max(self.scores):g})"
         )
         if len(self.means) > 1:
             each = (f"{name}: {score_text(mean)}" for name, mean in self.means.items())
@@ -186,7 +187,7 @@ class Evaluator(Worker):
             begun = 0  # episodes of each player
             while live or begun < episodes:
                 watched = window is not None and window.is_open
-                has_room = len(live) < (1 if watched else GAMES_AT_ONCE)
+                has_room = len(live) < (1 if watched else EPISODES_AT_ONCE)
                 if begun == 0 or (begun < episodes and has_room):
                     if begun > 0:
                         newest = []

@@ -14,7 +14,7 @@ StateArrays = dict[str, np.ndarray]  # a policy's state, outside the policy
 
 
 class TimeStep(NamedTuple, Generic[Array]):
-    """What a policy sees of N envs."""
+    """A time step is what a policy sees of N envs."""
 
     obs: Array  # (N, stack, bytes) uint8, which an `Encoder` takes
     reward: Array  # (N,) raw, paid on the way here
@@ -23,7 +23,7 @@ class TimeStep(NamedTuple, Generic[Array]):
 
 
 class PolicyOutput(NamedTuple, Generic[Array]):
-    """What a policy decides for N envs."""
+    """This is what a policy decides for N envs."""
 
     action: Array  # (N,) integers
     extras: dict[str, Array] = {}  # noqa: RUF012  # each (N, ...), stored with the actions
@@ -32,7 +32,7 @@ class PolicyOutput(NamedTuple, Generic[Array]):
 
 @dataclass(frozen=True)
 class ActorContext:
-    """Where a policy plays."""
+    """The context says where a policy plays."""
 
     seed: int
     threads: int

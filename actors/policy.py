@@ -17,7 +17,7 @@ PolicyState = dict[str, Tensor]  # what a policy carries from step to step; each
 
 
 class Exploration(NamedTuple):
-    """What decides how much a policy should explore."""
+    """These facts decide how much a policy should explore."""
 
     training: bool = False  # false in evaluation and in a loaded agent
     progress: float = 1  # the fraction of the budget that has been used
@@ -27,7 +27,7 @@ class Exploration(NamedTuple):
 
 @dataclass(frozen=True)
 class PolicyContext:
-    """What the runtime tells a policy."""
+    """This is what the runtime tells a policy."""
 
     spec: EnvSpec
     seed: int
@@ -36,7 +36,7 @@ class PolicyContext:
 
 
 class Policy(Generic[AnyConfig, AnyNetwork]):
-    """The base of all policies. A subclass defines `act`.
+    """This is the base of all policies. A subclass defines `act`.
 
     The network is in eval mode, and the runtime copies new weights into it. No gradient is kept.
     """

@@ -25,8 +25,8 @@ from playfield.replay.common.stores import (
     store_at,
 )
 from playfield.replay.common.text import storable
-from playfield.replay.datasets.dataset import HEADER, Dataset, Header, new_part_name
-from playfield.replay.datasets.episode import Episode, Tape
+from playfield.replay.datasets.dataset import HEADER, DatasetFolder, Header, new_part_name
+from playfield.replay.datasets.episode import Episode, EpisodeBuilder
 
 
 class Recorder:
@@ -34,7 +34,7 @@ class Recorder:
 
     def __init__(self, dataset: Store) -> None:
         self._dataset = dataset
-        self._tapes: dict[int, Tape] = {}
+        self._tapes: dict[int, EpisodeBuilder] = {}
         self._scores: np.ndarray = np.zeros(0)
         self._finished: list[Episode] = []
         self._longest = 0  # steps of a finished episode
@@ -48,7 +48,7 @@ class Recorder:
             if step.first[env]:
                 self._tapes.pop(env, None)
                 if self._steps_left is None:
-                    self._tapes[env] = Tape(frame, knows_lives=True)
+                    self._tapes[env] = EpisodeBuilder(frame, knows_lives=True)
             elif tape := self._tapes.get(env):
                 tape.add(int(actions[env]), float(step.reward[env]), frame, step.life_lost[env])
                 if step.terminated[env] or step.truncated[env]:
@@ -109,10 +109,10 @@ def header_at(place: str) -> Header | None:
     if HEADER not in store.sizes():
         return None
     if not is_uri(place):
-        return Dataset(Path(place)).header
+        return DatasetFolder(Path(place)).header
     folder = scratch_folder()
     copy(store, LocalStore(folder), [HEADER])
-    return Dataset(folder).header
+    return DatasetFolder(folder).header
 
 
 def _identity(header: Header) -> object:
@@ -137,7 +137,7 @@ def recording(place: str, header: Header, resuming: bool = False) -> Iterator[No
     if is_uri(place):
         store.write(HEADER, [header.model_dump_json(indent=1).encode()])
     else:
-        Dataset.create(Path(place), header)
+        DatasetFolder.create(Path(place), header)
     try:
         yield
     except BaseException:

@@ -14,7 +14,7 @@ from playfield.replay.common.errors import PlayfieldError
 
 
 class PolicyRunner:
-    """Runs a policy on its device, for the envs of one actor or one evaluation."""
+    """The runner calls a policy on its device, for the envs of one actor or one evaluation."""
 
     def __init__(self, policy: Policy[Any, Any], actor: ActorContext) -> None:
         self.policy = policy

@@ -35,7 +35,8 @@ Count = Annotated[int, BeforeValidator(_read_count)]  # an integer, also when wr
 
 
 class Settings(BaseModel):
-    """A section of settings. Each field is a flag, and its docstring is that flag's help."""
+    """This is the base of every section of settings. Each field is a flag, and its docstring is
+    that flag's help."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
@@ -58,7 +59,7 @@ def _marked(kind: type[Settings], mark: Mark) -> tuple[str, ...]:
 
 
 class PluginSettings(Settings):
-    """A section in which a setting may name a plug-in."""
+    """In this section, a setting may name a plug-in."""
 
     code: Annotated[str | None, Mark.INTERNAL] = Field(default=None, pattern=f"^{CODE_PATTERN}$")
     """The hash of the plug-ins' source, of which the run keeps a copy."""

@@ -17,7 +17,7 @@ from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs
 from playfield.benchmarks.common import launch, machine, new_folder, trained, verdict
 from playfield.cluster.run.folder import RunFolder
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 EPISODES = 30
 MINUTES = 15
@@ -30,7 +30,7 @@ SCENARIOS = {
 
 def events(episodes: Path, variable: str) -> tuple[float, float]:
     """Return the mean rises of a variable in the recorded episodes, and in a random player's."""
-    dataset = Dataset(episodes)
+    dataset = DatasetFolder(episodes)
     rng = np.random.default_rng(0)
     header = dataset.header
 

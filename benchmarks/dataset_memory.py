@@ -22,7 +22,7 @@ import numpy as np
 
 from playfield.benchmarks.common import machine, verdict
 from playfield.cluster.data.imports import import_data
-from playfield.replay.datasets.dataset import HEADER, Dataset, Selection
+from playfield.replay.datasets.dataset import HEADER, DatasetFolder, Selection
 from playfield.replay.datasets.tables.window_table import WindowTable
 from playfield.replay.table import ReaderContext
 
@@ -31,7 +31,7 @@ BUFFER_ROWS = 1_000_000
 
 def read_an_epoch(path: Path) -> None:
     """Read and decode one epoch of windows, and print the speed."""
-    dataset = Dataset(path)
+    dataset = DatasetFolder(path)
     steps = sum(each.entry.steps for each in dataset.split(Selection())[0])
     table = WindowTable(Selection(), batch_size=32, window_steps=20)
     obs = dataset.header.obs
@@ -53,7 +53,7 @@ def peak_megabytes(job: Callable[..., object], *args: Any) -> float:
         return pool.submit(_measured, job, *args).result()
 
 
-def write_buffer(dataset: Dataset, folder: Path) -> None:
+def write_buffer(dataset: DatasetFolder, folder: Path) -> None:
     """Write one buffer in DQN Replay's format, filled with the dataset's episodes."""
 
     def create(name: str) -> Any:
@@ -90,7 +90,7 @@ def main() -> int:
     """Print the peaks, and return 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help="of Pong, as benchmarks.dt_scores records")
-    dataset = Dataset(parser.parse_args().dataset.resolve())
+    dataset = DatasetFolder(parser.parse_args().dataset.resolve())
     print(machine(), flush=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

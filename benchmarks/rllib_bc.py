@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from playfield.benchmarks.common import apart, launch, verdict
-from playfield.replay.datasets.dataset import Dataset, Header
+from playfield.replay.datasets.dataset import DatasetFolder, Header
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.spec import ObsSpec, View
 
@@ -38,7 +38,7 @@ def export(folder: Path) -> Path:
 
     obs = ObsSpec((View("screen", (1, SIDE, SIDE)),), STACK)
     header = Header(source="a script", env=None, protocol={}, obs=obs, num_actions=2)
-    Dataset.create(folder / "data", header).add_all(map(episode, range(100)))
+    DatasetFolder.create(folder / "data", header).add_all(map(episode, range(100)))
     launch("export", "rllib", folder / "data", "--out", folder / "rllib")
     return folder / "rllib"
 

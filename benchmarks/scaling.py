@@ -26,12 +26,12 @@ from playfield.actors.interfaces import ActorContext, Weights
 from playfield.benchmarks.common import machine
 from playfield.cluster.backends.backend import Backend, Resources
 from playfield.cluster.backends.connection import open_backend
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.run.folder import RunFolder
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.factories import make_phases, make_runner

@@ -18,7 +18,7 @@ import numpy as np
 
 from playfield.benchmarks.common import launch, machine, new_folder, trained, verdict
 from playfield.learners.styles.scripts import PLAYERS, grey, ship_column
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, Selection
 
 EPISODES = 30
 MINUTES = 10
@@ -29,7 +29,7 @@ LEAST_GAP = 2  # a head must be this many times as far from any other player as 
 def habits(path: Path, numbers: list[int] | None = None) -> np.ndarray:
     """Return three figures of these episodes, each from 0 to 1: the ship's mean place between the
     walls, the share of its steps in which it moves, and the share in which the stick is pushed."""
-    dataset = Dataset(path)
+    dataset = DatasetFolder(path)
     columns = []
     actions = []
     for listed in dataset.split(Selection())[0]:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from playfield.cluster.backends.signals import passing_on_signals
 from playfield.cluster.caller import Callback, Caller
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.metrics.loggers import Logger
 from playfield.cluster.run.result import Run
 from playfield.cluster.run.saved import read_config_file
 from playfield.cluster.tasks.evaluate import RunEvaluation, evaluate_run
 from playfield.cluster.tasks.record import record_run
 from playfield.cluster.tasks.train import resume_run, train_run
+from playfield.cluster.terminal import Terminal
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.trust import is_trusting, trusting
 

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import override
 
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.metrics.loggers import Logger
+from playfield.cluster.terminal import Terminal
 
 Callback = Callable[[dict[str, float]], object]
 
 
 @dataclass
 class Caller(Logger):
-    """The command line, a grid or a program. As a logger, it passes everything on to that caller's
-    own code, whose errors must not keep the run from saving."""
+    """The caller is the command line, a grid or a program. As a logger, it passes everything on to
+    that caller's own code, whose errors must not keep the run from saving."""
 
     terminal: Terminal
     callback: Callback | None = None

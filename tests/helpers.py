@@ -16,7 +16,7 @@ from playfield.actors.interfaces import ActorContext, PolicyOutput, TimeStep
 from playfield.actors.recording import Recorder, header_of
 from playfield.cluster.backends.inline import InlineHandle
 from playfield.replay.common.stores import LocalStore
-from playfield.replay.datasets.dataset import Dataset, Header
+from playfield.replay.datasets.dataset import DatasetFolder, Header
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.prioritized.table import PackedBatch, PrioritizedWriter
 from playfield.replay.spec import ObsSpec, View
@@ -96,7 +96,7 @@ def all_items(shard, spec):
 
 def read_dataset(path):
     """Each episode as (frames, actions, rewards, terminated)."""
-    dataset = Dataset(Path(path))
+    dataset = DatasetFolder(Path(path))
     return [
         (np.concatenate(list(e.frames())), e.actions.tolist(), e.rewards.tolist(), e.terminated)
         for e in dataset.episodes(dataset.index())
@@ -127,7 +127,7 @@ def random_dataset(path, obs, lengths, seed=0, **header):
         }
         actions, rewards = rng.integers(3, size=steps), rng.normal(size=steps)
         expected.append((obs.pack(arrays), actions.tolist(), rewards.tolist(), rng.random() < 0.5))
-    Dataset.create(Path(path), header).add_all(
+    DatasetFolder.create(Path(path), header).add_all(
         Episode(np.array(a), np.array(r), end, partial(np.array_split, frames, 1 + len(a) // 7))
         for frames, a, r, end in expected
     )
@@ -137,7 +137,7 @@ def random_dataset(path, obs, lengths, seed=0, **header):
 def played_dataset(path, env, episodes, skill=0, **settings):
     """The games of a player who is random but for a share `skill` of Recall's answers."""
     config = EnvConfig(env=env, **settings)
-    Dataset.create(Path(path), header_of(config, probe(config)[0], "random play"))
+    DatasetFolder.create(Path(path), header_of(config, probe(config)[0], "random play"))
     envs, recorder = make_envs(config, [0]), Recorder(LocalStore(Path(path)))
     rng, cue = np.random.default_rng(0), 0
     while episodes:

@@ -35,7 +35,9 @@ def wheel(source):
 def test_the_wheel_holds_every_source_file_and_only_under_playfield(source, wheel):
     files = [path.relative_to(source) for path in source.rglob("*") if path.suffix in SOURCES]
     expected = {
-        f"playfield/{f}" for f in files if f.parts[0] not in ("tests", "benchmarks", "build")
+        f"playfield/{f}"
+        for f in files
+        if f.parts[0] not in ("tests", "benchmarks", "build", "docs")
     }
     assert {n for n in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in n} == expected
 

@@ -17,7 +17,7 @@ from playfield.cluster.backends.backend import Backend, Resources, this_machine
 from playfield.cluster.backends.embedded import embedded_ray
 from playfield.cluster.backends.host_process import keeping_torch_state
 from playfield.cluster.backends.inline import InlineBackend
-from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common import clock
 from playfield.replay.common.errors import InputError

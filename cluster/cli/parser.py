@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from typing_extensions import override
 
 from playfield.actors.settings import Mark
-from playfield.cluster.cli.program import program
+from playfield.cluster.program import program
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError, unknown
 
@@ -35,7 +35,8 @@ class _Formatter(argparse.HelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    """Parses one command's flags. A setting's value stays text until its field reads it."""
+    """The parser reads one command's flags. A setting's value stays text until its field reads
+    it."""
 
     def __init__(
         self, command: str, description: str = "", examples: Sequence[str] = (), notes: str = ""

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.terminal import Terminal
 from playfield.replay.common.errors import InputError, unknown
 from playfield.replay.common.files import check_unused, whole_folder
 from playfield.replay.common.stores import is_uri, local_path
-from playfield.replay.datasets.dataset import Dataset, Header
+from playfield.replay.datasets.dataset import DatasetFolder, Header
 from playfield.replay.datasets.episode import Episode, counted
 
 Writer = Callable[[Path, Iterable[Episode]], None]  # fills a folder
@@ -22,7 +22,7 @@ def export_data(name: str, place: str, target: str, view_name: str | None) -> in
         raise InputError(f"out = {target}: an export is written to a local folder")
     out = Path(target)
     check_unused(out, "choose another --out")
-    dataset = Dataset(local_path(place))
+    dataset = DatasetFolder(local_path(place))
     header = dataset.header
     index = dataset.index()
     steps = sum(entry.steps for entries in index.values() for entry in entries)

@@ -12,11 +12,11 @@ from playfield.actors.envs.atari.vector import game_of
 from playfield.actors.envs.make import probe
 from playfield.actors.recording import header_of
 from playfield.cluster.backends.backend import this_machine
-from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.build import validated
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.prefetch import prefetch
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.datasets.formats import atari_head, grand_challenge
 from playfield.replay.datasets.formats.archives import unpacked
@@ -110,6 +110,6 @@ def _convert(
             advance(1)
 
     with terminal.bar("logs", len(logs)) as advance:
-        Dataset.create(folder, header_of(config, spec, source)).add_all(episodes(advance))
+        DatasetFolder.create(folder, header_of(config, spec, source)).add_all(episodes(advance))
     counts = ", ".join(f"{count:,} {what}" for what, count in skipped.items() if count)
     terminal.print(f"Read {len(logs):,} log(s) of {game}, and skipped {counts or 'nothing'}")

@@ -12,14 +12,14 @@ from playfield.actors.envs.interfaces import Rules
 from playfield.actors.envs.make import probe
 from playfield.actors.envs.views import ImageReader
 from playfield.actors.recording import header_of
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.data.human_imports import import_atari_head, import_grand_challenge
 from playfield.cluster.data.inspection import describe, summary_line
 from playfield.cluster.data.minari_import import import_minari
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.build import validated
 from playfield.replay.common.errors import InputError, unknown
 from playfield.replay.common.stores import check_place, new_folder
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.datasets.formats import dqn_replay
 
@@ -45,7 +45,7 @@ def import_data(name: str, source: Path, out: str, settings: Mapping[str, Any]) 
     terminal = Terminal()
     with new_folder(out) as folder:
         importers[name](source, folder, settings, terminal)
-        if not Dataset(folder).parts():
+        if not DatasetFolder(folder).parts():
             raise InputError(f"{source} has no whole episode")
         facts = describe(folder)
     terminal.print(summary_line(out, facts))
@@ -76,7 +76,7 @@ def _import_dqn_replay(
     header = header.model_copy(update={"clipped_rewards": True, "last_frames": False})
     # A fault in the small files of the last checkpoint should not wait for all the frames.
     total = sum(dqn_replay.Buffer(file, spec.num_actions).capacity for file in files)
-    dataset = Dataset.create(folder, header)
+    dataset = DatasetFolder.create(folder, header)
     skipped = 0
     with terminal.bar("rows", total) as advance:
         for file in files:
@@ -119,7 +119,7 @@ def _import_doom_hdf5(
             advance(1)
 
     with terminal.bar("files", len(files)) as advance:
-        dataset = Dataset.create(folder, header_of(config, spec, "ViZDoom episodes in HDF5"))
+        dataset = DatasetFolder.create(folder, header_of(config, spec, "ViZDoom episodes in HDF5"))
         dataset.add_all(episodes(advance))
     empty = len(files) - len(dataset.listed())
     terminal.print(f"Read {len(files):,} file(s), {empty:,} of them empty. They hold no rewards")

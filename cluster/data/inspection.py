@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.terminal import Terminal
 from playfield.replay.common.files import check_output_file, write_atomically
 from playfield.replay.common.stores import local_path
 from playfield.replay.common.text import without_secrets
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 _BINS = 12
 _BAR_WIDTH = 40
@@ -21,7 +21,7 @@ _BAR_WIDTH = 40
 
 def describe(path: Path) -> dict[str, Any]:
     """Return the facts that `inspect --json` prints, from the header and the footers."""
-    dataset = Dataset(path)
+    dataset = DatasetFolder(path)
     index = dataset.index()
     listed = [entry for part in index.values() for entry in part]
     finished = [entry for entry in listed if not entry.unfinished]
@@ -54,7 +54,7 @@ def inspect(place: str, as_json: bool, plot: Path | None) -> int:
     """Verify a dataset, print what it holds, and return the exit code."""
     check_output_file("plot", plot, ".png", "a .png")
     path = local_path(place)
-    Dataset(path).verify()
+    DatasetFolder(path).verify()
     facts = describe(path)
     if plot:
         title = Path(without_secrets(place)).resolve().name

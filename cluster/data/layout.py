@@ -9,7 +9,7 @@ from gymnasium import spaces
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_gym_envs
 from playfield.replay.common.errors import InputError
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 from playfield.replay.datasets.formats.spaces import Actions, Space, leaves, name_of
 
 
@@ -71,7 +71,7 @@ def layout_of(observations: Space, actions: Actions) -> list[str]:
     return [*layout, f"actions from {actions.start}"]
 
 
-def refuse_other_layout(dataset: Dataset, config: EnvConfig) -> None:
+def refuse_other_layout(dataset: DatasetFolder, config: EnvConfig) -> None:
     """Refuse an env that stores its steps otherwise than a dataset that was imported with none."""
     if dataset.header.layout is None:
         return

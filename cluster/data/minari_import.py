@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from playfield.actors.config import MAX_ACTIONS
-from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.terminal import Terminal
 from playfield.replay.common.errors import InputError
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 from playfield.replay.datasets.episode import counted
 
 
@@ -32,7 +32,7 @@ def import_minari(
         match = match_env(reader, env)
     with terminal.bar("steps", reader.dataset.total_steps) as advance:
         episodes = reader.episodes(match.pack, match.actions, match.header.last_frames)
-        Dataset.create(folder, match.header).add_all(counted(episodes, advance))
+        DatasetFolder.create(folder, match.header).add_all(counted(episodes, advance))
     if reader.has_jpeg:
         terminal.print(
             "The source's images are JPEG, which is lossy, so they differ a little from play's"

@@ -48,7 +48,7 @@ class ActorPool:
 
     @property
     def has_stragglers(self) -> bool:
-        """Whether an actor may still be working on a request that was given up on."""
+        """Tell whether an actor may still be working on a request that was given up on."""
         return bool(self._stragglers)
 
     def hand_out(self, weights: Any, progress: float) -> None:

@@ -2,7 +2,7 @@
 
 
 class Every:
-    """Fires once in each period of a value that rises in jumps, without drifting."""
+    """This fires once in each period of a value that rises in jumps, without drifting."""
 
     def __init__(self, period: float, start: float) -> None:
         self._period = period

@@ -38,7 +38,8 @@ SETTLED_SECONDS = 60  # a shard that lasts this long has not been lost "in a row
 
 
 class Driver:
-    """Runs the loop. It replaces lost actors and shards, and raises when a learner is lost."""
+    """The driver runs the loop. It replaces lost actors and shards, and raises when a learner is
+    lost."""
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ class StalledError(WorkerLostError):
 
 
 class PendingCalls(Generic[Work, Result]):
-    """The calls in flight to one worker, each with the work that it stands for."""
+    """These are the calls in flight to one worker, each with the work that it stands for."""
 
     def __init__(self, name: str, patience: float) -> None:
         self.calls: dict[Future[Result], Work] = {}

@@ -10,8 +10,8 @@ from playfield.learners.core.phase import Phase
 
 
 class PhaseSchedule:
-    """Knows the present phase. The counters hold its number and where it began, so a checkpoint
-    may fall anywhere."""
+    """The schedule knows the present phase. The counters hold its number and where it began, so a
+    checkpoint may fall anywhere."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class PhaseSchedule:
 
     @property
     def limiter(self) -> RateLimiter:
-        """The present phase's rate limiter."""
+        """Return the present phase's rate limiter."""
         return self.phase.limiter
 
     def advance(self, done: Counters) -> bool:

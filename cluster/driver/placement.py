@@ -24,7 +24,7 @@ LEARNER_BYTES, PLAYER_BYTES = 56, 10
 
 @dataclass(frozen=True)
 class Workload:
-    """What a run asks of the machines."""
+    """The workload is what a run asks of the machines."""
 
     phases: Sequence[Phase]
     weights: int  # in the network, roughly
@@ -33,7 +33,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Plan:
-    """The workers of a run, and what each claims."""
+    """The plan lists the workers of a run, and what each claims."""
 
     device: str
     homes: tuple[str | None, ...]  # the node of each learner

@@ -16,7 +16,6 @@ from playfield.cluster.backends.connection import open_backend
 from playfield.cluster.backends.sharing import dataset_ref, share
 from playfield.cluster.backends.signals import Interrupted, deferred_signals
 from playfield.cluster.caller import Caller
-from playfield.cluster.cli.program import program
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
@@ -27,6 +26,7 @@ from playfield.cluster.metrics.banner import banner, remarks_on_schedules
 from playfield.cluster.metrics.curve import plot_curve
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.metrics.profile import bottleneck, describe_time, time_shares
+from playfield.cluster.program import program
 from playfield.cluster.run.experiment import Experiment, examine
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import claim

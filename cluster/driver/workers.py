@@ -50,7 +50,7 @@ class ShardLostError(WorkerLostError):
 
 @dataclass(frozen=True)
 class SharedData:
-    """What the run reads and writes, as a worker on any machine reaches it."""
+    """This is what the run reads and writes, as a worker on any machine reaches it."""
 
     record_place: str | None = None
     record: Store | None = None
@@ -59,7 +59,7 @@ class SharedData:
 
 
 class Workers:
-    """The shards, learners, actors and evaluator of one run."""
+    """These are the shards, learners, actors and evaluator of one run."""
 
     def __init__(
         self,

@@ -20,8 +20,6 @@ from playfield.cluster.backends.connection import cluster_address, open_backend
 from playfield.cluster.backends.embedded import ROOT
 from playfield.cluster.backends.inline import InlineBackend
 from playfield.cluster.backends.signals import deferred_signals
-from playfield.cluster.cli.program import program
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.placement import Plan
 from playfield.cluster.grid.folder import GridFolder, inside
 from playfield.cluster.grid.scheduler import (
@@ -32,9 +30,11 @@ from playfield.cluster.grid.scheduler import (
     Scheduler,
 )
 from playfield.cluster.grid.trial import TrialJob, TrialStatus
+from playfield.cluster.program import program
 from playfield.cluster.run.experiment import Experiment, asked_for, examine
 from playfield.cluster.run.folder import name_for, stamped
 from playfield.cluster.run.resolve import default_preset, resolve_config, source_of
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common import plugins, trust
@@ -48,7 +48,7 @@ _PATIENCE_SECONDS = 15  # for a cluster to free what the last run held
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One run of the grid."""
+    """A trial is one run of the grid."""
 
     name: str
     env: str
@@ -59,7 +59,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class RunningTrial:
-    """A trial's process, and what it has been given."""
+    """This is a trial's process, with what it has been given."""
 
     process: "subprocess.Popen[bytes]"
     allocation: Allocation
@@ -142,7 +142,7 @@ def _planner(experiment: Experiment, settings: Mapping[str, Any]) -> Planner:
 
 
 class Grid:
-    """Runs the trials that are not finished, as many at once as the scheduler allows."""
+    """The grid runs its unfinished trials, as many at once as the scheduler allows."""
 
     def __init__(
         self, given: Mapping[str, Any], folder: GridFolder, scheduler: Scheduler, terminal: Terminal

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from playfield.cluster.caller import Caller
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.tasks.train import resume_run, train_run
+from playfield.cluster.terminal import Terminal
 from playfield.replay.common import plugins
 from playfield.replay.common.errors import describe
 from playfield.replay.common.files import write_atomically
@@ -19,7 +19,7 @@ from playfield.replay.common.text import without_secrets
 
 @dataclass(frozen=True)
 class TrialStatus:
-    """What a run of the grid has last said about itself."""
+    """This is what a run of the grid has last said about itself."""
 
     has_workers: bool = False
     error: str | None = None
@@ -39,7 +39,7 @@ class TrialStatus:
 
 @dataclass(frozen=True)
 class TrialJob:
-    """What the grid sends to a run's standard input, where no other user can see its URIs."""
+    """The grid sends this to a run's standard input, where no other user can see its URIs."""
 
     snapshot: plugins.Snapshot | None  # so that all runs have the same code, whenever they start
     place: str

@@ -13,7 +13,7 @@ from playfield.learners.core.checkpoint import Checkpoint, Counters
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.registry import algorithm_of
 from playfield.replay.common.stores import local_path
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 
 def banner(
@@ -66,7 +66,7 @@ def remarks_on_schedules(done: Counters) -> Iterator[str]:
 
 def _data_lines(config: Config, spec: EnvSpec) -> Iterator[str]:
     if config.dataset_place:
-        dataset = Dataset(local_path(config.dataset_place))
+        dataset = DatasetFolder(local_path(config.dataset_place))
         training, held_out = dataset.split(config.selection)
         returns = [each.entry.total_reward for each in training if not each.entry.unfinished]
         steps = sum(each.entry.steps for each in training)

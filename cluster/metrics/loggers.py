@@ -13,7 +13,7 @@ POSITION = ("seconds", "env_steps", "updates")  # which every line of metrics ha
 
 
 class Logger:
-    """The base of all loggers. Each method does nothing by default."""
+    """This is the base of all loggers. Each method does nothing by default."""
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
         """Take one line of metrics. `step` counts env steps, or updates if the run has no actors.
@@ -27,8 +27,8 @@ class Logger:
 
 
 class FileLogger(Logger):
-    """Appends to a file. What the disk refuses is kept and tried again, so that a disk that is
-    full for a while costs nothing."""
+    """This logger appends to a file. What the disk refuses is kept and tried again, so that a disk
+    that is full for a while costs nothing."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -51,7 +51,7 @@ class FileLogger(Logger):
 
 
 class JsonLinesLogger(FileLogger):
-    """Writes `metrics.jsonl`, and tells the user when it starts to fall behind."""
+    """This logger writes `metrics.jsonl`, and tells the user when it starts to fall behind."""
 
     def __init__(self, path: Path, say: Callable[[str], None]) -> None:
         super().__init__(path)
@@ -66,8 +66,8 @@ class JsonLinesLogger(FileLogger):
 
 
 class TensorBoardLogger(FileLogger):
-    """Writes TensorBoard's scalars in the caller's thread. The usual writer has a thread that dies
-    at the first error, and whoever logs next then waits for ever."""
+    """This logger writes TensorBoard's scalars in the caller's thread. The usual writer has a
+    thread that dies at the first error, and whoever logs next then waits for ever."""
 
     def __init__(self, folder: Path, first_step: int) -> None:
         """Whatever an earlier file has from `first_step` on is hidden."""

@@ -16,10 +16,10 @@ from rich.progress import (
 )
 
 from playfield.actors.evaluation import Evaluation
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.every import Every
 from playfield.cluster.metrics.loggers import POSITION, JsonLinesLogger, Logger, TensorBoardLogger
 from playfield.cluster.run.folder import RunFolder
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.stopwatch import Spent
@@ -30,7 +30,8 @@ _RATE_SECONDS = 30  # speeds are taken over this long
 
 
 class Monitor:
-    """Gathers what the workers report into lines of metrics, and gives each to every logger."""
+    """The monitor gathers the workers' reports into lines of metrics, and gives each to the
+    loggers."""
 
     def __init__(
         self,

@@ -9,13 +9,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.metrics.profile import Shares, describe_time
 from playfield.cluster.report.charts import chart, colour
 from playfield.cluster.report.groups import Group, differing_settings, group, protocol_notices
 from playfield.cluster.report.humans import normalised
 from playfield.cluster.report.runs import find_runs
 from playfield.cluster.report.statistics import estimate
+from playfield.cluster.terminal import Terminal
 from playfield.replay.common.files import check_output_file, write_atomically
 from playfield.replay.common.text import score_text
 

@@ -27,7 +27,7 @@ from playfield.replay.common.errors import InputError
 from playfield.replay.common.plugins import is_reference
 from playfield.replay.common.stores import LocalStore, Store, copy, is_uri, store_at
 from playfield.replay.common.text import storable, without_secrets
-from playfield.replay.datasets.dataset import HEADER, Dataset
+from playfield.replay.datasets.dataset import HEADER, DatasetFolder
 
 MAX_RUNS = 5_000
 _TEXTS = ("config.yaml", "metrics.jsonl", "summary.json")
@@ -166,7 +166,7 @@ def _settings(config: Config, dataset: Path) -> dict[str, Any]:
     settings["code"] = config.code  # runs of different plug-in code are different experiments
     if config.offline and (dataset / HEADER).exists():
         # Each seed recorded games of its own, and fitted some settings to them.
-        fitted = fitted_settings(config, Dataset(dataset))
+        fitted = fitted_settings(config, DatasetFolder(dataset))
         settings |= {name: None for name, value in fitted.items() if settings[name] == value}
         settings["dataset"] = None
     return settings

@@ -21,7 +21,7 @@ from playfield.learners.core.registry import algorithm_of
 
 @dataclass(frozen=True)
 class Experiment:
-    """A run's settings as they are in force, and what was found by trying them."""
+    """An experiment holds a run's settings as they are in force, and what trying them showed."""
 
     config: Config
     spec: EnvSpec
@@ -36,12 +36,12 @@ class Experiment:
 
     @property
     def has_recording_phase(self) -> bool:
-        """Whether the run learns from episodes that it records into a dataset of its own."""
+        """Tell whether the run learns from episodes that it records into a dataset of its own."""
         return any(phase.records for phase in self.phases())
 
     @property
     def saves_replay(self) -> bool:
-        """Whether checkpoints hold the steps of the run's table."""
+        """Tell whether checkpoints hold the steps of the run's table."""
         table = fed_table(self.phases())
         return table is not None and table.saved_rows() > 0
 

@@ -14,7 +14,7 @@ from playfield.replay.common import plugins, trust
 from playfield.replay.common.errors import InputError, PluginError
 from playfield.replay.common.stores import local_path
 from playfield.replay.common.text import first_problem, without_secrets
-from playfield.replay.datasets.dataset import HEADER, Dataset, Header
+from playfield.replay.datasets.dataset import HEADER, DatasetFolder, Header
 from playfield.replay.spec import ObsSpec
 
 _FREE = {"frame_stack", "emulator_threads", "life_loss_ends_return"}  # whatever the data's were
@@ -28,19 +28,19 @@ FROM_THE_DATA = _FIXED - {"env_kwargs"}
 def settings_from_dataset(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the env's settings as the dataset has them, and the automatic ones that it settles."""
     assert config.dataset_place is not None
-    dataset = Dataset(local_path(config.dataset_place))
+    dataset = DatasetFolder(local_path(config.dataset_place))
     fitted = fitted_settings(config, dataset) | {"frame_stack": dataset.header.obs.stack}
     unset = {name: value for name, value in fitted.items() if getattr(config, name) is None}
     return _env_of(dataset, config, given) | unset
 
 
-def fitted_settings(config: Config, dataset: Dataset) -> dict[str, Any]:
+def fitted_settings(config: Config, dataset: DatasetFolder) -> dict[str, Any]:
     """Return the values that the dataset's training episodes give to the automatic settings."""
     training, _ = dataset.split(config.selection)
     return config.fitted_to([each.entry for each in training])
 
 
-def _env_of(dataset: Dataset, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+def _env_of(dataset: DatasetFolder, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the env's settings that the dataset fixes, and refuse others that were `given`."""
     header = dataset.header
     older = as_in_first_release(header)
@@ -78,7 +78,7 @@ def _env_of(dataset: Dataset, config: Config, given: Mapping[str, Any]) -> dict[
 
 
 def _refuse_other_additions(
-    dataset: Dataset, played: EnvConfig, config: Config, given: Mapping[str, Any]
+    dataset: DatasetFolder, played: EnvConfig, config: Config, given: Mapping[str, Any]
 ) -> None:
     """Refuse a `given` wrapper or keywords that are not the dataset's. None is a choice here, and
     does not mean automatic."""
@@ -89,7 +89,7 @@ def _refuse_other_additions(
             raise InputError(f"{name} = {ours!r}, but {dataset.path} has {theirs!r}")
 
 
-def _check_wrapper_imports(dataset: Dataset, wrapper: str, code: str | None) -> None:
+def _check_wrapper_imports(dataset: DatasetFolder, wrapper: str, code: str | None) -> None:
     """Say where a missing wrapper was named, since the user did not give it."""
     try:
         plugins.load("wrapper", wrapper, code)
@@ -124,7 +124,7 @@ def check_dataset(config: Config, spec: EnvSpec) -> None:
     """Refuse an env that is not the dataset's or has another protocol, and a damaged dataset."""
     if not config.dataset_place:
         return
-    dataset = Dataset(local_path(config.dataset_place))
+    dataset = DatasetFolder(local_path(config.dataset_place))
     header = dataset.header
     protocol = spec.stored_protocol()
     pairs: dict[str, tuple[Any, Any]] = {

@@ -6,7 +6,7 @@ from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import is_inside
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import LocalStore, check_place, copy, is_uri, store_at
-from playfield.replay.datasets.dataset import HEADER, Dataset, Header
+from playfield.replay.datasets.dataset import HEADER, DatasetFolder, Header
 
 
 def check_new_dataset(place: str, run: RunFolder) -> None:
@@ -38,7 +38,7 @@ def _was_last_to_record(run: RunFolder, place: str) -> bool:
     if is_uri(place):
         return False
     made = run.config_file.stat().st_ctime_ns
-    return all(part.stat().st_mtime_ns > made for part in Dataset(Path(place)).parts()[-1:])
+    return all(part.stat().st_mtime_ns > made for part in DatasetFolder(Path(place)).parts()[-1:])
 
 
 def branch_dataset(place: str, folder: Path) -> None:

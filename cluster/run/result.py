@@ -14,7 +14,7 @@ from playfield.replay.common.text import without_secrets
 
 
 class Run:
-    """A run's folder or URI, and what it holds. `Run("runs/pong")` opens an earlier one.
+    """A run is a folder or a URI, whose contents this reads. `Run("runs/pong")` opens an earlier one.
 
     A folder is read anew each time, and a URI once. Nothing here imports the run's plug-ins.
     """
@@ -30,27 +30,28 @@ class Run:
 
     @property
     def path(self) -> Path:
-        """The folder, or a temporary copy of what is at the URI, without the replay."""
+        """Return the folder, or a temporary copy of what is at the URI, without the replay."""
         return self._folder.path
 
     @property
     def config(self) -> dict[str, Any]:
-        """Every setting, as it was in force."""
+        """Return every setting, as it was in force."""
         return dict(yaml.safe_load(self._folder.config_file.read_bytes()))
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The contents of `summary.json`, such as `score`. It is empty until the run ends."""
+        """Return the contents of `summary.json`, such as `score`. It is empty until the run
+        ends."""
         return self._folder.summary()
 
     @property
     def metrics(self) -> list[dict[str, float]]:
-        """The lines of `metrics.jsonl`, oldest first, as `pandas.DataFrame` takes them."""
+        """Return the lines of `metrics.jsonl`, oldest first, as `pandas.DataFrame` takes them."""
         return list(self._folder.metrics())
 
     @property
     def checkpoints(self) -> list[str]:
-        """The names of the checkpoints, oldest first."""
+        """Return the names of the checkpoints, oldest first."""
         return self._folder.checkpoint_names()
 
     @cached_property

@@ -21,7 +21,7 @@ from playfield.learners.core.config.composed import Config
 from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.common import plugins
 from playfield.replay.common.errors import InputError, PluginError, unknown
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 
 def saved_settings(run: RunFolder, checkpoint: Checkpoint | None) -> dict[str, Any]:
@@ -154,5 +154,7 @@ def _remarks_on_upgrade(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -
 
 def _is_from_minari(dataset: str | None) -> bool:
     with suppress(InputError):  # it need not be here any more
-        return dataset is not None and Dataset(Path(dataset)).header.source.startswith("Minari ")
+        return dataset is not None and DatasetFolder(Path(dataset)).header.source.startswith(
+            "Minari "
+        )
     return False

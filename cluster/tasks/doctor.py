@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from playfield.cluster.backends.backend import Backend, Resources, this_machine
 from playfield.cluster.backends.connection import cluster_address, expected_nodes, open_backend
 from playfield.cluster.backends.inline import InlineBackend
-from playfield.cluster.cli.terminal import Terminal
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.common.errors import PlayfieldError

@@ -16,8 +16,8 @@ from playfield.actors.evaluation import Evaluation, Evaluator
 from playfield.actors.settings import Mark
 from playfield.actors.video.window import Window
 from playfield.cluster.backends.host_process import keeping_torch_state
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.run.saved import open_run, remarks_on_saved
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.factories import make_runner
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.files import check_output_file, write_atomically
@@ -27,7 +27,7 @@ MAX_EPISODES = 100_000
 
 @dataclass(frozen=True)
 class RunEvaluation(Evaluation):
-    """The scores of a saved run, with the checkpoint and the settings that gave them."""
+    """These are a saved run's scores, with the checkpoint and the settings that gave them."""
 
     origin: dict[str, Any] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()  # what a user should know about that checkpoint

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from playfield.cluster.backends.connection import cluster_address, open_backend
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.run.experiment import examine
 from playfield.cluster.run.folder import config_text
 from playfield.cluster.run.resolve import default_preset, resolve_config
+from playfield.cluster.terminal import Terminal
 
 
 def print_config(settings: Mapping[str, Any], envs: Sequence[str], seeds: Sequence[str]) -> None:

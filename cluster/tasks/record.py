@@ -13,13 +13,13 @@ from playfield.cluster.backends.backend import Resources
 from playfield.cluster.backends.connection import open_backend
 from playfield.cluster.backends.sharing import share
 from playfield.cluster.backends.signals import deferred_signals
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.data.inspection import summary_line
 from playfield.cluster.driver.placement import share_of_a_core
 from playfield.cluster.driver.shutdown import close_all, watch_envs
 from playfield.cluster.driver.workers import START_SECONDS
 from playfield.cluster.run.saved import open_run, remarks_on_saved
 from playfield.cluster.tasks.evaluate import check_episodes
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.factories import make_runner
 from playfield.replay.common import clock

@@ -19,7 +19,7 @@ from playfield.cluster.tasks.resume import resume_training
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.registry import algorithm_of
 from playfield.replay.common.errors import InputError
-from playfield.replay.datasets.dataset import HEADER, Dataset
+from playfield.replay.datasets.dataset import HEADER, DatasetFolder
 
 
 def train_in_stages(
@@ -86,7 +86,7 @@ def _make_dataset(
                 resume_training(folder, "latest", placement | {"record": str(dataset)}, caller)
             else:
                 start_new(source, folder, caller, locked=True)
-    if all(entry.unfinished for part in Dataset(dataset).index().values() for entry in part):
+    if all(entry.unfinished for part in DatasetFolder(dataset).index().values() for entry in part):
         raise InputError(
             f"{source['algo']} finished no episode; give more --source-steps or --minutes, and "
             "another --out"

@@ -24,7 +24,7 @@ AnyConfig = TypeVar("AnyConfig", bound=composed.Config)
 
 
 class Console(Protocol):
-    """Where the driver tells the user what it is doing."""
+    """The console is where the driver tells the user what it is doing."""
 
     def print(self, text: str, /) -> None:
         """Show one line."""
@@ -35,7 +35,7 @@ class Console(Protocol):
 
 @dataclass(frozen=True)
 class SavedRun:
-    """Another run, at its latest checkpoint."""
+    """This is another run, at its latest checkpoint."""
 
     config: composed.Config
     spec: "EnvSpec"
@@ -44,14 +44,14 @@ class SavedRun:
 
 
 class Prepared(NamedTuple):
-    """What an algorithm loaded on the driver."""
+    """This is what an algorithm loaded on the driver."""
 
     value: Any = None  # which every learner gets, as `context.prepared`
     remarks: tuple[str, ...] = ()  # which are shown before training
 
 
 class Algorithm(Generic[AnyConfig]):
-    """The base of all algorithms. A subclass defines `phases`, `network`, `policy` and `learner`.
+    """This is the base of all algorithms. A subclass defines `phases`, `network`, `policy` and `learner`.
 
     Every worker makes its own instance, so an instance should hold no state.
     """

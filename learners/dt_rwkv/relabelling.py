@@ -11,7 +11,7 @@ import numpy as np
 from typing_extensions import override
 
 from playfield.replay.common.handle import Future, unless_lost
-from playfield.replay.datasets.episode import Tape
+from playfield.replay.datasets.episode import EpisodeBuilder
 from playfield.replay.datasets.tables.windows import Window, discounted, frames_of, returns_to_go
 from playfield.replay.frames import BLOCK_FRAMES, decompress
 from playfield.replay.segment import Rollout
@@ -52,7 +52,7 @@ class EpisodeWriter:
     def __init__(self, shards: Shards, num_streams: int) -> None:
         self.shards = shards
         self._num_streams = num_streams
-        self._tapes: dict[int, Tape] = {}
+        self._tapes: dict[int, EpisodeBuilder] = {}
 
     def add(self, rollout: Rollout) -> None:
         """Extend each env's episode, and send those that have ended to their shards."""
@@ -64,7 +64,7 @@ class EpisodeWriter:
             frames = rollout.frames[env, -rollout.length - 1 :]
             for row, action in enumerate(rollout.choices["action"][:, env].tolist()):
                 if first[row, env]:  # over any episode that was lost
-                    self._tapes[env] = Tape(frames[row])
+                    self._tapes[env] = EpisodeBuilder(frames[row])
                 if first[row + 1, env]:
                     continue
                 self._tapes[env].add(action, float(reward[row + 1, env]), frames[row + 1])

@@ -22,8 +22,8 @@ from playfield.learners.styles.config import StylesConfig
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.files import whole_folder, write_atomically
 from playfield.replay.common.prefetch import prefetch
-from playfield.replay.datasets.dataset import Dataset
-from playfield.replay.datasets.episode import Episode, Tape, counted
+from playfield.replay.datasets.dataset import DatasetFolder
+from playfield.replay.datasets.episode import Episode, EpisodeBuilder, counted
 from playfield.replay.spec import LUMA, ObsSpec
 
 STEPS = 80_000
@@ -84,7 +84,7 @@ def play(envs: Envs, player: str, skill: float, rng: np.random.Generator) -> Epi
     numbers = {name: number for number, name in enumerate(envs.spec.action_names)}
     step = envs.step(np.zeros(1, np.int64))
     ship = Ship()
-    tape = Tape(step.frame[0], knows_lives=True)
+    tape = EpisodeBuilder(step.frame[0], knows_lives=True)
     while not (step.terminated[0] or step.truncated[0]):
         screen = grey(envs.spec.obs, step.frame[0])
         ship.column = ship_column(screen) or ship.column
@@ -133,5 +133,5 @@ def record(config: StylesConfig, path: Path, console: Console) -> None:
 
     header = header_of(config, probe(config)[0], f"three scripted players, seed {config.seed}")
     with whole_folder(path) as folder, console.bar("steps", total) as advance:
-        Dataset.create(folder, header).add_all(counted(episodes(), advance))
+        DatasetFolder.create(folder, header).add_all(counted(episodes(), advance))
     write_atomically(path.with_name("players.csv"), "\n".join([*lines, ""]).encode())

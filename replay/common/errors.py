@@ -87,7 +87,7 @@ def _is_ours(file: str) -> bool:
 
 @contextmanager
 def fitting() -> Iterator[None]:
-    """Around the loading of saved weights, which fails if they are another network's."""
+    """Name the cause if saved weights fail to load, as they do when they are another network's."""
     try:
         yield
     except (RuntimeError, KeyError) as error:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from playfield.replay.datasets.dataset import Header, Listed
+from playfield.replay.datasets.dataset import EpisodeRef, Header
 from playfield.replay.datasets.tables.shuffle import Shuffler
 from playfield.replay.datasets.tables.windows import Window
 from playfield.replay.spec import ObsSpec
@@ -22,7 +22,7 @@ Batch = dict[str, Any]  # arrays, but for the `obs` of several views, which is a
 
 def shuffled_batches(
     header: Header,
-    episodes: Sequence[Listed],
+    episodes: Sequence[EpisodeRef],
     batch_size: int,
     window_steps: int,
     seed: int,
@@ -48,8 +48,8 @@ def shuffled_batches(
 
 
 def _shares(
-    episodes: Sequence[Listed], window_steps: int, rng: np.random.Generator
-) -> Iterator[list[Listed]]:
+    episodes: Sequence[EpisodeRef], window_steps: int, rng: np.random.Generator
+) -> Iterator[list[EpisodeRef]]:
     """Deal the episodes at random into shares of about `_SHARE_WINDOWS`, each in file order."""
     windows = sum(each.entry.steps // window_steps + 1 for each in episodes)
     for indices in np.array_split(rng.permutation(len(episodes)), windows // _SHARE_WINDOWS + 1):

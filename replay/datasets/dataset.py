@@ -66,8 +66,8 @@ def parse_header(text: str, file: Path) -> Header:
         raise InputError(f"{file} is broken: {first_problem(error)}") from error
 
 
-class Listed(NamedTuple):
-    """A listed episode is known by its place and its entry, and has not been read."""
+class EpisodeRef(NamedTuple):
+    """This refers to an episode by its place and its entry, without reading it."""
 
     number: int  # in the dataset, from 0
     path: Path
@@ -84,7 +84,7 @@ class Selection:
     top_percent: float = 100
     needs_returns: bool = False  # which an unfinished episode does not have
 
-    def best_of(self, episodes: list[Listed]) -> set[int]:
+    def best_of(self, episodes: list[EpisodeRef]) -> set[int]:
         """Return the numbers of the episodes whose scores are high enough to be used."""
         if self.needs_returns or self.top_episodes or self.top_percent < 100:
             episodes = [each for each in episodes if not each.entry.unfinished]
@@ -99,7 +99,7 @@ def new_part_name() -> str:
     return f"episodes/{time.time_ns():020}-{uuid.uuid4().hex[:12]}.parquet"
 
 
-class Dataset:
+class DatasetFolder:
     """This is a dataset's folder, whose parts it writes, lists, checks and reads.
 
     Imports of `parts` wait until they are needed, so that only recording needs pyarrow.
@@ -116,7 +116,7 @@ class Dataset:
         self.header = parse_header(text, path / HEADER)
 
     @classmethod
-    def create(cls, path: Path, header: Header) -> "Dataset":
+    def create(cls, path: Path, header: Header) -> "DatasetFolder":
         """Make a dataset with no episodes yet, and return it."""
         try:
             (path / "episodes").mkdir(parents=True)  # of two that start together, one fails here
@@ -162,10 +162,10 @@ class Dataset:
 
         return {path: read_footer(path).entries for path in self.parts()}
 
-    def listed(self) -> list[Listed]:
+    def listed(self) -> list[EpisodeRef]:
         """Return every episode's number, part and entry, oldest first."""
         found = [(path, entry) for path, entries in self.index().items() for entry in entries]
-        return [Listed(number, path, entry) for number, (path, entry) in enumerate(found)]
+        return [EpisodeRef(number, path, entry) for number, (path, entry) in enumerate(found)]
 
     def verify(self) -> None:
         """Read every byte, and raise an InputError that names the first part that has changed
@@ -195,7 +195,7 @@ class Dataset:
             return "episodes with no last frame"
         return None
 
-    def split(self, selection: Selection) -> "tuple[list[Listed], list[Listed]]":
+    def split(self, selection: Selection) -> "tuple[list[EpisodeRef], list[EpisodeRef]]":
         """Return the episodes to train on, and those held out.
 
         Each stays on its side when the dataset grows.
@@ -230,7 +230,7 @@ class Dataset:
             raise InputError(f"the top {len(best)} episode(s) are all held out; take more")
         return training, held_out
 
-    def episode(self, listed: Listed) -> Episode:
+    def episode(self, listed: EpisodeRef) -> Episode:
         """Read one episode, whose frames are read when they are asked for."""
         (episode,) = self.episodes({listed.path: [listed.entry]})
         if not 0 <= episode.actions.min() <= episode.actions.max() < self.header.num_actions:

@@ -37,7 +37,7 @@ class Episode:
             yield piece[-1:]
 
 
-class Tape:
+class EpisodeBuilder:
     """A tape holds an episode that is still being played. Its frames wait compressed."""
 
     def __init__(self, opening: np.ndarray, knows_lives: bool = False) -> None:

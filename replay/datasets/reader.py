@@ -14,8 +14,7 @@ from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import local_path
 from playfield.replay.common.text import printable
 from playfield.replay.datasets.batches import Batch, shuffled_batches
-from playfield.replay.datasets.dataset import Dataset as DatasetFolder
-from playfield.replay.datasets.dataset import Listed
+from playfield.replay.datasets.dataset import DatasetFolder, EpisodeRef
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.spec import Observation
 
@@ -175,7 +174,7 @@ class Dataset(Sequence[EpisodeData]):
             self._header, chosen, int(batch_size), int(window), int(seed), drop_last
         )
 
-    def _choose(self, episodes: Iterable[int] | np.ndarray) -> list[Listed]:
+    def _choose(self, episodes: Iterable[int] | np.ndarray) -> list[EpisodeRef]:
         try:
             indices = np.array(list(episodes))
             numbers = np.arange(len(self))[indices] if indices.size else indices
@@ -186,7 +185,7 @@ class Dataset(Sequence[EpisodeData]):
             ) from error
         return [self._episodes[number] for number in np.unique(numbers)]
 
-    def _read(self, listed: Listed) -> EpisodeData:
+    def _read(self, listed: EpisodeRef) -> EpisodeData:
         episode = self._folder.episode(listed)
         return EpisodeData(
             observations=self._observations(episode),

@@ -28,7 +28,7 @@ def evaluate(env, episodes, film=False, **settings):
 
 @pytest.mark.parametrize("at_once", [1, 3, 32])
 def test_episodes_are_assigned_beforehand(monkeypatch, at_once):
-    monkeypatch.setattr(evaluation, "GAMES_AT_ONCE", at_once)
+    monkeypatch.setattr(evaluation, "EPISODES_AT_ONCE", at_once)
     Counting.LOG.clear()
     result = evaluate("Counting-v0", 20)
     games = [Counting.LOG[seeds.derive(5, "evaluation game", number), 0] for number in range(20)]

@@ -6,8 +6,8 @@ import yaml
 
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.backends.connection import cluster_address, expected_nodes, wait_for_nodes
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.tasks import doctor
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.build import build_config
 from playfield.replay.common.errors import InputError
 

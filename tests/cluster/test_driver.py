@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from playfield.actors.actor import Collected
-from playfield.cluster.cli.terminal import Terminal
 from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.run.folder import RunFolder
+from playfield.cluster.terminal import Terminal
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.limiters import (

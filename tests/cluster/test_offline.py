@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from playfield.cluster.run.folder import RunFolder
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, Selection
 
 from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
 from tiny import TINY, TINY_DT
@@ -107,7 +107,7 @@ def test_without_a_dataset_it_first_records_one(train):
     assert "No --dataset was given" in train(TALLY, *flags)
     source = RunFolder(Path("run", "source")).checkpoint().manifest.config
     assert (source["algo"], source["steps"], source["reward_scale"]) == ("rainbow", 400, 0.5)
-    training, _ = Dataset(Path("run/dataset")).split(Selection(hold_out_every=20))
+    training, _ = DatasetFolder(Path("run/dataset")).split(Selection(hold_out_every=20))
     best = max(each.entry.total_reward for each in training)
     assert RUN.checkpoint().manifest.config["target_return"] == best
     assert summary()["updates"] == 10

@@ -19,7 +19,7 @@ import psutil
 import pytest
 
 from playfield.cluster.run.folder import RunFolder
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 from helpers import ROOT, read_dataset
 from tiny import TINY, TINY_A2C, TINY_CURIOSITY
@@ -143,7 +143,9 @@ def test_a_paused_job_goes_on_and_one_that_is_signalled_whole_is_saved(host):
     assert driver.communicate(timeout=120)[1] == "" and driver.returncode in (138, 143)
     saved = host.run.checkpoint().manifest.counters
     assert saved.updates > updates and saved.actor_restarts == saved.shard_restarts == 0
-    entries = [each for part in Dataset(host.folder / "games").index().values() for each in part]
+    entries = [
+        each for part in DatasetFolder(host.folder / "games").index().values() for each in part
+    ]
     assert sum(each.steps for each in entries) >= saved.env_steps
 
 
@@ -188,7 +190,7 @@ def test_a2c_on_two_learners_learns_and_records_through_a_lost_actor_and_learner
     assert [host.summary()[each] for each in ("actor_restarts", "learner_restarts", "score")] == [
         1
     ] * 3
-    index = Dataset(host.folder / "during").index()
+    index = DatasetFolder(host.folder / "during").index()
     assert sum(map(len, index.values())) >= host.summary()["episodes"] > 200
 
     recorder = host.start("record", "run", "--out=after", "--episodes=7", "--actors=2")

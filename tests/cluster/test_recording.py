@@ -9,7 +9,7 @@ import pytest
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs
 from playfield.replay.common.errors import InputError
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 from fixtures import Counting
 from helpers import random_dataset, read_dataset
@@ -82,7 +82,7 @@ def test_an_atari_game_is_whole_over_lost_lives_and_its_header_rebuilds_the_env(
     assert cli(*TINY_A2C, *QUIET, *flags, "--rollout-steps=64", "--steps=1", "--out=run")[0] == 0
     assert cli("record", "run", "--inline", "--out=data", "--episodes=1")[0] == 0
     ((frames, actions, rewards, terminated),) = read_dataset("data")
-    envs = make_envs(EnvConfig(**Dataset(Path("data")).header.env), [0])
+    envs = make_envs(EnvConfig(**DatasetFolder(Path("data")).header.env), [0])
     steps = [envs.step(np.array([action])) for action in [0, *actions]]
     np.testing.assert_array_equal(frames, [step.frame[0] for step in steps])
     assert terminated and sum(step.life_lost[0] for step in steps) >= 2
@@ -100,14 +100,14 @@ def test_nothing_is_recorded_over_or_into_other_data(cli, refuses):
     refuses(
         "record", "run", "--out=new", "--actors=4000", "--episodes=4000", naming="actors = 4000"
     )
-    obs = Dataset(Path("data")).header.obs
+    obs = DatasetFolder(Path("data")).header.obs
     Path("data").rename("moved")
     random_dataset("data", obs, [3])
     refuses("resume", "run", "--steps=200", naming="now holds another dataset")
     assert cli("resume", "run", "--steps=200", "--record=none")[0] == 0
     assert len(read_dataset("data")) == 1
     with pytest.raises(InputError, match="already in use"):  # two runs that start together
-        Dataset.create(Path("data"), Dataset(Path("moved")).header)
+        DatasetFolder.create(Path("data"), DatasetFolder(Path("moved")).header)
 
 
 def test_a_games_own_score_is_kept_beside_its_return(cli):

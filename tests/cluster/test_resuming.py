@@ -13,7 +13,7 @@ from playfield.cluster.driver.loop import Driver
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.dt_rwkv.config import PRESETS
 from playfield.replay.common.stores import LocalStore
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 from helpers import read_dataset
 from tiny import TINY, TINY_A2C, TINY_CURIOSITY, TINY_DT, TINY_STYLES
@@ -184,11 +184,11 @@ def test_a_stop_while_the_source_plays_resumes(cli, monkeypatch):
         stop_soon(patch)
         code, stdout, _ = cli(*TINY_DT, *QUIET, *flags)
     assert code == 138 and stdout.endswith("resume run\n")
-    parts = Dataset(Path("run/dataset")).parts()
+    parts = DatasetFolder(Path("run/dataset")).parts()
     assert cli("resume", "run")[::2] == (0, "")
     assert (RUN.summary()["updates"], RUN.checkpoint().manifest.config["width"]) == (7, 16)
     assert RUN.stage("source").summary()["env_steps"] >= 2000
-    assert set(Dataset(Path("run/dataset")).parts()) > set(parts)
+    assert set(DatasetFolder(Path("run/dataset")).parts()) > set(parts)
 
 
 def test_a_stop_while_the_scripts_play_resumes(cli, monkeypatch):

@@ -18,7 +18,7 @@ import pytest
 from playfield.cluster.backends.signals import SIGNALS
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core import checkpoint
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 from awkward import Event
 from helpers import ROOT, scalars
@@ -163,7 +163,7 @@ def test_a_start_on_a_full_disk_names_the_file_and_can_be_tried_again(cli, monke
 def test_an_env_that_fails_now_and_then_is_rebuilt_and_counted(cli):
     code, stdout, _ = cli(*TINY, *FLAGS, "--env=awkward:Drops-v0", "--steps=3000", "--record=data")
     assert code == 0 and RUN.summary()["lost_episodes"] > 40 and stdout.count("hung up") == 1
-    entries = [entry for part in Dataset(Path("data")).index().values() for entry in part]
+    entries = [entry for part in DatasetFolder(Path("data")).index().values() for entry in part]
     assert {entry.steps for entry in entries} == {10}
 
 

@@ -14,8 +14,8 @@ from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs, probe
 from playfield.actors.recording import header_of
 from playfield.cluster.run.folder import RunFolder
-from playfield.replay.datasets.dataset import Dataset
-from playfield.replay.datasets.episode import Tape
+from playfield.replay.datasets.dataset import DatasetFolder
+from playfield.replay.datasets.episode import EpisodeBuilder
 
 from helpers import played_dataset, read_dataset
 from tiny import TINY, TINY_A2C, TINY_STYLES
@@ -30,13 +30,13 @@ def demonstrations(count=90):
     config, rng = EnvConfig(env="fixtures:Signs-v0"), np.random.default_rng(0)
     envs, episodes, players = make_envs(config, [0]), [], rng.integers(3, size=count)
     for player in players:
-        tape = Tape((step := envs.step(np.zeros(1))).frame[0])
+        tape = EpisodeBuilder((step := envs.step(np.zeros(1))).frame[0])
         while not step.terminated[0]:
             action = 2 * ((player + step.frame.view("f4").argmax()) % 3) + rng.integers(2)
             step = envs.step(np.array([action]))
             tape.add(action, step.reward[0], step.frame[0])
         episodes.append(replace(tape.finish(True, step.score[0]), name="=cmd()"))
-    Dataset.create(Path("data"), header_of(config, probe(config)[0], "test")).add(episodes)
+    DatasetFolder.create(Path("data"), header_of(config, probe(config)[0], "test")).add(episodes)
     return players.tolist()
 
 

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from playfield.cluster.run.folder import RunFolder
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, Selection
 
 from helpers import ROOT
 from hosts.hosts import Machine, Network
@@ -71,7 +71,7 @@ def test_a_job_waits_for_the_worker_then_trains_and_records_on_both_machines(lab
     assert summary(folder(lab, "pole"))["score"] > 100
     assert " x collect in " in logs(lab.head) and " x collect in " in logs(lab.worker)
     assert not (lab.worker.home / "playfield" / "data").exists()
-    episodes, _ = Dataset(lab.head.home / "playfield" / "data" / "pole").split(Selection())
+    episodes, _ = DatasetFolder(lab.head.home / "playfield" / "data" / "pole").split(Selection())
     assert len(episodes) >= summary(folder(lab, "pole"))["episodes"] > 100
 
 

@@ -13,7 +13,7 @@ import pytest
 from playfield.actors.config import EnvConfig
 from playfield.replay.common.errors import InputError, PlayfieldError
 from playfield.replay.datasets import dataset as datasets
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 from playfield.replay.datasets.episode import Episode, regroup
 
 from helpers import ROOT, one_view, played_dataset, random_dataset, read_dataset
@@ -27,7 +27,7 @@ OLD_DATASETS = sorted(each.parent for each in ROOT.glob("tests/formats/*-1/**/da
 def test_episodes_come_back_exactly_around_the_size_of_a_row_group(tmp_path, last_frames):
     expected = random_dataset(tmp_path, LARGE, [1, 14, 15, 16, 17, 32], last_frames=last_frames)
     np.testing.assert_equal(read_dataset(tmp_path), expected)
-    (entries,) = Dataset(tmp_path).index().values()
+    (entries,) = DatasetFolder(tmp_path).index().values()
     assert [entry.groups for entry in entries] == [1, 1, 1, 2, 2, 3]
     assert [entry.total_reward for entry in entries] == pytest.approx([sum(e[2]) for e in expected])
 
@@ -36,7 +36,7 @@ def test_many_episodes_are_split_into_parts_and_keep_their_order(tmp_path, monke
     monkeypatch.setattr(datasets, "_PART_STEPS", 200)
     expected = random_dataset(tmp_path, SMALL, np.random.default_rng(0).integers(1, 120, 40))
     np.testing.assert_equal(read_dataset(tmp_path), expected)
-    assert len(Dataset(tmp_path).parts()) > 5
+    assert len(DatasetFolder(tmp_path).parts()) > 5
 
 
 def test_any_parquet_reader_sees_a_row_for_each_frame(tmp_path):
@@ -84,7 +84,7 @@ def test_a_full_disk_is_named_and_leaves_the_dataset_whole(tmp_path, monkeypatch
     monkeypatch.setattr(os, "fsync", full)
     episode = Episode(np.zeros(1, int), np.zeros(1), True, lambda: [np.zeros((2, 8), "u1")])
     with pytest.raises(PlayfieldError, match=r"cannot write .*parquet.*No space"):
-        Dataset(tmp_path).add([episode])
+        DatasetFolder(tmp_path).add([episode])
     np.testing.assert_equal(read_dataset(tmp_path), expected)
     assert len(os.listdir(tmp_path / "episodes")) == 1
 
@@ -92,7 +92,7 @@ def test_a_full_disk_is_named_and_leaves_the_dataset_whole(tmp_path, monkeypatch
 @pytest.mark.parametrize("damage", ["cut", "flipped", "empty"])
 def test_a_damaged_part_is_named(tmp_path, damage):
     random_dataset(tmp_path, LARGE, [3])
-    (part,) = Dataset(tmp_path).parts()
+    (part,) = DatasetFolder(tmp_path).parts()
     data = bytearray(part.read_bytes())
     data[len(data) // 2] ^= 1
     part.write_bytes({"cut": data[:-100], "flipped": data, "empty": b""}[damage])
@@ -135,7 +135,7 @@ def test_inspect(cli):
 
 
 def test_format_2_still_opens():
-    dataset = Dataset(ROOT / "tests" / "formats" / "dataset-2")
+    dataset = DatasetFolder(ROOT / "tests" / "formats" / "dataset-2")
     dataset.verify()
     whole, cut = dataset.episodes(dataset.index())
     assert (whole.lives_lost, whole.terminated, whole.unfinished) == ([1], True, False)
@@ -148,7 +148,7 @@ def test_format_2_still_opens():
 def test_format_1_still_opens():
     """Three games of the Counting env, whose frames spell out (env, episode, step)."""
     path = ROOT / "tests" / "formats" / "dataset-1"
-    header, episodes = Dataset(path).header, read_dataset(path)
+    header, episodes = DatasetFolder(path).header, read_dataset(path)
     assert (EnvConfig(**header.env).env, header.num_actions) == ("fixtures:Counting-v0", 3)
     assert [each[1:] for each in episodes] == [
         ([2], [3.0], False),
@@ -165,7 +165,7 @@ def test_format_1_still_opens():
 
 def test_any_changed_byte_of_a_part_is_found(tmp_path):
     random_dataset(tmp_path, SMALL, [2, 1])
-    dataset = Dataset(tmp_path)
+    dataset = DatasetFolder(tmp_path)
     (part,) = dataset.parts()
     whole = part.read_bytes()
     dataset.verify()
@@ -176,7 +176,7 @@ def test_any_changed_byte_of_a_part_is_found(tmp_path):
 
 
 def test_a_recorded_part_has_its_checksums(tmp_path):
-    dataset = Dataset(played_dataset(tmp_path, "CartPole-v1", 2))
+    dataset = DatasetFolder(played_dataset(tmp_path, "CartPole-v1", 2))
     dataset.verify()
     (part,) = dataset.parts()
     part.write_bytes(b"Q" + part.read_bytes()[1:])
@@ -187,14 +187,14 @@ def test_a_recorded_part_has_its_checksums(tmp_path):
 @pytest.mark.parametrize("command", [("inspect",), ("export", "rllib", "--out=out")])
 def test_a_changed_footer_is_refused_by_all_that_read_it(refuses, command):
     random_dataset("data", SMALL, [3])
-    (part,) = Dataset(Path("data")).parts()
+    (part,) = DatasetFolder(Path("data")).parts()
     part.write_bytes(part.read_bytes().replace(b'"steps":3', b'"steps":2'))
     refuses(*command, "data", naming=part.name)
 
 
 @pytest.mark.parametrize("path", OLD_DATASETS, ids=lambda path: str(path.relative_to(ROOT)))
 def test_datasets_of_release_0_1_0_pass(path):
-    Dataset(path).verify()
+    DatasetFolder(path).verify()
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_datasets_of_release_0_1_0_pass(path):
 def test_a_part_of_release_0_1_0_is_checked_against_its_rows(cli, refuses, old, new):
     shutil.copytree(ROOT / "tests" / "formats" / "dataset-1", "data")
     part = next(
-        each for each in Dataset(Path("data")).parts() if b'"steps":12' in each.read_bytes()
+        each for each in DatasetFolder(Path("data")).parts() if b'"steps":12' in each.read_bytes()
     )
     assert old in part.read_bytes()
     part.write_bytes(part.read_bytes().replace(old, new))
@@ -253,7 +253,7 @@ def test_a_header_that_does_not_describe_its_parts_is_named(refuses, change, old
 
 def test_a_header_cannot_claim_last_frames_that_were_not_kept(tmp_path):
     random_dataset(tmp_path, SMALL, [3], last_frames=False)
-    dataset = Dataset(tmp_path)
+    dataset = DatasetFolder(tmp_path)
     dataset.verify()
     dataset.header.last_frames = True
     with pytest.raises(InputError, match=r"dataset\.json does not match .* no last frame"):

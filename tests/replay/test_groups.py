@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from playfield.replay.common.errors import InputError
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, Selection
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.datasets.tables import groups
 from playfield.replay.datasets.tables.groups import GroupTable
@@ -76,7 +76,7 @@ def test_selection_takes_the_top_scores_and_keeps_families_together(tmp_path):
     random_dataset(tmp_path, OBS, [])
     one = Episode(np.zeros(1, int), np.zeros(1), True, lambda: [np.zeros((2, 8), np.uint8)])
     scores, families = [3, 9, 1, 7, 5, 8, 0, 2, 4, 6], "abbcadeefb"
-    dataset = Dataset(tmp_path)
+    dataset = DatasetFolder(tmp_path)
     dataset.add(replace(one, score=s, family=f) for s, f in zip(scores, families, strict=True))
 
     def split(**settings):

@@ -12,7 +12,7 @@ from playfield.learners.dt_rwkv.relabelling import EpisodeShard, Played, Relabel
 from playfield.learners.dt_rwkv.table import FinetuneTable
 from playfield.replay.common.errors import InputError
 from playfield.replay.datasets import parts
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, Selection
 from playfield.replay.datasets.tables import shuffle
 from playfield.replay.datasets.tables.window_table import WindowTable
 from playfield.replay.datasets.tables.windows import Windows, returns_to_go
@@ -31,7 +31,7 @@ def small_row_groups(monkeypatch):
 
 def shuffler(path, window_steps, **options):
     expected = random_dataset(path, OBS, LENGTHS, **options)
-    dataset = Dataset(path)
+    dataset = DatasetFolder(path)
     return shuffle.Shuffler(
         dataset.header, OBS, dataset.split(Selection())[0], window_steps
     ), expected
@@ -110,7 +110,7 @@ def test_held_out_episodes_are_never_trained_on(tmp_path):
 
 def test_a_damaged_part_is_named(tmp_path):
     source, _ = shuffler(tmp_path, 4)
-    (part,) = Dataset(tmp_path).parts()
+    (part,) = DatasetFolder(tmp_path).parts()
     data = bytearray(part.read_bytes())
     data[60:90] = bytes(30)
     part.write_bytes(data)

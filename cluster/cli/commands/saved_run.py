@@ -54,7 +54,7 @@ def evaluate(argv: list[str]) -> int:
     if not flags.pop("json"):
         playfield.evaluate(verbose=True, **flags)
         return 0
-    from playfield.cluster.cli.terminal import Terminal
+    from playfield.cluster.terminal import Terminal
 
     result = playfield.evaluate(**flags)
     Terminal(sys.stderr).print(*result.remarks)  # so that the JSON stands alone

@@ -32,37 +32,38 @@ class Config(OptimizerConfig, NetworkConfig, RunConfig, EnvConfig):
 
     @property
     def offline(self) -> bool:
-        """Whether the run trains with no actors, so that its budget counts updates."""
+        """Tell whether the run trains with no actors, so that its budget counts updates."""
         return False
 
     @property
     def unit(self) -> str:
-        """The word for what `steps` counts."""
+        """Return the word for what `steps` counts."""
         return "updates" if self.offline else "steps"
 
     @property
     def parent(self) -> str | None:
-        """The run whose learner this one starts from, if it fine-tunes."""
+        """Return the run whose learner this one starts from, if it fine-tunes."""
         return None
 
     @property
     def players(self) -> int:
-        """The number of players in the policy, each of which plays every evaluation episode."""
+        """Return the number of players in the policy, each of which plays every evaluation
+        episode."""
         return 1
 
     @property
     def dataset_place(self) -> str | None:
-        """The folder or URI of the dataset that the run learns from, if it has one."""
+        """Return the folder or URI of the dataset that the run learns from, if it has one."""
         return None
 
     @property
     def selection(self) -> Selection:
-        """The choice of that dataset's episodes."""
+        """Return the choice of that dataset's episodes."""
         return Selection()
 
     @property
     def lacks_dataset(self) -> bool:
-        """Whether the run must make a dataset before it can learn."""
+        """Tell whether the run must make a dataset before it can learn."""
         return self.offline and not self.dataset_place
 
     def fitted_to(self, episodes: "Sequence[Entry]") -> dict[str, Any]:

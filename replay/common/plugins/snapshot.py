@@ -34,7 +34,7 @@ def find_snapshot(code: str | None) -> "Snapshot | None":
 
 @dataclass(eq=False)
 class Snapshot:
-    """The user's source files, as they were when a run began."""
+    """A snapshot holds the user's source files, as they were when a run began."""
 
     files: dict[str, bytes]  # by their paths below a folder of the import path
     folders: list[str]  # the folders that they were found in
@@ -43,7 +43,7 @@ class Snapshot:
 
     @cached_property
     def code(self) -> str:
-        """The hash of the files, which is the run's `code` setting."""
+        """Return the hash of the files, which is the run's `code` setting."""
         hashes = {name: hashlib.sha256(text).hexdigest() for name, text in self.files.items()}
         return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:24]
 

@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 
 from playfield.replay.common.errors import InputError
-from playfield.replay.datasets.episode import Episode, Tape
+from playfield.replay.datasets.episode import Episode, EpisodeBuilder
 from playfield.replay.spec import ALE_LUMA, ObsSpec
 
 ACTIONS = 18
@@ -77,7 +77,7 @@ class Converter:
             seen = [run[index - 1], run[index]] if is_pooled else [run[index]]
             return self._frame([self._screen(name, screens[row.frame]) for row in seen])
 
-        tape = Tape(frame(0))
+        tape = EpisodeBuilder(frame(0))
         action = 0
         for start in range(0, len(run), self.frame_skip):
             held = run[start : start + self.frame_skip]

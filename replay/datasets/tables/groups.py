@@ -14,7 +14,7 @@ import numpy as np
 from typing_extensions import override
 
 from playfield.replay.common.prefetch import prefetch
-from playfield.replay.datasets.dataset import Dataset, Listed, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, EpisodeRef, Selection
 from playfield.replay.datasets.episode import regroup
 from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
 from playfield.replay.spec import ObsSpec
@@ -123,7 +123,7 @@ class GroupReader(Reader):
         assert context.dataset is not None
         self._table = table
         self._groups = share_of_batch("groups", table.groups, context.learners)
-        self._dataset = Dataset(context.dataset)
+        self._dataset = DatasetFolder(context.dataset)
         self._training, self._held_out = self._dataset.split(table.selection)
         own = self._training[context.rank :: context.learners] or self._training
         self._endless = self._epochs(own, np.random.default_rng([context.seed, context.rank]))
@@ -168,7 +168,7 @@ class GroupReader(Reader):
     def _some(self, trajectory: Trajectory, most: int) -> list[Group]:
         return self._cut(trajectory, np.random.default_rng(trajectory.number))[:most]
 
-    def _epochs(self, episodes: list[Listed], rng: np.random.Generator) -> Iterator[Group]:
+    def _epochs(self, episodes: list[EpisodeRef], rng: np.random.Generator) -> Iterator[Group]:
         pool: list[Trajectory] = []
         while True:
             shuffled = [episodes[index] for index in rng.permutation(len(episodes))]
@@ -178,7 +178,7 @@ class GroupReader(Reader):
                 groups = [group for each in pool for group in self._cut(each, rng)]
                 yield from (groups[index] for index in rng.permutation(len(groups)))
 
-    def _pools(self, episodes: list[Listed]) -> Iterator[list[Trajectory]]:
+    def _pools(self, episodes: list[EpisodeRef]) -> Iterator[list[Trajectory]]:
         pool = []
         size = 0
         for number, trajectory in enumerate(self._load_all(episodes), 1):
@@ -189,10 +189,10 @@ class GroupReader(Reader):
                 pool = []
                 size = 0
 
-    def _load_all(self, episodes: list[Listed]) -> Iterator[Trajectory]:
+    def _load_all(self, episodes: list[EpisodeRef]) -> Iterator[Trajectory]:
         return prefetch(episodes, self._load, _THREADS, _THREADS)
 
-    def _load(self, listed: Listed) -> Trajectory:
+    def _load(self, listed: EpisodeRef) -> Trajectory:
         episode = self._dataset.episode(listed)
         pieces = regroup(episode.all_frames(), 32 * BLOCK_FRAMES)
         blocks = [block for piece in pieces for block in compress(piece)]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from playfield.replay.common.prefetch import prefetch
-from playfield.replay.datasets.dataset import Header, Listed
+from playfield.replay.datasets.dataset import EpisodeRef, Header
 from playfield.replay.datasets.parts import Entry, Part
 from playfield.replay.datasets.tables.windows import Window, frames_of, returns_to_go
 from playfield.replay.spec import ObsSpec
@@ -24,7 +24,7 @@ _STRETCH_WINDOWS = 20
 _POOL_BYTES = 256 << 20
 _POOL_BATCHES = 64
 _THREADS = 8  # only a GPU takes windows fast enough to keep more than one busy
-Episodes = Sequence[Listed]
+Episodes = Sequence[EpisodeRef]
 
 
 class Stretch(NamedTuple):

@@ -10,11 +10,11 @@ import numpy as np
 from typing_extensions import override
 
 from playfield.replay.common.errors import InputError
-from playfield.replay.datasets.dataset import Dataset, Listed, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, EpisodeRef, Selection
 from playfield.replay.spec import ObsSpec
 from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table, share_of_batch
 
-Episodes = list[tuple[Dataset, Listed]]
+Episodes = list[tuple[DatasetFolder, EpisodeRef]]
 
 
 class Row(NamedTuple):
@@ -82,7 +82,7 @@ class StreamReader(Reader):
         for path, chosen in sources:
             if path is None:
                 continue
-            dataset = Dataset(path)
+            dataset = DatasetFolder(path)
             if dataset.parts():
                 trained_on, held_out = dataset.split(chosen)
                 training += [(dataset, each) for each in trained_on]
@@ -105,7 +105,9 @@ class StreamReader(Reader):
         stride = steps // self._table.held_out_steps + 1
         return self._side_by_side(iter(self._held_out[::stride]))
 
-    def _side_by_side(self, episodes: Iterator[tuple[Dataset, Listed]]) -> Iterator[Stretches]:
+    def _side_by_side(
+        self, episodes: Iterator[tuple[DatasetFolder, EpisodeRef]]
+    ) -> Iterator[Stretches]:
         """A stream takes the next episode when its own ends. With none left, it is padded."""
         length = self._table.window_steps + 1
         streams = [chain.from_iterable(map(self._rows, episodes)) for _ in range(self._streams)]
@@ -120,7 +122,7 @@ class StreamReader(Reader):
             yield Stretches([own + [blank] * (length - len(own)) for own in rows])
             rows = [own[length - 1 :] for own in rows]
 
-    def _rows(self, found: tuple[Dataset, Listed]) -> Iterator[Row]:
+    def _rows(self, found: tuple[DatasetFolder, EpisodeRef]) -> Iterator[Row]:
         dataset, listed = found
         episode = dataset.episode(listed)
         stack: list[np.ndarray] = []

@@ -6,7 +6,7 @@ from itertools import islice
 
 from typing_extensions import override
 
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, Selection
 from playfield.replay.datasets.tables.windows import Windows
 from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table, share_of_batch
 
@@ -32,7 +32,7 @@ class WindowReader(Reader):
         from playfield.replay.datasets.tables.shuffle import Shuffler  # which loads pyarrow
 
         assert context.dataset is not None
-        dataset = Dataset(context.dataset)
+        dataset = DatasetFolder(context.dataset)
         trained_on, held_out = dataset.split(table.selection)
         training = Shuffler(dataset.header, context.obs, trained_on, table.window_steps)
         self._held_out = Shuffler(dataset.header, context.obs, held_out, table.window_steps)

@@ -1,7 +1,8 @@
 import pytest
-from doom_mods import BASIC, HEADER, HEALTH, START, pk3, wad
 
 from playfield.actors.config import EnvConfig
+
+from doom_mods import BASIC, HEADER, HEALTH, START, pk3, wad
 
 
 @pytest.fixture

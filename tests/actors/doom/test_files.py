@@ -4,6 +4,10 @@ import os
 
 import numpy as np
 import pytest
+
+from playfield.actors.envs.make import probe
+from playfield.replay.common.errors import InputError
+
 from doom_mods import (
     BASIC,
     BUNDLED,
@@ -13,9 +17,6 @@ from doom_mods import (
     pk3,
     wad,
 )
-
-from playfield.actors.envs.make import probe
-from playfield.replay.common.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,10 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from doom_mods import BUNDLED, episode, wad
 
 from playfield.actors.envs.make import make_envs, probe
+
+from doom_mods import BUNDLED, episode, wad
 
 
 def test_the_protocol_names_files_and_a_time_limit_only_where_there_are_any(cfg):

@@ -5,13 +5,14 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from doom_mods import ALIAS, BASIC, BUNDLED, episode, health, pk3, wad
 
 from playfield.actors.envs.doom import harmless, scenario
 from playfield.actors.envs.doom.env import DoomEnv
 from playfield.actors.envs.make import probe
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.trust import trusting
+
+from doom_mods import ALIAS, BASIC, BUNDLED, episode, health, pk3, wad
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from playfield.learners.styles.augment import Augmenter
 from playfield.learners.styles.config import mirrored_actions
 from playfield.learners.styles.network import StyleNetwork
 from playfield.learners.styles.teacher import Teacher
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, Selection
 from playfield.replay.datasets.tables.groups import GroupTable
 from playfield.replay.table import ReaderContext
 
@@ -218,7 +218,7 @@ def test_a_teachers_advantages_have_its_baseline_rewards_and_actions():
 @pytest.mark.parametrize("marked", [True, False])
 def test_losing_a_life_is_no_gain_under_a_teacher_that_values_one_life(tmp_path, marked):
     path = played_dataset(tmp_path / "played", "BreakoutNoFrameskip-v4", 1, frame_size=36)
-    dataset = Dataset(path)
+    dataset = DatasetFolder(path)
     (episode,) = dataset.episodes(dataset.index())
     assert len(episode.lives_lost) == 5
     # Each frame's first pixel is the value of the life so far, which each new life resets.
@@ -228,7 +228,7 @@ def test_losing_a_life_is_no_gain_under_a_teacher_that_values_one_life(tmp_path,
     frames[:, 0] = (250 - steps + starts[starts.searchsorted(steps, "right") - 1]).clip(0)
     changes = {"frames": lambda: [frames], "rewards": 0 * episode.rewards}
     changes["lives_lost"] = episode.lives_lost if marked else None
-    Dataset.create(tmp_path / "data", dataset.header).add([replace(episode, **changes)])
+    DatasetFolder.create(tmp_path / "data", dataset.header).add([replace(episode, **changes)])
 
     table = GroupTable(Selection(), len(episode.actions), 1, 2, 3)
     (groups,) = table.reader(ReaderContext(SPEC.obs, 0, dataset=tmp_path / "data")).take(1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 from playfield.replay.datasets.formats import dqn_replay
 
 from helpers import read_dataset
@@ -56,7 +56,7 @@ def test_exactly_the_whole_episodes_of_each_lap_in_the_order_of_the_files(cli):
     code, text, _ = cli(*IMPORT)
     assert code == 0 and "Read 30 file(s)" in text and len(expected) > 30
     np.testing.assert_equal(read_dataset("data"), expected)
-    header = Dataset(Path("data")).header
+    header = DatasetFolder(Path("data")).header
     assert (header.clipped_rewards, header.last_frames, header.num_actions) == (True, False, 6)
     assert header.env["env"] == "ALE/Pong-v5"
     assert (header.protocol["sticky_actions"], header.protocol["max_noops"]) == (0.25, 0)

@@ -14,7 +14,7 @@ import pytest
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs
-from playfield.replay.datasets.dataset import Dataset, Selection
+from playfield.replay.datasets.dataset import DatasetFolder, Selection
 from playfield.replay.datasets.formats import archives, palettes
 
 from helpers import ROOT, read_dataset
@@ -103,7 +103,7 @@ def test_training_gets_the_frames_that_play_does(cli, name, flags):
     assert cli("import", name, "space_invaders", "--out=data", *flags)[::2] == (0, "")
 
     ((frames, taken, rewards, _),) = read_dataset("data")
-    config = EnvConfig(**Dataset(Path("data")).header.env | {"max_noops": 0})
+    config = EnvConfig(**DatasetFolder(Path("data")).header.env | {"max_noops": 0})
     envs = make_envs(config, [0])
     played = [envs.step(np.array([action])) for action in (0, *actions)]
     assert (config.env, taken) == (INVADERS, actions.tolist())
@@ -139,7 +139,7 @@ def test_a_trial_gives_the_same_steps_in_any_form(cli, form):
     code, stdout, _ = cli("import", "atari-head", source, "--out=data")
     assert code == 0 and "skipped 5 unknown actions" in stdout and "no meta_data.csv" in stdout
     assert shades() == STEPS
-    entries = [each.entry for each in Dataset(Path("data")).split(Selection())[0]]
+    entries = [each.entry for each in DatasetFolder(Path("data")).split(Selection())[0]]
     assert [(e.score, e.name[-4:]) for e in entries] == [(9, "2 #1"), (0, "2 #2")]
     assert {path.name for path in Path("data").iterdir()} == {"dataset.json", "episodes"}
 
@@ -153,7 +153,7 @@ def test_chains_are_held_out_whole_and_the_data_trains_both_algorithms(cli):
     assert (
         "1 trials with no screenshots" in cli("import", "atari-head", "all/game", "--out=data")[1]
     )
-    _, held_out = Dataset(Path("data")).split(Selection(hold_out_every=2))
+    _, held_out = DatasetFolder(Path("data")).split(Selection(hold_out_every=2))
     assert [each.entry.name.split("_")[0] for each in held_out] == ["5", "20", "30"]
     for number, algo in enumerate((TINY_DT, TINY_STYLES)):
         flags = "--dataset=data", "--inline", "--steps=2", "--eval-episodes=0", f"--out=run{number}"

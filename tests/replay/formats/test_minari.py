@@ -12,7 +12,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from minari.data_collector import EpisodeBuffer
 
-from playfield.replay.datasets.dataset import Dataset, Header
+from playfield.replay.datasets.dataset import DatasetFolder, Header
 from playfield.replay.datasets.episode import Episode
 from playfield.replay.spec import ObsSpec, View
 
@@ -48,7 +48,7 @@ def test_minari_loads_an_export_losslessly_and_it_comes_back_exactly(cli, obs, l
         assert episode.terminations[-1] or episode.truncations[-1]
     assert cli("import", "minari", "store/mine-v0", "--out=back")[0] == 0
     np.testing.assert_equal(read_dataset("back"), expected)
-    assert Dataset(Path("back")).header == Dataset(Path("data")).header
+    assert DatasetFolder(Path("back")).header == DatasetFolder(Path("data")).header
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
@@ -58,13 +58,13 @@ def test_a_dataset_of_minaris_comes_with_its_env(cli, data_format):
     for (frames, *rest), played in zip(read_dataset("data"), buffers, strict=True):
         np.testing.assert_array_equal(frames.view("f4"), played.observations)
         assert rest == [played.actions, played.rewards, True]
-    assert Dataset(Path("data")).header.env["env"] == "CartPole-v1"
+    assert DatasetFolder(Path("data")).header.env["env"] == "CartPole-v1"
 
 
 def test_an_env_that_played_by_other_rules_is_not_claimed(cli, refuses):
     play(gym.make("CartPole-v1", sutton_barto_reward=True))
     refuses(*IMPORT, "--env=Acrobot-v1", naming="Acrobot-v1 has views (6,) and 3 actions")
-    assert "names no env" in cli(*IMPORT)[1] and Dataset(Path("data")).header.env is None
+    assert "names no env" in cli(*IMPORT)[1] and DatasetFolder(Path("data")).header.env is None
 
 
 def test_an_env_that_cannot_be_made_here_does_not_stop_the_import(cli, monkeypatch):
@@ -115,7 +115,7 @@ def test_a_round_trip_keeps_float_images_and_all_that_is_known_of_an_episode(cli
     arrays = {view.name: rng.normal(size=(4, *view.shape)).astype("f4") for view in obs.views}
     steps = np.arange(3), np.ones(3), False, lambda: [obs.pack(arrays)]
     header = Header(source="test", env=None, protocol={}, obs=obs, num_actions=3)
-    Dataset.create(Path("data"), header).add(
+    DatasetFolder.create(Path("data"), header).add(
         [
             Episode(*steps, score=70, name="first", family="trial 1", lives_lost=[0, 2]),
             Episode(*steps, unfinished=True, lives_lost=[]),
@@ -129,7 +129,7 @@ def test_a_round_trip_keeps_float_images_and_all_that_is_known_of_an_episode(cli
     } in loaded.observation_space
     assert cli("import", "minari", "mine-v0", "--out=back")[0] == 0
     np.testing.assert_equal(read_dataset("back"), read_dataset("data"))
-    before, after = (list(Dataset(Path(each)).index().values()) for each in ("data", "back"))
+    before, after = (list(DatasetFolder(Path(each)).index().values()) for each in ("data", "back"))
     assert before == after and after[0][1].unfinished
 
 
@@ -137,7 +137,7 @@ def test_the_recording_run_neither_leaves_in_an_export_nor_comes_in_by_an_import
     random_dataset("data", one_view((2,), 1), [3], recorded_by="/home/someone/run")
     assert cli("export", "minari", "data", "--out=store/mine-v0")[0] == 0
     assert "someone" not in Path("store/mine-v0/data/metadata.json").read_text()
-    claim = Dataset(Path("data")).header.model_dump_json()
+    claim = DatasetFolder(Path("data")).header.model_dump_json()
     edit_metadata(lambda metadata: metadata.update(playfield=claim), "store/mine-v0/data")
     assert cli("import", "minari", "mine-v0", "--out=back")[0] == 0
     assert json.loads(Path("back/dataset.json").read_text())["recorded_by"] is None
@@ -174,7 +174,7 @@ def test_images_are_read_whether_or_not_they_are_jpeg_and_no_key_says_so(cli, da
 
     code, stdout, _ = cli(*IMPORT)
     assert code == 0 and ("JPEG, which is lossy" in stdout) == jpeg
-    views = Dataset(Path("data")).header.obs.unpack(read_dataset("data")[0][0])
+    views = DatasetFolder(Path("data")).header.obs.unpack(read_dataset("data")[0][0])
     assert np.abs(views["eye"] - shades.astype(int)[..., None, None]).max() <= 3 * jpeg
     assert views["hp"].tolist() == [[3], [4]]
     assert {path: path.read_bytes() for path in DATA.rglob("*.*")} == before
@@ -185,7 +185,7 @@ def test_an_episode_with_no_end_is_unfinished_in_a_source_that_marks_ends(cli):
     buffers = [EpisodeBuffer(**steps, terminations=[end], truncations=[False]) for end in (1, 0)]
     store(buffers, observation_space=Box(0, 1, (1,)), action_space=Discrete(2))
     assert cli(*IMPORT)[0] == 0
-    (entries,) = Dataset(Path("data")).index().values()
+    (entries,) = DatasetFolder(Path("data")).index().values()
     assert [entry.unfinished for entry in entries] == [False, True]
 
 

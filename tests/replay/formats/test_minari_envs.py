@@ -13,7 +13,7 @@ from minari.data_collector import EpisodeBuffer
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs
 from playfield.replay.common.errors import InputError
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 from helpers import read_dataset
 from minari_sources import IMPORT, minari_home, play, store  # noqa: F401
@@ -56,7 +56,10 @@ def store_step(space, obs, actions=TWO, action=1):
 
 def assert_play_repeats_the_data(last_frame=True):
     """Take the first episode's actions in the dataset's env, and compare all that follows."""
-    header, (frames, actions, rewards, _) = Dataset(Path("data")).header, read_dataset("data")[0]
+    header, (frames, actions, rewards, _) = (
+        DatasetFolder(Path("data")).header,
+        read_dataset("data")[0],
+    )
     with closing(make_envs(EnvConfig(**header.env), [0])) as envs:
         steps = [envs.step(np.array([action])) for action in [0, *actions]]
     assert envs.spec.obs == header.obs
@@ -134,10 +137,10 @@ def test_a_dataset_with_no_env_fits_only_envs_that_lay_out_a_step_alike(cli, reg
     assert "names no env" in cli(*IMPORT)[1]
     spaces = [theirs]
     register(lambda: Still(spaces[-1], obs, TWO))
-    refuse_other_layout(Dataset(Path("data")), EnvConfig(env="Ours-v0"))
+    refuse_other_layout(DatasetFolder(Path("data")), EnvConfig(env="Ours-v0"))
     spaces.append(ours)
     with pytest.raises(InputError, match="import the source again with --env Ours-v0"):
-        refuse_other_layout(Dataset(Path("data")), EnvConfig(env="Ours-v0"))
+        refuse_other_layout(DatasetFolder(Path("data")), EnvConfig(env="Ours-v0"))
 
 
 def test_a_shorter_limit_is_kept_and_a_wrapper_that_only_watches_is_ignored(cli):
@@ -174,7 +177,7 @@ def test_atari_is_played_as_the_data_saw_it(cli, form):
     play(GAMES[form](), 1, jpeg_encoding=False)
     code, stdout, stderr = cli(*IMPORT)
     assert (code, stderr) == (0, "") and "JPEG" not in stdout
-    assert Dataset(Path("data")).header.env["env"] == INVADERS
+    assert DatasetFolder(Path("data")).header.env["env"] == INVADERS
     # When the game beneath it is cut, AtariPreprocessing shows a stale screen.
     assert_play_repeats_the_data(form not in ("preprocessed", "colour", "stacked floats"))
 
@@ -217,7 +220,7 @@ def test_data_from_a_factorys_game_is_played_under_its_own_wrappers(cli, registe
 def test_no_op_starts_clipped_rewards_and_jpeg_are_reported(cli):
     play(wrappers.ClipReward(preprocessed(5, noop_max=20), -1, 1), 1)
     assert "JPEG, which is lossy" in cli(*IMPORT)[1]
-    header = Dataset(Path("data")).header
+    header = DatasetFolder(Path("data")).header
     assert header.clipped_rewards and header.protocol["max_noops"] == 20
 
 

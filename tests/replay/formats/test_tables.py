@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from playfield.replay.datasets.dataset import Dataset
+from playfield.replay.datasets.dataset import DatasetFolder
 
 from helpers import read_dataset
 
@@ -95,7 +95,7 @@ def test_the_meta_data_keeps_its_columns(cli):
     meta = 'Game Name,highest_score,Trial ID,load_trial\nqbert,"21,070",1,"1,034"'
     Path("qbert/meta_data.csv").write_text(meta)
     assert cli(*IMPORT)[0] == 0
-    ((entry,),) = Dataset(Path("data")).index().values()
+    ((entry,),) = DatasetFolder(Path("data")).index().values()
     assert entry.family == "trial 1034"
 
 
@@ -108,4 +108,4 @@ def test_the_grand_challenge_reads_a_quoted_score_and_refuses_one_that_is_split(
     refuses(*command, "--out=data", naming="1.txt, line 2: the value 3 lies beyond the columns")
     table.write_text(table.read_text().replace("1,000", '"1,000"'))
     assert cli(*command, "--out=data")[0] == 0 and read_dataset("data")[0][1] == [3]
-    assert Dataset(Path("data")).index().popitem()[1][0].score == 1000
+    assert DatasetFolder(Path("data")).index().popitem()[1][0].score == 1000

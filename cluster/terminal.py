@@ -37,7 +37,7 @@ class _Output:
 
 
 class Terminal(Console):
-    """Prints text as it is, never as markup or escapes, and without the secrets of URIs."""
+    """The terminal prints text as it is, never as markup or escapes, and without secrets."""
 
     def __init__(self, stream: TextIO | None = None, quiet: bool = False) -> None:
         super().__init__(
