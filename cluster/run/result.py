@@ -14,7 +14,7 @@ from playfield.replay.common.text import without_secrets
 
 
 class Run:
-    """A run is a folder or a URI, whose contents this reads. `Run("runs/pong")` opens an earlier one.
+    """This reads a run's folder or URI. `Run("runs/pong")` opens an earlier one.
 
     A folder is read anew each time, and a URI once. Nothing here imports the run's plug-ins.
     """

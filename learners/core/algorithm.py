@@ -51,7 +51,7 @@ class Prepared(NamedTuple):
 
 
 class Algorithm(Generic[AnyConfig]):
-    """This is the base of all algorithms. A subclass defines `phases`, `network`, `policy` and `learner`.
+    """An algorithm is a subclass that defines `phases`, `network`, `policy` and `learner`.
 
     Every worker makes its own instance, so an instance should hold no state.
     """

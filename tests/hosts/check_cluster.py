@@ -89,6 +89,25 @@ def test_learners_on_both_machines_share_a_dataset_that_only_the_head_has(lab):
     assert summary(folder(lab, "dt"))["held_out_loss"] < 0.65
 
 
+def test_plug_ins_that_only_the_head_has_reach_the_worker(lab):
+    lab.head.run(
+        "mkdir ~/mine && cp ~/playfield/docs/examples/*.py ~/mine && touch ~/mine/replay.py"
+    )
+    (lab.head.home / "mine" / "my_wrapper.py").write_text(
+        "import gymnasium\n"
+        "def doubled(env):\n"
+        "    return gymnasium.wrappers.TransformReward(env, lambda reward: 2 * reward)\n"
+    )
+    flags = "--algo my_loss:ConservativeRainbow --tower my_tower:BatchNormTower --env hexagon"
+    flags += " --wrapper my_wrapper:doubled --learners 2 --steps 8000 --out ~/playfield/runs/mine"
+    before = logs(lab.worker).count(" x train in ")
+    process = lab.head.spawn(f"cd ~/mine && python ~/playfield/launch.py {flags} {QUICKLY}")
+    output = process.communicate(timeout=600)[0]
+    assert process.returncode == 0, output
+    assert logs(lab.worker).count(" x train in ") > before
+    assert not (lab.worker.home / "mine").exists() and summary(folder(lab, "mine"))["updates"] > 0
+
+
 def ask_prometheus(lab, query):
     url = f"http://{lab.head.address}:9090/api/v1/query?{urllib.parse.urlencode({'query': query})}"
     with suppress(OSError):
