@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from playfield.actors.keywords import canonical
 from playfield.actors.settings import Count, Mark, PluginSettings
+from playfield.replay.common.text import without_secrets
 from playfield.replay.spec import MAX_STACK
 
 DOOM_PREFIX = "doom/"
@@ -102,6 +103,11 @@ class EnvConfig(PluginSettings):
     @classmethod
     def _as_one_string(cls, given: Any) -> str | None:
         text = None if given is None else canonical(given)
+        if text and without_secrets(text) != text:
+            raise ValueError(
+                "has a URI with a password, a key or a token, which a run never stores; have the "
+                "env read that from an environment variable"
+            )
         keywords = json.loads(text or "{}")
         if keywords.get("render_mode", "rgb_array") != "rgb_array":
             raise ValueError('render_mode may only be "rgb_array"; for a window, use eval --watch')

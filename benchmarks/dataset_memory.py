@@ -33,7 +33,7 @@ def read_an_epoch(path: Path) -> None:
     """Read and decode one epoch of windows, and print the speed."""
     dataset = DatasetFolder(path)
     steps = sum(each.entry.steps for each in dataset.split(Selection())[0])
-    table = WindowTable(Selection(), batch_size=32, window_steps=20)
+    table = WindowTable(Selection(), batch_size=32, window_steps=20, stacked=False)
     obs = dataset.header.obs
     started = time.perf_counter()
     reader = table.reader(ReaderContext(obs, 0, dataset=path))

@@ -50,9 +50,8 @@ def main() -> int:
     for name in names:
         run = playfield.train(**EXAMPLES[name], out=folder / name, eval_episodes=0)
         result = playfield.evaluate(run, episodes=EPISODES)
-        print(
-            f"{name}: {run.summary['env_steps']:,} steps in {run.summary['seconds']:.0f} s; {result}"
-        )
+        steps, seconds = run.summary["env_steps"], run.summary["seconds"]
+        print(f"{name}: {steps:,} steps in {seconds:.0f} s; {result}")
         agent = playfield.load(run)
         print(f"{name}: mean {score_in_a_loop(agent):.1f} in a Gymnasium loop", flush=True)
         met.append(verdict(f"{name}, score", result.mean, TARGET))

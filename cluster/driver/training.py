@@ -60,9 +60,9 @@ def start_new(
     with open_backend(
         experiment.config, caller.terminal, lambda own: experiment.plan([own])
     ) as backend:
-        config = resolve_config(settings, default_preset(experiment.config, backend))
-        if config.preset != experiment.config.preset:
-            experiment = examine(config, settings)
+        preset = default_preset(experiment.config, backend)
+        if preset != "quick" and "preset" not in settings:
+            experiment = examine(resolve_config(settings, preset), settings)
         Training(experiment, backend, run, caller).run(locked)
 
 

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,8 +90,9 @@ def run_grid(
         if cluster_address(config):
             backend = stack.enter_context(open_backend(config, terminal))
             scheduler = ClusterScheduler(backend)
-            preset = preset or default_preset(config, backend)
-            trials = _trials(settings, preset, envs, numbers)
+            if not preset and default_preset(config, backend) != "quick":
+                preset = default_preset(config, backend)
+                trials = _trials(settings, preset, envs, numbers)
         else:
             scheduler = MachineScheduler(InlineBackend().nodes()[0], config.inline)
         for trial in trials:
@@ -100,7 +101,7 @@ def run_grid(
         settings["preset"] = resolve_config(settings, preset or "quick").preset
         config = build_config(settings)
         stack.enter_context(folder.claim(config))
-        grid = Grid(config.model_dump(include=set(settings)), folder, scheduler, terminal)
+        grid = Grid(config, settings.keys(), folder, scheduler, terminal)
         return grid.run(trials, stack.enter_context(deferred_signals()))
 
 
@@ -145,9 +146,15 @@ class Grid:
     """The grid runs its unfinished trials, as many at once as the scheduler allows."""
 
     def __init__(
-        self, given: Mapping[str, Any], folder: GridFolder, scheduler: Scheduler, terminal: Terminal
+        self,
+        config: Config,
+        given: Collection[str],
+        folder: GridFolder,
+        scheduler: Scheduler,
+        terminal: Terminal,
     ) -> None:
-        self._given = given
+        self._config = config
+        self._given = config.model_dump(include=set(given))
         self._folder = folder
         self._scheduler = scheduler
         self._say = terminal.print
@@ -247,13 +254,13 @@ class Grid:
             settings = {
                 name: value
                 for name, value in settings.items()
-                if name in Config.marked(Mark.PLACEMENT) or value != stored[name]
+                if name in self._config.marked(Mark.PLACEMENT) or value != stored[name]
             }
         else:
             if files and not is_uri(place):  # it holds something, but no run
                 Path(place).rename(stamped(f"{place}-abandoned"))
             settings |= {"env": trial.env, "seed": trial.seed}
-        snapshot = plugins.find_snapshot(self._given["code"])
+        snapshot = plugins.find_snapshot(self._config.code)
         status_file = self._folder.logs.absolute() / f"{trial.name}.json"
         return TrialJob(snapshot, place, settings, resumes, status_file)
 

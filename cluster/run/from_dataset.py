@@ -13,16 +13,13 @@ from playfield.learners.core.config.composed import Config
 from playfield.replay.common import plugins, trust
 from playfield.replay.common.errors import InputError, PluginError
 from playfield.replay.common.stores import local_path
-from playfield.replay.common.text import first_problem, without_secrets
+from playfield.replay.common.text import first_problem
 from playfield.replay.datasets.dataset import HEADER, DatasetFolder, Header
 from playfield.replay.spec import ObsSpec
 
 _FREE = {"frame_stack", "emulator_threads", "life_loss_ends_return"}  # whatever the data's were
 _AUTOMATIC = {"grayscale", "frame_skip", "max_pool", "max_noops"}
-_FIXED = ENV_SETTINGS - _FREE
-# A run that records its own dataset drops these from its settings, and reads them from there. It
-# keeps its `env_kwargs`, which would otherwise need trust, and would have lost their secrets.
-FROM_THE_DATA = _FIXED - {"env_kwargs"}
+FROM_THE_DATA = ENV_SETTINGS - _FREE
 
 
 def settings_from_dataset(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,11 +61,9 @@ def _env_of(dataset: DatasetFolder, config: Config, given: Mapping[str, Any]) ->
     trust.require(f"dataset {place}", unasked, place)
     if "wrapper" in unasked:
         _check_wrapper_imports(dataset, unasked["wrapper"], config.code)
-    fixed = played.model_dump(include=set(_FIXED))
+    fixed = played.model_dump(include=set(FROM_THE_DATA))
     if is_cfg(played.env) and "env" in given:  # the file may have moved
         del fixed["env"]
-    if "env_kwargs" in given:  # with the secrets that the dataset does not keep
-        del fixed["env_kwargs"]
     fixed |= units
     # A setting that the dataset's env had no use for is judged as for any other run.
     unused = {name for name in _AUTOMATIC if fixed[name] is None} | older.keys()
@@ -85,7 +80,7 @@ def _refuse_other_additions(
     for name in ("env_kwargs", "wrapper"):
         ours = getattr(config, name)
         theirs = getattr(played, name)
-        if name in given and without_secrets(ours or "") != without_secrets(theirs or ""):
+        if name in given and ours != theirs:
             raise InputError(f"{name} = {ours!r}, but {dataset.path} has {theirs!r}")
 
 

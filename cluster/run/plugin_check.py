@@ -69,7 +69,7 @@ def _rehearse(config: Config, spec: EnvSpec, prepared: Prepared, threads: int) -
     rows_per_shard = 2 * envs * (rows + 1)
     shards = [InlineHandle(table.shard(rows_per_shard, 0, 0))] if table else []
     place = config.dataset_place
-    learner = LearnerJob(
+    job = LearnerJob(
         config,
         spec,
         seed=0,
@@ -78,7 +78,8 @@ def _rehearse(config: Config, spec: EnvSpec, prepared: Prepared, threads: int) -
         rows_per_shard=rows_per_shard,
         dataset=dataset_ref(place, store_at(place)) if place else None,
         prepared=prepared.value,
-    ).start()
+    )
+    learner = job.start()
     if len(phases) > 1:
         learner.begin_phase(first.name, threads, None)
     weights, _ = learner.save()
@@ -90,5 +91,5 @@ def _rehearse(config: Config, spec: EnvSpec, prepared: Prepared, threads: int) -
     if first.table:
         learner.train(updates=1, progress=0)
     saved = (safetensors.numpy.load(safetensors.numpy.save(each)) for each in learner.save())
-    learner.restore(*saved)
+    job.start().restore(*saved)  # as `resume` does, into a new learner
     return sum(array.size for array in weights.values())

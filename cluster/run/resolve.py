@@ -36,9 +36,10 @@ def resolve_config(given: Mapping[str, Any], preset: str = "quick") -> Config:
     """
     settings = dict(given)
     config = build_config(settings, preset)
+    parents_code = None
     if config.parent:
         preset = "finetune"
-        settings = _with_parents_settings(config, settings)
+        settings, parents_code = _with_parents_settings(config, settings)
         config = build_config(settings, preset)
     if "finetune" in algorithm_of(config).presets and bool(config.parent) != (
         config.preset == "finetune"
@@ -51,7 +52,13 @@ def resolve_config(given: Mapping[str, Any], preset: str = "quick") -> Config:
         settings |= settings_from_dataset(config, settings)
         config = build_config(settings, preset)
     if not plugins.find_snapshot(config.code):
-        config = build_config(settings | {"code": snapshot_of(config)}, preset)
+        try:
+            code = snapshot_of(config)
+        except InputError:  # a parent's plug-ins need not be here any more
+            if parents_code is None:
+                raise
+            code = parents_code
+        config = build_config(settings | {"code": code}, preset)
     return config
 
 
@@ -61,7 +68,10 @@ def snapshot_of(config: Config) -> str | None:
     return plugins.take_snapshot(named)
 
 
-def _with_parents_settings(config: Config, given: dict[str, Any]) -> dict[str, Any]:
+def _with_parents_settings(
+    config: Config, given: dict[str, Any]
+) -> tuple[dict[str, Any], str | None]:
+    """Return the settings with those that come from the parent, and the hash of its code."""
     assert config.parent is not None
     _, parent = open_run(config.parent, also_used={"dataset"} - given.keys())
     if parent.algo != config.algo:
@@ -69,8 +79,8 @@ def _with_parents_settings(config: Config, given: dict[str, Any]) -> dict[str, A
     saved = parent.model_dump()
     fixed = {name: saved[name] for name in config.marked(Mark.INHERITED)}
     refuse_changes(config, given, fixed, f"{config.parent} was trained with")
-    kept = {"code", "dataset", *vars(config.selection), *ENV_SETTINGS, *config.marked(Mark.PLAY)}
-    return {name: saved[name] for name in kept & saved.keys()} | given | fixed
+    kept = {"dataset", *vars(config.selection), *ENV_SETTINGS, *config.marked(Mark.PLAY)}
+    return {name: saved[name] for name in kept & saved.keys()} | given | fixed, parent.code
 
 
 def parent_of(config: Config) -> Checkpoint | None:
@@ -82,7 +92,7 @@ def with_dataset(config: Config, given: Mapping[str, Any], dataset: Path) -> dic
     """Return the settings for learning from a dataset that was just recorded with these."""
     own = {name: value for name, value in given.items() if name not in FROM_THE_DATA}
     # What names code stays the user's own word, and so needs no trust in the dataset.
-    named = {"env", "code", "automatic", *config.marked(Mark.PLUGIN)}
+    named = {"env", "env_kwargs", "code", "automatic", *config.marked(Mark.PLUGIN)}
     return own | config.model_dump(include=named) | {"dataset": str(dataset)}
 
 
@@ -94,4 +104,6 @@ def source_of(config: Config, given: Mapping[str, Any], dataset: Path) -> dict[s
     passed_on = ((ENV_SETTINGS | _FOR_THE_SOURCE) & given.keys()) | {"env"}
     # Its steps are always given, so that a budget of minutes does not replace them.
     own = {"record": str(dataset), "steps": build_config(source).steps}
+    if config.wrapper:  # the dataset must be played under the very same one
+        own["code"] = config.code
     return source | config.model_dump(include=set(passed_on)) | own

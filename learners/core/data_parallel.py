@@ -125,8 +125,15 @@ class DataParallel:
         """Replace each parameter's gradient with its mean over the learners."""
         if self.size == 1:
             return
-        gradients = [each.grad for each in parameters if each.grad is not None]
-        joined = self.mean(torch.cat([each.flatten() for each in gradients]))  # one message
-        means = joined.split([each.numel() for each in gradients])
-        for own, mean in zip(gradients, means, strict=True):
-            own.copy_(mean.view(own.shape))
+        trained = [each for each in parameters if each.requires_grad]
+        # A network with a random branch may reach a parameter in only some of the learners.
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in trained]
+        reached = [each.new_full((1,), float(each.grad is not None)) for each in trained]
+        pieces = [each.flatten() for each in gradients]
+        joined = self.mean(torch.cat([*pieces, *reached]))  # one message
+        *means, shares = joined.split([*map(len, pieces), len(trained)])
+        # Reading these back stalls a GPU, so only a learner that lacks a gradient does.
+        is_used = shares.tolist() if any(each.grad is None for each in trained) else []
+        for number, (parameter, gradient) in enumerate(zip(trained, gradients, strict=True)):
+            if parameter.grad is not None or is_used[number]:
+                parameter.grad = gradient.copy_(means[number].view(gradient.shape))

@@ -207,7 +207,9 @@ class LearnerWorker(Worker):
 
     def _weights(self) -> Weights:
         weights = self._learner.weights()
-        if not all(np.isfinite(array).all() for array in weights.values()):
+        # A buffer, such as an attention mask, may be infinite on purpose.
+        trained = dict(self._learner.network.named_parameters())
+        if not all(np.isfinite(array).all() for name, array in weights.items() if name in trained):
             raise LearnerError("the weights became NaN or infinite; try a lower learning_rate")
         return weights
 

@@ -45,7 +45,9 @@ class DecisionRwkv(Algorithm[DecisionConfig]):
 
     @override
     def phases(self, config: DecisionConfig, spec: EnvSpec) -> list[Phase]:
-        windows = WindowTable(config.selection, config.batch_size, config.window_steps)
+        windows = WindowTable(
+            config.selection, config.batch_size, config.window_steps, stacked=False
+        )
         steps = config.batch_size * config.window_steps
         cost = Cost(config.replay_ratio, steps, config.cpu_speed(spec.obs))
         if config.offline:

@@ -23,15 +23,18 @@ class CustomTower(KeepsPrecision):
             module = kind(shape)
             if not isinstance(module, nn.Module):
                 raise InputError(f"tower = {config.tower!r}: should make an nn.Module")
+            modes = {each: each.training for each in module.modules()}  # a part may be frozen
             with torch.no_grad():
                 features = module.eval()(torch.zeros(2, *shape))
+            for each, training in modes.items():
+                each.training = training
         if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == 2):
             got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
             raise InputError(
                 f"tower = {config.tower!r}: from images {(2, *shape)} it should return features "
                 f"(2, F), but returned {got}"
             )
-        self.module = module.train()
+        self.module = module
         self.features = features.shape[1]
 
     def calibrate(self, obs: Tensor, parallel: DataParallel) -> None:

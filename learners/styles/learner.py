@@ -76,7 +76,8 @@ class StylesLearner(Learner[StylesConfig, Stages]):
     def _enter_stage(self, stage: int) -> None:
         self._stage = stage
         self.network.stage.fill_(stage)
-        self.network.first.train(stage == 1)
+        if stage == 2:
+            self.network.first.eval()
 
     def _fit_mixture(self, batch: Batch) -> Batch:
         log_p, values = self._likelihoods(self.network.first, batch, augmented=True)

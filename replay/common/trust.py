@@ -42,6 +42,11 @@ def allow(identity: str, settings: Mapping[str, str]) -> None:
             proof.touch()
 
 
+def is_allowed(identity: str, name: str, value: str) -> bool:
+    """Tell whether the user has stood behind this setting before."""
+    return os.path.exists(_proof(identity, name, value))
+
+
 def require(identity: str, settings: Mapping[str, str], shown: str) -> None:
     """Refuse these settings of the file or folder `shown`, unless the user has allowed each."""
     if is_trusting():
@@ -50,7 +55,7 @@ def require(identity: str, settings: Mapping[str, str], shown: str) -> None:
     unknown = [
         f"{name} = {value!r}"
         for name, value in settings.items()
-        if not os.path.exists(_proof(identity, name, value))
+        if not is_allowed(identity, name, value)
     ]
     if unknown:
         raise InputError(

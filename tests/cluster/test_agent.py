@@ -111,9 +111,9 @@ def test_the_module_traces_at_any_batch_size_and_gives_input_gradients(load, nam
     total = lambda inputs: tree_leaves(module(inputs))[0][..., 0].sum()  # noqa: E731
     gradients = torch.autograd.grad(total(x), tree_leaves(x))
     slope = sum((g * d).sum() for g, d in zip(gradients, tree_leaves(step), strict=True))
-    ahead, behind = (total(tree_map(lambda a, d, e=e: a + e * d, x, step)) for e in (0.02, -0.02))
-    assert slope != 0 and (ahead - behind).item() / 0.04 == pytest.approx(
-        slope.item(), rel=0.3, abs=2e-5
+    ahead, behind = (total(tree_map(lambda a, d, e=e: a + e * d, x, step)) for e in (1e-3, -1e-3))
+    assert slope != 0 and (ahead - behind).item() / 2e-3 == pytest.approx(
+        slope.item(), rel=0.3, abs=2e-4
     )
 
 

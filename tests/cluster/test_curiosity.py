@@ -75,7 +75,8 @@ def test_resume_goes_on_in_the_phase_where_the_run_stopped(cli):
         assert (after.phase, after.phase_start) == (phase, before.phase_start)
         # Each round fits the model for as long as it would have.
         in_control = [each for each in later if each.manifest.counters.phase == 2]
-        assert {int(each.read("learner")["updates"]) for each in in_control} == {18}
+        states = [each.read("learner") for each in in_control]
+        assert {int(each["updates"] - each["controller/updates"]) for each in states} == {18}
         state, weights = in_control[-1].read("learner"), in_control[-1].read("weights")
         np.testing.assert_equal(state["model/head.weight"], weights["model.head.weight"])
         assert later[-1].manifest.counters.env_steps >= 700

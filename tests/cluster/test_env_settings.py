@@ -101,26 +101,11 @@ def test_someone_elses_run_needs_trust(succeeds, refuses, monkeypatch, tmp_path_
     succeeds("eval", "run", "--episodes=1", "--trust")
 
 
-def test_secrets_reach_the_env_and_no_file(succeeds, monkeypatch):
-    seen = set()
-
-    def make(source):
-        seen.add(source)
-        return gym.make("CartPole-v1").unwrapped
-
-    entry = gym.envs.registration.EnvSpec("Remote-v0", make, max_episode_steps=3)
-    monkeypatch.setitem(gym.registry, "Remote-v0", entry)
+def test_a_secret_in_a_keyword_is_refused_and_not_shown(cli):
     source = "sim://me:hunter2@levels.invalid/a?token=hunter2"
-    flags = ["--env=Remote-v0", "--env-kwargs", json.dumps({"source": source})]
-    printed = succeeds(*TRAIN, *flags, "--record=data", "--out=run")
-    printed += succeeds(*LEARN, *flags, "--dataset=data", "--out=offline")
-    assert seen == {source} and "hunter2" not in printed
-    files = [path for path in Path().rglob("*") if path.is_file()]
-    assert not [path for path in files if b"hunter2" in path.read_bytes()]
-    assert (
-        "levels.invalid"
-        in json.loads(read_json("data/dataset.json")["env"]["env_kwargs"])["source"]
-    )
+    code, stdout, stderr = cli(*TRAIN, "--env-kwargs", json.dumps({"source": source}), "--out=run")
+    assert code == 2 and "environment variable" in stderr
+    assert "hunter2" not in stdout + stderr and not Path("run").exists()
 
 
 def test_mistakes_are_named_before_anything_starts(refuses, monkeypatch):

@@ -46,6 +46,8 @@ def as_a_new_process():
     snapshot._snapshots.clear()
     snapshot._imported.clear()
     sys.path[:] = [each for each in sys.path if not Path(each, "parts.py").exists()]
+    for name in [each for each in sys.modules if each.startswith(("playfield_code_", "lab"))]:
+        del sys.modules[name]
 
 
 def weights(run):
@@ -220,3 +222,100 @@ for EXTRA in (1, 3):
     subprocess.run([sys.executable, "script.py"], check=True)
     Path("parts.py").unlink()
     assert [width(playfield.load(run)) for run in ("run1", "run3")] == [5, 7]
+
+
+def test_a_script_class_that_cannot_be_written_down_says_so_now_and_later(cli):
+    Path("script.py").write_text(f"""
+import argparse, playfield
+from torch import nn
+
+args, ACTIVATION = argparse.Namespace(width=3), nn.Tanh
+class Tower(nn.Sequential):
+    def __init__(self, shape):
+        super().__init__(nn.Conv2d(shape[0], args.width, 8, 8), ACTIVATION(), nn.Flatten())
+
+shape = object()  # which is not the `shape` that the class uses
+settings = {keywords(TINY) | {"env": "hexagon", "inline": True, "steps": 400, "video": False}!r}
+playfield.train(**settings, tower=Tower, out="kept")
+args.width = type("Four", (int,), {{"__repr__": object.__repr__}})(4)
+playfield.train(**settings, tower=Tower, out="lost")
+""")
+    done = subprocess.run([sys.executable, "script.py"], check=True, capture_output=True, text=True)
+    assert done.stderr.count("UserWarning: only the process") == 1
+    assert width(playfield.load("kept")) == 3
+    with pytest.raises(playfield.InputError, match="the script's `args`"):
+        playfield.load("lost")
+
+
+def test_update_code_takes_an_edited_algorithm_and_its_own_flags_work_on_resume(cli):
+    source = "import playfield\nfrom typing import Annotated\nclass X(playfield.Rainbow):\n"
+    source += "    class Config(playfield.Rainbow.Config):\n"
+    source += "        size: Annotated[int, playfield.Mark.RESUMABLE] = 1\n"
+    Path("broken.py").write_text(source)
+    assert cli(*TINY, *QUIET, "--algo=broken:X", "--steps=400", "--out=run")[0] == 0
+    Path("broken.py").write_text(source + "    def loss(self, config, step): raise KeyError('new')")
+    as_a_new_process()
+    code, stdout, _ = cli("resume", "run", "--steps=600", "--size=2")
+    assert code == 0 and "broken.py changed" in stdout and playfield.Run("run").config["size"] == 2
+    as_a_new_process()
+    assert "KeyError: 'new'" in cli("resume", "run", "--steps=800", "--update-code")[2]
+
+
+def test_an_edited_package_opens_as_it_was_with_its_late_imports_and_its_data(cli, monkeypatch):
+    Path("lab/nets").mkdir(parents=True)
+    Path("lab/__init__.py").touch()
+    Path("lab/nets/extra.txt").write_text("1")
+    Path("lab/nets/sizes.py").write_text("MORE = 2")
+    Path("lab/nets/tower.py").write_text("""
+from pathlib import Path
+from torch import nn
+
+def make(shape):
+    import parts, lab.nets.sizes
+    from .sizes import MORE
+    extra = int(Path(__file__).with_name("extra.txt").read_text())
+    width = parts.WIDTH + MORE + lab.nets.sizes.MORE + extra
+    return nn.Sequential(nn.Conv2d(shape[0], width, 8, 8), nn.Flatten())
+""")
+    flags = *TINY, *PICTURES, *QUIET, "--tower=lab.nets.tower:make", "--steps=400"
+    for run in ("lab/runs/a", "lab/runs/b"):
+        assert cli(*flags, f"--out={run}")[0] == 0
+    assert playfield.Run("lab/runs/a").config["code"] == playfield.Run("lab/runs/b").config["code"]
+    Path("lab/nets/sizes.py").write_text("MORE = 20")
+    Path("parts.py").write_text("WIDTH = 40")
+    as_a_new_process()
+    assert width(playfield.load("lab/runs/a")) == 9
+
+    # A folder that only the run names is not believed.
+    as_a_new_process()
+    shutil.copytree("lab/nets", "theirs/lab/nets")
+    origins = next(Path("lab/runs/a/code").glob("*/origins.json"))
+    origins.write_text(json.dumps({"lab": str(Path("theirs").absolute())}))
+    with pytest.raises(playfield.PluginError, match="No such file"):
+        playfield.load("lab/runs/a")
+
+
+def test_a_module_that_was_edited_after_its_import_trains_as_it_is_recorded(monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.syspath_prepend(Path.cwd())
+    __import__("mine")
+    Path("parts.py").write_text("WIDTH = 7  # since edited")
+    settings = keywords((*TINY, *PICTURES)) | {"tower": "mine:Tower", "eval_episodes": 0}
+    run = playfield.train(**settings, inline=True, steps=400)
+    as_a_new_process()
+    assert width(playfield.load(run)) == 7
+
+
+def test_a_frozen_part_stays_in_eval_mode_and_a_mask_may_be_infinite(cli):
+    Path("mine.py").write_text("""
+import torch
+from torch import nn
+
+def tower(shape):
+    frozen = nn.BatchNorm2d(shape[0]).eval()
+    frozen.register_buffer("mask", torch.tensor(-torch.inf))
+    return nn.Sequential(frozen, nn.Conv2d(shape[0], 2, 8, 8), nn.Flatten())
+""")
+    assert cli(*TINY, *PICTURES, *QUIET, "--tower=mine:tower", "--steps=500", "--out=run")[0] == 0
+    buffers = dict(playfield.load("run").module.named_buffers())
+    assert not any(each.any() for name, each in buffers.items() if "running_mean" in name)

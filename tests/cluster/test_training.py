@@ -199,6 +199,7 @@ def test_a_failed_evaluation_does_not_end_the_run(train, monkeypatch):
     def fail(*_):
         raise PlayfieldError("the env broke")
 
+    fail.__name__ = "advance"  # a worker's method is called by its name
     monkeypatch.setattr("playfield.actors.evaluation.Evaluator.advance", fail)
     summary = train("--steps=400")
     assert summary["status"] == "finished" and summary["evaluation"] is None

@@ -62,6 +62,18 @@ def test_two_learners_update_as_one_does_on_the_joined_batch(case, tmp_path):
     assert sum(np.abs(expected[name] - old).max() > 1e-4 for name, old in start.items()) > 5
 
 
+def test_a_gradient_that_one_learner_lacks_counts_as_zero(tmp_path):
+    def averaged(parallel):
+        both, first_only, neither = (torch.ones(2, requires_grad=True) for _ in range(3))
+        loss = both.sum() * (1 + parallel.rank) + (0 if parallel.rank else first_only.sum())
+        loss.backward()
+        parallel.average_gradients([both, first_only, neither])
+        return both.grad.tolist(), first_only.grad.tolist(), neither.grad
+
+    results = together(averaged, make_teams(tmp_path / "store"))
+    assert results == [([1.5, 1.5], [0.5, 0.5], None)] * 2
+
+
 def test_learners_listen_only_on_the_address_given_and_notice_a_loss():
     teams = make_teams()
     listening = [each for each in psutil.Process().net_connections() if each.status == "LISTEN"]

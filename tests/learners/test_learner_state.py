@@ -1,6 +1,8 @@
 """A learner's attributes go into its checkpoint with no code of its own."""
 
 import copy
+import threading
+from collections import defaultdict, deque
 
 import numpy as np
 import pytest
@@ -43,7 +45,11 @@ class Hoarder(Learner):
         self.visits = np.zeros(2)
         self.best = 0
         self.is_odd = False
-        self.name = "no array stands for this"
+        self.name = "never changed"
+        self.pair = (nn.Linear(3, 1), nn.Linear(3, 1))
+        self.schedule = torch.optim.lr_scheduler.StepLR(self.critic_optimizer, 3, 0.5)
+        self.losses = deque(maxlen=4)
+        self.seen = defaultdict(list)
         self._cache = torch.zeros(1)
 
     def update(self, batch, progress):
@@ -52,6 +58,8 @@ class Hoarder(Learner):
             self.first_obs = x[0].clone()
         x = x - self.moments["mean"] + self.first_obs
         shift = self.best + self.visits.sum() + self.moments["nested"]["count"] + self.is_odd
+        shift += sum(self.losses) + len(self.seen[True]) + getattr(self, "late", 0)
+        shift += sum(each(x).sum().item() for each in self.pair)
         target = self.targets[0](x).detach() + self.history.sum() + shift + self.updates
         loss = (self.network(x) - target - self.critic(x).detach()).square().mean()
         self.optimizer.step(loss, 0.01)
@@ -66,6 +74,10 @@ class Hoarder(Learner):
         self.visits[self.updates % 2] += 1
         self.best = max(self.best, x.max().item())
         self.is_odd = not self.is_odd
+        self.schedule.step()
+        self.losses.append(x.mean().item())
+        self.seen[self.is_odd].append(x[0])
+        self.late = self.updates / 2
         return {"loss": loss}
 
 
@@ -93,15 +105,35 @@ def test_a_restored_learner_goes_on_exactly_as_the_original_does(optimizer, befo
 
 def test_the_state_holds_the_public_attributes_and_is_a_copy():
     learner = Hoarder(0)
-    train(learner, range(2))
+    train(learner, range(3))
     state = learner.state_dict()
-    assert {name.split("/")[0] for name in state} == {
+    assert {name.split("/")[0].removesuffix(".json") for name in state} == {
         *("updates", "critic", "log_alpha", "adam", "critic_optimizer", "targets", "moments"),
-        *("history", "first_obs", "visits", "best", "is_odd"),
+        *("history", "first_obs", "visits", "best", "is_odd", "pair", "schedule", "losses"),
+        *("seen", "late"),
     }
     before = copy.deepcopy(state)
     train(learner, range(2))
     np.testing.assert_equal(state, before)
+
+
+def test_a_value_that_learning_left_alone_follows_the_new_learner():
+    original, restored = Hoarder(0), Hoarder(0)
+    train(original, range(2))
+    restored.name = "from a changed config"
+    restored.restore(original.weights(), original.state_dict())
+    assert restored.name == "from a changed config"
+
+
+def test_an_attribute_that_cannot_be_saved_is_refused_when_the_learner_is_built():
+    class Locked(Hoarder):
+        def __init__(self, name):
+            super().__init__(0)
+            setattr(self, name, threading.Lock())
+
+    with pytest.raises(TypeError, match=r"`lock`.*underscore"):
+        Locked("lock")
+    assert not [name for name in Locked("_lock").state_dict() if "lock" in name]
 
 
 def test_validation_changes_no_statistics_and_restores_each_modules_mode():

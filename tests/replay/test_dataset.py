@@ -65,11 +65,11 @@ def test_a_writer_killed_in_mid_part_loses_only_that_part(tmp_path):
     expected = random_dataset(tmp_path, SMALL, [3, 4])
     program = """
 import os, sys, pathlib, numpy as np
-from playfield.replay.datasets.dataset import Dataset, Episode
+from playfield.replay.datasets.dataset import DatasetFolder, Episode
 def episodes():
     yield Episode(np.zeros(2, int), np.zeros(2), True, lambda: [np.zeros((3, 8), "u1")])
     os.kill(os.getpid(), 9)
-Dataset(pathlib.Path(sys.argv[1])).add(episodes())
+DatasetFolder(pathlib.Path(sys.argv[1])).add(episodes())
 """
     killed = subprocess.run([sys.executable, "-c", program, tmp_path], cwd=ROOT)
     assert killed.returncode == -signal.SIGKILL and len(os.listdir(tmp_path / "episodes")) == 2

@@ -108,6 +108,22 @@ def test_held_out_episodes_are_never_trained_on(tmp_path):
     assert steps(reader.held_out()) == steps(reader.held_out())
 
 
+def test_stacked_steps_are_the_episodes_own(tmp_path):
+    expected = random_dataset(tmp_path, OBS, LENGTHS)
+    table = WindowTable(Selection(), 8, 5, gamma=0.5)
+    for windows in table.reader(ReaderContext(OBS, 0, dataset=tmp_path)).take(40):
+        batch = windows.decode(OBS)
+        places = zip(np.argwhere(batch["mask"]), steps_in(windows.windows, expected), strict=True)
+        for (row, t), (number, step) in places:
+            frames, actions, rewards, terminated = expected[number]
+            stack = frames[[max(step - back, 0) for back in (2, 1, 0)]]
+            assert np.array_equal(batch["obs"][row, t], stack)
+            assert batch["reward"][row, t] == pytest.approx(rewards[step])
+            is_end = terminated and step == len(actions) - 1
+            assert batch["discount"][row, t] == (0 if is_end else 0.5)
+            assert batch["is_first"][row, t] == (step == 0)
+
+
 def test_a_damaged_part_is_named(tmp_path):
     source, _ = shuffler(tmp_path, 4)
     (part,) = DatasetFolder(tmp_path).parts()
@@ -121,7 +137,9 @@ def test_a_damaged_part_is_named(tmp_path):
 def online(tmp_path, obs, capacity=10**6):
     """Its one offline episode has no rewards that are whole numbers."""
     random_dataset(tmp_path, obs, [9])
-    table = FinetuneTable(capacity, WindowTable(Selection(), 8, 5), obs.stack, 6 / 8, Relabelling())
+    table = FinetuneTable(
+        capacity, WindowTable(Selection(), 8, 5, stacked=False), obs.stack, 6 / 8, Relabelling()
+    )
     return table, InlineHandle(table.shard(capacity, 0, 0))
 
 

@@ -68,10 +68,10 @@ def load(setting: str, reference: str, code: str | None) -> Any:
                 f"{setting} = {reference!r} was a lambda, a partial or a class inside a function, "
                 "which only the process that passed it could keep; use a top-level class"
             )
+        add_working_folder()
         if snapshot and snapshot.holds(module_name):
             module = snapshot.import_module(module_name)
         else:
-            add_working_folder()
             module = importlib.import_module(module_name)
         try:
             return _attribute(module, name)

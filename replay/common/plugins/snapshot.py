@@ -5,26 +5,31 @@ import importlib
 import importlib.util
 import json
 import re
+import struct
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from playfield.replay.common import trust
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.files import whole_folder
-from playfield.replay.common.stores import LocalStore, scratch_folder
+from playfield.replay.common.plugins.importer import SourceImporter, top_level
+from playfield.replay.common.stores import LocalStore
 
 SCRIPT = "__main__"
 SCRIPT_COPY = "__script__"  # the module that holds the definitions of a script or a notebook
 CODE_PATTERN = "[0-9a-f]{24}"
-_FOLDERS_FILE = "folders.json"
+ORIGINS_FILE = "origins.json"
 
 _snapshots: dict[str, "Snapshot"] = {}
-_imported: dict[
-    Path, bytes
-] = {}  # what each of the user's files held when this process first read it
+# What each of the user's files held when this process first used it.
+_imported: dict[Path, bytes] = {}
+# In a worker, the top-level modules that a snapshot serves under their own names.
+_served: set[str] = set()
 
 
 def find_snapshot(code: str | None) -> "Snapshot | None":
@@ -37,8 +42,9 @@ class Snapshot:
     """A snapshot holds the user's source files, as they were when a run began."""
 
     files: dict[str, bytes]  # by their paths below a folder of the import path
-    folders: list[str]  # the folders that they were found in
+    origins: dict[str, str]  # that folder, for each top-level module
     objects: dict[str, Any] = field(default_factory=dict)  # plug-ins that were not imported
+    _importer: SourceImporter | None = None
     _modules: dict[str, ModuleType] = field(default_factory=dict)
 
     @cached_property
@@ -47,18 +53,22 @@ class Snapshot:
         hashes = {name: hashlib.sha256(text).hexdigest() for name, text in self.files.items()}
         return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:24]
 
-    def register(self) -> str:
-        """Make this snapshot known to this process, and return its hash."""
-        _snapshots.setdefault(self.code, self).objects.update(self.objects)
-        return self.code
+    def register(self) -> "Snapshot":
+        """Make this snapshot known to this process, and return the one that it knows."""
+        known = _snapshots.setdefault(self.code, self)
+        known.objects.update(self.objects)
+        return known
 
     def save(self, folder: Path) -> None:
         """Write the files into a sub-folder that is named after their hash."""
+        trust.allow(f"code {self.code}", self.origins)
         if (folder / self.code).exists():
             return
         with whole_folder(folder / self.code) as new:
-            self._write_to(new)
-            (new / _FOLDERS_FILE).write_text(json.dumps(self.folders))
+            for name, text in self.files.items():
+                (new / name).parent.mkdir(parents=True, exist_ok=True)
+                (new / name).write_bytes(text)
+            (new / ORIGINS_FILE).write_text(json.dumps(self.origins))
 
     @classmethod
     def open(cls, folder: Path, code: str) -> None:
@@ -68,12 +78,18 @@ class Snapshot:
         store = LocalStore(folder / code)
         if find_snapshot(code) or not store.root.is_dir():
             return
-        names = [name for name in store.sizes() if name.endswith(".py")]
         try:
-            folders = json.loads((store.root / _FOLDERS_FILE).read_bytes())
-            snapshot = cls({n: (store.root / n).read_bytes() for n in names}, [*map(str, folders)])
+            files = {n: (store.root / n).read_bytes() for n in store.sizes() if n.endswith(".py")}
+            origins = dict(json.loads((store.root / ORIGINS_FILE).read_bytes()))
         except (OSError, TypeError, ValueError) as error:
             raise InputError(f"{store.root} is broken: {error}") from error
+        # The hash does not cover these folders, so only those that this user saved are believed.
+        own = {
+            module: origin
+            for module, origin in origins.items()
+            if trust.is_allowed(f"code {code}", module, str(origin))
+        }
+        snapshot = cls(files, own)
         if snapshot.code != code:
             raise InputError(
                 f"{store.root} has been edited since the run wrote it; undo that, or delete the "
@@ -83,97 +99,63 @@ class Snapshot:
 
     def holds(self, module: str) -> bool:
         """Tell whether a module is among the files. An installed one is not."""
-        return _top_level(SCRIPT_COPY if module == SCRIPT else module) in self._top_levels
+        return top_level(SCRIPT_COPY if module == SCRIPT else module) in map(top_level, self.files)
 
     def import_module(self, name: str) -> ModuleType:
-        """Import the user's own file if it is unchanged, since data files may lie beside it.
-        Otherwise import the copy, which leaves any other version of that module alone."""
+        """Import the user's own module if its files are unchanged, so that its classes are the ones
+        that the user's program has. Otherwise import the copy, under a name of its own."""
         name = SCRIPT_COPY if name == SCRIPT else name
-        if name in self._modules:
-            return self._modules[name]
-        self._extend_path()
-        if name != SCRIPT_COPY and self._is_what_imports_give():
-            self._modules[name] = importlib.import_module(name)
-            return self._modules[name]
-        others = self._take_from_imports()
-        sys.modules.update(self._modules)
-        sys.path.insert(0, str(self._copy))
-        try:
-            return importlib.import_module(name)
-        finally:
-            sys.path.remove(str(self._copy))
-            self._modules = self._take_from_imports()
-            sys.modules.update(others)
+        if name not in self._modules:
+            if self._importer is None and (name == SCRIPT_COPY or not self._matches_imports()):
+                self._serve(package=f"playfield_code_{self.code}")
+            full_name = self._importer.full_name(name) if self._importer else name
+            self._modules[name] = importlib.import_module(full_name)
+        return self._modules[name]
 
     def edited_files(self) -> list[str]:
         """Return the files that the user has changed since, of those that imports would find."""
-        paths = {name: _path_of(name) for name in self._own_files}
+        paths = {name: _path_of(name) for name in self._users_files()}
         return [n for n, path in paths.items() if path and not _holds(path, self.files[n])]
 
     def note_as_imported(self) -> None:
         """Remember these files, since Python will not import them again after an edit."""
-        for name, text in self.files.items():
+        for name, text in self._users_files().items():
             if path := _path_of(name):
-                _imported.setdefault(path, text)
+                _imported.setdefault(path, b"" if _was_imported_before_an_edit(name) else text)
 
-    @cached_property
-    def _top_levels(self) -> set[str]:
-        return {_top_level(name) for name in self.files}
+    def _users_files(self) -> dict[str, bytes]:
+        """Return the files without the one that was made from a script."""
+        return {n: text for n, text in self.files.items() if top_level(n) != SCRIPT_COPY}
 
-    @cached_property
-    def _own_files(self) -> dict[str, bytes]:
-        """The files that the user wrote, without the one that was made from a script."""
-        return {n: text for n, text in self.files.items() if _top_level(n) != SCRIPT_COPY}
-
-    @cached_property
-    def _copy(self) -> Path:
-        folder = scratch_folder()
-        self._write_to(folder)
-        return folder
-
-    def _write_to(self, folder: Path) -> None:
-        for name, text in self.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(text)
-
-    def _extend_path(self) -> None:
-        """Let the modules be found by later imports too, such as those inside functions."""
-        if all(map(_path_of, self._own_files)):
-            return
-        is_in_place = all(
-            any(_holds(Path(folder, name), text) for folder in self.folders)
-            for name, text in self._own_files.items()
-        )
-        folders = self.folders if is_in_place else [str(self._copy)]
-        sys.path.extend(folder for folder in folders if folder not in sys.path)
-        importlib.invalidate_caches()
-
-    def _is_what_imports_give(self) -> bool:
-        for name, text in self._own_files.items():
-            path = _path_of(name)
-            if not (path and _holds(path, text) and _imported.get(path, text) == text):
-                return False
+    def _matches_imports(self) -> bool:
+        paths = {name: _path_of(name) for name in self._users_files()}
+        if not all(path and _holds(path, self.files[name]) for name, path in paths.items()):
+            return False
         self.note_as_imported()
-        return True
+        return all(path and _imported[path] == self.files[name] for name, path in paths.items())
 
-    def _take_from_imports(self) -> dict[str, ModuleType]:
-        names = [name for name in sys.modules if _top_level(name) in self._top_levels]
-        return {name: sys.modules.pop(name) for name in names}
+    def _serve(self, package: str | None) -> None:
+        origins = {module: Path(folder) for module, folder in self.origins.items()}
+        self._importer = SourceImporter(self.files, origins, package)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker registers the files as they arrive, and before objects that may import them."""
-        return _receive, (self.files, self.folders), self.objects
+        return _receive, (self.files, self.origins), self.objects
 
     def __setstate__(self, objects: dict[str, Any]) -> None:
-        self.objects = objects
-        self.register()
+        self.objects.update(objects)
 
 
-def _receive(files: dict[str, bytes], folders: list[str]) -> Snapshot:
-    snapshot = Snapshot(files, folders)
-    snapshot.register()
-    snapshot._extend_path()
-    return snapshot
+def _receive(files: dict[str, bytes], origins: dict[str, str]) -> Snapshot:
+    """A worker serves the first version of a module under its own name, as pickles refer to it."""
+    snapshot = Snapshot(files, origins)
+    known = snapshot.register()
+    if known is snapshot:
+        modules = set(map(top_level, files))
+        is_taken = any(module in _served or module in sys.modules for module in modules)
+        snapshot._serve(package=f"playfield_code_{snapshot.code}" if is_taken else None)
+        _served.update(modules)
+    return known
 
 
 def folder_of(module: str) -> Path | None:
@@ -190,7 +172,7 @@ def folder_of(module: str) -> Path | None:
 
 
 def _path_of(file: str) -> Path | None:
-    folder = folder_of(_top_level(file))
+    folder = folder_of(top_level(file))
     return folder / file if folder else None
 
 
@@ -198,5 +180,12 @@ def _holds(path: Path, text: bytes) -> bool:
     return path.is_file() and path.read_bytes() == text
 
 
-def _top_level(module_or_file: str) -> str:
-    return module_or_file.partition("/")[0].partition(".")[0]
+def _was_imported_before_an_edit(file: str) -> bool:
+    """A module's compiled file begins with the time and size that its source had (PEP 552)."""
+    name = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    module: Any = sys.modules.get(name)
+    with suppress(AttributeError, OSError, TypeError, struct.error):
+        flags, *stamp = struct.unpack_from("<4xIII", Path(module.__cached__).read_bytes())
+        now = Path(module.__file__).stat()
+        return bool(flags == 0 and stamp != [int(now.st_mtime) % 2**32, now.st_size % 2**32])
+    return False

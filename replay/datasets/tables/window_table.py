@@ -7,17 +7,22 @@ from itertools import islice
 from typing_extensions import override
 
 from playfield.replay.datasets.dataset import DatasetFolder, Selection
-from playfield.replay.datasets.tables.windows import Windows
+from playfield.replay.datasets.tables.windows import Steps, Window, Windows
 from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table, share_of_batch
 
 
 @dataclass(frozen=True)
 class WindowTable(Table):
-    """This table gives windows of the run's dataset. `Windows.decode` describes a batch."""
+    """This table gives windows of the run's dataset. `Steps.decode` describes a batch.
+
+    Without `stacked`, it is `Windows.decode` that does. Each frame then reaches the device once.
+    """
 
     selection: Selection
     batch_size: int
     window_steps: int
+    gamma: float = 1
+    stacked: bool = True
 
     @override
     def reader(self, context: ReaderContext) -> "WindowReader":
@@ -36,13 +41,14 @@ class WindowReader(Reader):
         trained_on, held_out = dataset.split(table.selection)
         training = Shuffler(dataset.header, context.obs, trained_on, table.window_steps)
         self._held_out = Shuffler(dataset.header, context.obs, held_out, table.window_steps)
+        self._table = table
         self._size = share_of_batch("batch_size", table.batch_size, context.learners)
         self._windows = training.endless(context.seed, self._size, context.rank, context.learners)
 
     @override
     def take(self, count: int) -> Iterator[Windows]:
         for _ in range(count):
-            yield Windows(list(islice(self._windows, self._size)))
+            yield self._batch(list(islice(self._windows, self._size)))
 
     @override
     def held_out(self) -> Iterator[Windows]:
@@ -53,4 +59,7 @@ class WindowReader(Reader):
             if not batch:
                 return
             steps += sum(len(window.action) for window in batch)
-            yield Windows(batch)
+            yield self._batch(batch)
+
+    def _batch(self, windows: list[Window]) -> Windows:
+        return Steps(windows, self._table.gamma) if self._table.stacked else Windows(windows)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from typing_extensions import override
 
 from playfield.replay.spec import ObsSpec
 
@@ -59,6 +61,33 @@ class Windows:
             "own": own,
             "timestep": starts[:, None] + np.arange(steps),
             "mask": np.arange(steps) < lengths[:, None],
+        }
+
+
+@dataclass(frozen=True)
+class Steps(Windows):
+    """This is a batch of a dataset's windows, with a whole observation for each step."""
+
+    gamma: float
+
+    @override
+    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+        """Return `obs` (B, T, stack, bytes), and these, each (B, T): `action`, `reward`,
+        `discount`, `is_first`, `return_to_go`, `timestep` and `mask`."""
+        batch = super().decode(spec)
+        mask = batch["mask"]
+        reward = np.zeros(mask.shape, np.float32)
+        discount = np.where(mask, np.float32(self.gamma), np.float32(0))
+        for row, window in enumerate(self.windows):
+            reward[row, : len(window.action)] = window.rewards
+            if window.terminated:
+                discount[row, len(window.action) - 1] = 0
+        stacks = sliding_window_view(batch["frames"], spec.stack, axis=1).swapaxes(2, 3)
+        return {name: batch[name] for name in ("action", "return_to_go", "timestep", "mask")} | {
+            "obs": stacks.copy(),
+            "reward": reward,
+            "discount": discount,
+            "is_first": batch["timestep"] == 0,
         }
 
 

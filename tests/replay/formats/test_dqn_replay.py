@@ -120,7 +120,7 @@ def test_sources_with_no_episode_or_no_game(cli, refuses):
     loose = ("import", "dqn-replay", "loose", "--out=data")
     refuses(*loose, naming="--env")
     refuses(*loose, "--env=PongNoFrameskip-v4", naming="sticky")
-    refuses("import", "dqn", "loose", "--out=data", naming="the nearest is 'dqn-replay'")
+    refuses("import", "dqn", "loose", "--out=data", naming="choose from dqn-replay")
     assert cli(*loose, "--env=ALE/Pong-v5")[0] == 0
     np.testing.assert_equal(read_dataset("data"), expected)
     refuses(*loose, naming="data is already in use")
