@@ -13,6 +13,11 @@ from torch import Tensor
 from .native import DTYPES, TILE, Inputs, Kernel, backward_outputs, forward_outputs, kernel_for
 
 
+def is_traced() -> bool:
+    """Return whether a compiler or a dispatch mode is watching, which must be shown the ops."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+
+
 def _kernel(inputs: Inputs) -> Kernel:
     kernel = kernel_for(inputs.k.device)
     if kernel is None:  # a graph that was exported elsewhere
@@ -75,8 +80,8 @@ class Direct(torch.autograd.Function):
         def direct(inputs: Inputs, *others: Any) -> Any:
             return ctx.kernel.backward(_contiguous(inputs), *others)
 
-        # Only the op knows how to refuse a second derivative, or to be batched by `vmap`.
-        plain = not torch.is_grad_enabled() and all(
+        # Only the op is seen by a tracer, refuses a second derivative, and is batched by `vmap`.
+        plain = not (is_traced() or torch.is_grad_enabled()) and all(
             each is None or torch._C._has_storage(each) for each in grads
         )
         return _differentiate(direct if plain else _backward_op, ctx, *grads)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .autograd import Direct
+from .autograd import Direct, is_traced
 from .native import Inputs, kernel_for
 from .reference import empty_state, wkv_reference
 
@@ -55,8 +55,7 @@ def wkv(
         None if state is None else _dense(state),
     )
     learning = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in floats)
-    traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
-    direct = not traced and type(dense_k) is Tensor
+    direct = not is_traced() and type(dense_k) is Tensor
     run: Any = Direct.apply if direct else torch.ops.playfield.wkv
     y, new_state, _ = run(*floats, reset, tile if learning else 0)
     if stored != dtype:

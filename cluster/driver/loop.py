@@ -198,8 +198,9 @@ class Driver:
                 results = pending.take(done)
             except StalledError as error:  # its own code is stuck, and would be again
                 raise LearnerError(str(error)) from error
-            if pending is self._learners[0]:
-                for _, trained in results:
+            for _, trained in results:
+                self._monitor.say_once(trained.notices)
+                if pending is self._learners[0]:
                     self._on_trained(trained)
         for collected in self._pool.take_in(done, self._failing or self._interrupted()):
             self._on_collected(collected)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -54,6 +54,7 @@ class Monitor:
         self._values: dict[str, list[float]] = defaultdict(list)
         self._progress = 0.0
         self._loss = math.nan
+        self._said: set[str] = set()
         self.phase = ""
         self.held_out: dict[str, float] = {}  # the latest figures
         self._bar = Progress(
@@ -91,6 +92,13 @@ class Monitor:
     def say(self, text: str) -> None:
         """Print a line above the live view."""
         self._terminal.print(text)
+
+    def say_once(self, notices: Iterable[str]) -> None:
+        """Print each of the workers' notices, unless some worker has given it before."""
+        for notice in notices:
+            if notice not in self._said:
+                self._said.add(notice)
+                self.say(notice)
 
     def note(self, role: str, spent: Spent, values: dict[str, float], among: int = 1) -> None:
         """Count one call's work, by one `among` the workers of this role that report."""

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from playfield.learners.core.config.composed import Config
 from playfield.learners.core.factories import make_learner, make_phases
 from playfield.replay.common.errors import LearnerError, PlayfieldError, describe, fitting
 from playfield.replay.common.handle import Worker
+from playfield.replay.common.notices import collecting_notices
 from playfield.replay.common.stopwatch import Spent, Stopwatch
 from playfield.replay.common.stores import DatasetRef
 from playfield.replay.table import Packed, Reader, ReaderContext, Shards, Table
@@ -37,6 +38,7 @@ class Trained:
     weights: Weights | None
     metrics: dict[str, float]
     spent: Spent
+    notices: list[str] = field(default_factory=list)  # warnings, each shown once in a run
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ class LearnerWorker(Worker):
         watch = self._watch
         results = Results()
         watch.take()  # what came between two calls, such as a save, is no part of either
-        with watch("replay"):
+        with collecting_notices() as notices, watch("replay"):
             packed = self._reader.take(updates)
             for batch in self._batches(packed):
                 with watch("learning"), _own_failures():
@@ -167,7 +169,7 @@ class LearnerWorker(Worker):
         spent = watch.take()
         waited = 1 - spent.seconds["learning"] / sum(spent.seconds.values())
         metrics = metrics | self._reader.metrics() | {"data_wait": waited}
-        return Trained(updates, weights, metrics, spent)
+        return Trained(updates, weights, metrics, spent, notices)
 
     def validate(self) -> dict[str, float]:
         """Return figures for the held-out steps, if there are any."""

@@ -1,6 +1,7 @@
 """Whole runs, inline."""
 
 import json
+import logging
 import shutil
 import signal
 import sys
@@ -243,3 +244,15 @@ def test_a_run_saved_in_each_released_format_opens_whole(cli, saved):
     for name in old.manifest.files.keys() - {"weights", "learner"}:
         before, after = (np.count_nonzero(each.read(name)["weight"]) for each in (old, new))
         assert after == pytest.approx(before, rel=0.1)
+
+
+def test_a_learners_warning_is_printed_once_by_the_driver(cli, monkeypatch):
+    update = RainbowLearner.update
+
+    def warning_update(self, batch, progress):
+        logging.getLogger("playfield.kernels").warning("wkv is %s", "slow")
+        return update(self, batch, progress)
+
+    monkeypatch.setattr(RainbowLearner, "update", warning_update)
+    code, stdout, stderr = cli(*TINY, "--inline", "--steps=600", "--eval-episodes=0")
+    assert (code, stdout.count("wkv is slow\n"), stderr) == (0, 1, "")

@@ -5,6 +5,8 @@ from functools import partial
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from playfield.kernels import native, wkv
@@ -67,6 +69,40 @@ def test_a_compiled_graph_shows_whether_there_was_a_kernel(use_kernel):
         compiled = torch.compile(wkv, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
         torch.testing.assert_close(with_gradients(compiled, inputs), with_gradients(wkv, inputs))
     assert ["playfield.wkv" in graph.code for graph in graphs] == [True, False]
+
+
+class Tape(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        outputs = op(*args, **(kwargs or {}))
+        self.calls.append((op, args, kwargs or {}, outputs))
+        return outputs
+
+    @torch.no_grad()
+    def replay(self):
+        for op, args, kwargs, outputs in self.calls:
+            for old, new in zip(*map(tree_leaves, (outputs, op(*args, **kwargs))), strict=True):
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                    old.data.copy_(new)
+
+
+def test_a_dispatch_mode_can_record_both_passes_and_replay_them_on_new_values():
+    inputs = draw()
+    with Tape() as tape:
+        recorded = with_gradients(wkv, inputs)
+    inputs[3].data.neg_()
+    tape.replay()
+    torch.testing.assert_close(recorded, with_gradients(wkv, inputs), rtol=0, atol=0)
+
+
+def test_a_dispatch_mode_sees_the_backward_pass_of_an_eager_call():
+    y, _ = wkv(*draw())
+    with Tape() as tape:
+        y.sum().backward()
+    assert torch.ops.playfield.wkv_backward.default in [op for op, *_ in tape.calls]
 
 
 def test_forward_mode_and_torch_func_agree_with_the_backward_pass():
