@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from playfield.benchmarks.common import ROOT, machine
 from playfield.replay.common.files import write_atomically
@@ -17,6 +18,17 @@ def timing_parser(description: str | None, seconds: int) -> argparse.ArgumentPar
     parser.add_argument("--rounds", type=int, default=3, help="of turns")
     parser.add_argument("--write-docs", action="store_true", help=f"put the table in {PAGE.name}")
     return parser
+
+
+def add_against(parser: argparse.ArgumentParser) -> None:
+    """Add the flag that names another checkout, which then takes turns with this one."""
+
+    def checkout(text: str) -> Path:
+        if not Path(text, "launch.py").is_file():
+            raise argparse.ArgumentTypeError(f"{text} has no launch.py")
+        return Path(text).resolve()
+
+    parser.add_argument("--against", type=checkout, help="the folder of another checkout")
 
 
 def against(figure: str, target: str, met: bool) -> str:

@@ -11,10 +11,10 @@ from typing_extensions import override
 
 from playfield.replay.common.errors import InputError, WorkerLostError
 from playfield.replay.common.handle import unless_lost
-from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
+from playfield.replay.frames import BLOCK_FRAMES, CompressedFrames, compress, frame_numbers
 from playfield.replay.segment import Rollout
-from playfield.replay.spec import ObsSpec
 from playfield.replay.table import (
+    CompressedBatch,
     Demand,
     Reader,
     ReaderContext,
@@ -27,17 +27,18 @@ from playfield.replay.table import (
 
 
 @dataclass(frozen=True)
-class Unroll:
+class Unroll(CompressedBatch):
     """An unroll is T steps of N envs. `block` and `offset` (T + 1, N, stack) locate its frames."""
 
     columns: dict[str, np.ndarray]
     blocks: list[bytes]
 
-    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+    @override
+    def split(self) -> tuple[dict[str, np.ndarray], CompressedFrames]:
         """Return the arrays that `QueueTable` describes."""
         columns = {name: column.copy() for name, column in self.columns.items()}
-        obs = decompress(spec, self.blocks, columns.pop("block"), columns.pop("offset"))
-        return columns | {"obs": obs}
+        obs = frame_numbers(columns.pop("block"), columns.pop("offset"))
+        return columns, CompressedFrames(self.blocks, {"obs": obs}, rows_share_blocks=True)
 
 
 def cut(rollout: Rollout, length: int, gamma: float) -> list[Unroll]:

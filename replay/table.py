@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 from typing_extensions import override
 
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.handle import Handle, Worker
+from playfield.replay.frames import CompressedFrames
 from playfield.replay.segment import Rollout
 from playfield.replay.spec import ObsSpec
 
@@ -61,6 +62,25 @@ class Packed(Protocol):
 
     def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
         """Return the batch's arrays, by name."""
+
+
+class CompressedBatch:
+    """This is a packed batch whose frames are compressed. A GPU gets each of them only once, and
+    stacks them itself, unless a subclass has a `decode` of its own."""
+
+    def split(self) -> tuple[dict[str, np.ndarray], CompressedFrames]:
+        """Return the batch's other arrays, and its frames."""
+        raise NotImplementedError
+
+    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+        """Return the batch's arrays, by name."""
+        columns, frames = self.split()
+        return columns | frames.stacked(spec)
+
+
+def decodes_as_usual(packed: Packed) -> TypeGuard[CompressedBatch]:
+    """Return whether this is a compressed batch whose class has no `decode` of its own."""
+    return isinstance(packed, CompressedBatch) and type(packed).decode is CompressedBatch.decode
 
 
 class Reader:

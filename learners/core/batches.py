@@ -1,6 +1,8 @@
 """Batches go from a table's arrays to the learner's device here, and metrics come back."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from statistics import fmean
 
 import numpy as np
@@ -9,24 +11,34 @@ from torch import Tensor
 
 from playfield.learners.core.device import LearnerContext
 from playfield.learners.core.learner import Batch, Metrics
+from playfield.learners.core.staging import THREADS, Staging
 from playfield.replay.common.errors import LearnerError
-from playfield.replay.common.prefetch import prefetch
-from playfield.replay.table import Packed
+from playfield.replay.table import Packed, decodes_as_usual
 
 
-def on_device(packed: Iterable[Packed], context: LearnerContext) -> Iterator[Batch]:
-    """Decode each batch, and move it to the device."""
-    on_gpu = context.device.type == "cuda"
+class Feeder:
+    """The feeder decodes batches onto the learner's device. The learner may keep any of them."""
 
-    def decode(each: Packed) -> Batch:
-        arrays = each.decode(context.spec.obs)
-        batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return {name: tensor.pin_memory() for name, tensor in batch.items()} if on_gpu else batch
+    def __init__(self, context: LearnerContext) -> None:
+        self._spec = context.spec.obs
+        on_gpu = context.device.type == "cuda"
+        self._staging = Staging(self._spec, context.device) if on_gpu else None
 
-    # On a CPU a decoding thread would only take time from the update.
-    batches = prefetch(packed, decode, ahead=4, threads=2) if on_gpu else map(decode, packed)
-    for batch in batches:
-        yield {name: tensor.to(context.device, non_blocking=True) for name, tensor in batch.items()}
+    def batches(self, packed: Iterable[Packed]) -> Iterator[Batch]:
+        """Yield the batches, in order."""
+        if self._staging:
+            yield from self._staging.batches(packed)
+            return
+        # The learner's cores are idle between updates. Decoding ahead would only take their time.
+        threads = min(torch.get_num_threads(), THREADS)
+        with ThreadPoolExecutor(threads) if threads > 1 else nullcontext() as pool:
+            for each in packed:
+                if decodes_as_usual(each):
+                    columns, frames = each.split()
+                    arrays = columns | frames.stacked(self._spec, pool)
+                else:
+                    arrays = each.decode(self._spec)
+                yield {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 class Results:

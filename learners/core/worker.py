@@ -5,7 +5,7 @@ The driver imports this module for the names of the methods, so torch is importe
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -23,11 +23,11 @@ from playfield.replay.common.handle import Worker
 from playfield.replay.common.notices import collecting_notices
 from playfield.replay.common.stopwatch import Spent, Stopwatch
 from playfield.replay.common.stores import DatasetRef
-from playfield.replay.table import Packed, Reader, ReaderContext, Shards, Table
+from playfield.replay.table import Reader, ReaderContext, Shards, Table
 
 if TYPE_CHECKING:
     from playfield.learners.core.data_parallel import Rendezvous
-    from playfield.learners.core.learner import Batch, Learner
+    from playfield.learners.core.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,11 @@ class LearnerWorker(Worker):
     """This worker runs one learner, with a reader for each phase that learns."""
 
     def __init__(self, learner: "Learner[Any, Any]", readers: dict[str, Reader]) -> None:
+        from playfield.learners.core.batches import Feeder
+
         self._learner = learner
         self._context = learner.context
+        self._batches = Feeder(learner.context).batches
         self._readers_by_phase = readers
         self._readers = list(dict.fromkeys(readers.values()))
         self._reader = self._readers[0]  # that of the present phase
@@ -201,11 +204,6 @@ class LearnerWorker(Worker):
         """Go on from what `save` returned."""
         with fitting():
             self._learner.restore(weights, state)
-
-    def _batches(self, packed: Iterable[Packed]) -> "Iterator[Batch]":
-        from playfield.learners.core.batches import on_device
-
-        return on_device(packed, self._context)
 
     def _weights(self) -> Weights:
         weights = self._learner.weights()

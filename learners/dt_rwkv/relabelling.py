@@ -13,7 +13,7 @@ from typing_extensions import override
 from playfield.replay.common.handle import Future, unless_lost
 from playfield.replay.datasets.episode import EpisodeBuilder
 from playfield.replay.datasets.tables.windows import Window, discounted, frames_of, returns_to_go
-from playfield.replay.frames import BLOCK_FRAMES, decompress
+from playfield.replay.frames import BLOCK_FRAMES, CompressedFrames
 from playfield.replay.segment import Rollout
 from playfield.replay.spec import ObsSpec
 from playfield.replay.table import Shard, Shards
@@ -41,8 +41,8 @@ class Played:
     def window(self, spec: ObsSpec) -> Window:
         """Return these steps with their frames decompressed."""
         numbers = frames_of(self.start, self.start + len(self.action), spec.stack)
-        block, offset = np.divmod(numbers, BLOCK_FRAMES)
-        frames = decompress(spec, self.blocks, block - block[0], offset)
+        skipped = numbers[0] - numbers[0] % BLOCK_FRAMES
+        frames = CompressedFrames(self.blocks, {"all": numbers - skipped}).stacked(spec)["all"]
         return Window(self.start, frames, self.action, self.returns, self.advantage)
 
 

@@ -36,8 +36,9 @@ class SumTree:
         nodes = leaves
         for level in self._levels:
             level.ravel()[nodes] = weights
-            nodes = np.unique(nodes // FAN_OUT)
-            weights = level[nodes].sum(axis=1)
+            # Summing a parent several times is quicker than finding the distinct ones.
+            nodes = nodes // FAN_OUT if len(nodes) < len(level) else np.arange(len(level))
+            weights = level.take(nodes, 0).sum(axis=1)
 
     def find(self, fractions: np.ndarray) -> np.ndarray:
         """Return the leaves at these fractions of the cumulative weight, never one of weight 0."""
@@ -47,10 +48,13 @@ class SumTree:
         draws = np.arange(len(fractions))
         nodes = np.zeros(len(fractions), np.int64)
         for level in reversed(self._levels):
-            ends = level[nodes].cumsum(axis=1)
+            if len(level) < len(nodes):
+                ends = level.cumsum(axis=1).take(nodes, 0)
+            else:
+                ends = level.take(nodes, 0).cumsum(axis=1)
             # Rounding can leave `rest` at or past the last end, beyond which leaves are empty.
             rest = np.minimum(rest, np.nextafter(ends[:, -1], 0))
-            child = (ends <= rest[:, None]).sum(axis=1)
+            child = (ends > rest[:, None]).argmax(axis=1)
             rest -= np.where(child > 0, ends[draws, child - 1], 0)
             nodes = nodes * FAN_OUT + child
         return nodes

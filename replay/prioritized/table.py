@@ -10,11 +10,11 @@ from typing_extensions import override
 
 from playfield.replay.common.errors import PlayfieldError, WorkerLostError
 from playfield.replay.common.handle import Future, unless_lost
-from playfield.replay.frames import decompress
+from playfield.replay.frames import CompressedFrames, frame_numbers
 from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings, Sample, Status
 from playfield.replay.segment import Rollout
-from playfield.replay.spec import ObsSpec
 from playfield.replay.table import (
+    CompressedBatch,
     Reader,
     ReaderContext,
     ReplayTable,
@@ -90,23 +90,19 @@ class PrioritizedWriter:
 
 
 @dataclass(frozen=True)
-class PackedBatch:
+class PackedBatch(CompressedBatch):
     """This is a batch before its frames are decoded. The columns are a Sample's, with `shard`."""
 
     columns: dict[str, np.ndarray]
     blocks: list[bytes]
 
-    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+    @override
+    def split(self) -> tuple[dict[str, np.ndarray], CompressedFrames]:
         """Return the arrays that `PrioritizedTable` describes."""
-        columns = self.columns
-        block = columns["block"].swapaxes(0, 1)
-        offset = columns["offset"].swapaxes(0, 1)
-        obs, next_obs = decompress(spec, self.blocks, block, offset)
-        return {name: columns[name] for name in ("action", "reward", "discount")} | {
-            "obs": obs,
-            "next_obs": next_obs,
-            "probability": columns["probability"].astype(np.float32),
-        }
+        columns = {name: self.columns[name] for name in ("action", "reward", "discount")}
+        columns["probability"] = self.columns["probability"].astype(np.float32)
+        obs, next_obs = frame_numbers(self.columns["block"], self.columns["offset"]).swapaxes(0, 1)
+        return columns, CompressedFrames(self.blocks, {"obs": obs, "next_obs": next_obs})
 
 
 class PrioritizedReader(Reader):

@@ -16,9 +16,15 @@ from typing_extensions import override
 from playfield.replay.common.prefetch import prefetch
 from playfield.replay.datasets.dataset import DatasetFolder, EpisodeRef, Selection
 from playfield.replay.datasets.episode import regroup
-from playfield.replay.frames import BLOCK_FRAMES, compress, decompress
-from playfield.replay.spec import ObsSpec
-from playfield.replay.table import HELD_OUT_STEPS, Reader, ReaderContext, Table, share_of_batch
+from playfield.replay.frames import BLOCK_FRAMES, CompressedFrames, compress, frame_numbers
+from playfield.replay.table import (
+    HELD_OUT_STEPS,
+    CompressedBatch,
+    Reader,
+    ReaderContext,
+    Table,
+    share_of_batch,
+)
 
 _POOL_BYTES = 256 << 20  # in use, with as much again being read
 _HELD_OUT_EPISODES = 100
@@ -45,7 +51,7 @@ class Group(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Groups:
+class Groups(CompressedBatch):
     """This is a batch of G groups, each of up to S = `size` steps."""
 
     groups: list[Group]
@@ -53,7 +59,8 @@ class Groups:
     depth: int
     horizon: int
 
-    def decode(self, spec: ObsSpec) -> dict[str, np.ndarray]:
+    @override
+    def split(self) -> tuple[dict[str, np.ndarray], CompressedFrames]:
         """Return the batch's arrays. All are (G, S, ...), but `episode` and `knows_lives` (G,).
 
         A short group is padded, and `mask` marks its own steps. `obs` holds the `depth` frames up
@@ -67,15 +74,14 @@ class Groups:
         for group in self.groups:
             row, frames = self._row(group)
             needed, block = np.unique(frames // BLOCK_FRAMES, return_inverse=True)
-            row["block"] = block.reshape(frames.shape) + len(blocks)
-            row["offset"] = frames % BLOCK_FRAMES
+            row["frames"] = frame_numbers(
+                block.reshape(frames.shape) + len(blocks), frames % BLOCK_FRAMES
+            )
             rows.append(row)
             blocks += [group.trajectory.blocks[index] for index in needed.tolist()]
         batch = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-        block = batch.pop("block").swapaxes(0, 1)
-        offset = batch.pop("offset").swapaxes(0, 1)
-        batch["obs"], batch["next_obs"] = decompress(spec, blocks, block, offset)
-        return batch
+        obs, next_obs = batch.pop("frames").swapaxes(0, 1)
+        return batch, CompressedFrames(blocks, {"obs": obs, "next_obs": next_obs})
 
     def _row(self, group: Group) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Return a group's arrays, and the numbers (2, S, depth) of its frames now and later."""
@@ -103,7 +109,7 @@ class Groups:
 
 @dataclass(frozen=True)
 class GroupTable(Table):
-    """This table gives groups of steps of the run's dataset. `Groups.decode` describes a batch."""
+    """This table gives groups of steps of the run's dataset. `Groups.split` describes a batch."""
 
     selection: Selection
     group_steps: int
