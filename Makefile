@@ -1,12 +1,14 @@
 PYTHON ?= $(firstword $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; assert (3, 11) <= sys.version_info[:2] <= (3, 12)' 2>/dev/null && echo $$p; done))
 BIN := .venv/bin
+# The build of torch: cpu, cu126 or cu130. By default it follows the machine's driver.
+TORCH ?= auto
 
 .PHONY: setup setup-node train test test-cluster lint bench
 
-setup: .venv/.installed .venv/package/playfield
+setup: .venv/.installed
 
-# mypy and the import rules name a package after its folder, and a clone may have any name.
+# The installer, mypy and the import rules name a package after its folder, and a clone may have any name.
 .venv/package/playfield:
 	mkdir -p $(@D)
 	ln -s ../.. $@
@@ -14,11 +16,11 @@ setup: .venv/.installed .venv/package/playfield
 # Without the tools for development.
 setup-node: .venv/.installed-node
 
-.venv/.installed: EXTRAS := [dev]
-.venv/.installed .venv/.installed-node: pyproject.toml constraints.txt
+.venv/.installed: EXTRAS := dev
+.venv/.installed .venv/.installed-node: pyproject.toml constraints.txt | .venv/package/playfield
 	@test -n "$(PYTHON)" || { echo "Playfield needs Python 3.11 or 3.12; name one with PYTHON=" >&2; exit 2; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.$(EXTRAS)'
+	PYTHONPATH=.venv/package $(BIN)/python -m playfield.cluster.deploy.install --torch=$(TORCH) $(EXTRAS)
 	touch $@
 
 train: setup

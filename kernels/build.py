@@ -5,6 +5,7 @@ import os
 import platform
 import shlex
 import shutil
+import site
 import subprocess
 import tempfile
 import time
@@ -48,12 +49,11 @@ def cpu_compiler() -> Compiler:
 
 def cuda_compiler(capability: tuple[int, int]) -> Compiler:
     """Return nvcc, set up for a GPU of this compute capability."""
-    home = os.environ.get("CUDA_HOME")
-    path = f"{home}/bin" if home else f"{os.environ.get('PATH', '')}:/usr/local/cuda/bin"
-    nvcc = shutil.which("nvcc", path=path)
+    nvcc = find_nvcc()
     if not nvcc:
         raise BuildError(
-            "there is no nvcc; install the CUDA toolkit, or name its folder in CUDA_HOME"
+            "there is no nvcc; install Playfield's `nvcc` extra if torch is built for CUDA 13, or "
+            "install the CUDA toolkit, and name its folder in CUDA_HOME"
         )
     major, minor = capability
     arch = f"{major}{minor}"
@@ -61,7 +61,20 @@ def cuda_compiler(capability: tuple[int, int]) -> Compiler:
     # The macros of a CUDA source give the version of the host compiler that nvcc picks.
     macros = _run([nvcc, *flags, "-E", "-Xcompiler", "-dM", "-x", "c++", os.devnull])
     identity = _run([nvcc, "--version"]) + _sorted_lines(macros)
-    return Compiler((nvcc, *flags, "-shared", "-Xcompiler", "-fPIC"), identity)
+    libraries = Path(nvcc).parent.parent / "lib"  # the wheels' nvcc looks only in lib64
+    linking = [f"-L{libraries}"] if (libraries / "libcudart_static.a").exists() else []
+    return Compiler((nvcc, *flags, *linking, "-shared", "-Xcompiler", "-fPIC"), identity)
+
+
+def find_nvcc() -> str | None:
+    """Return the nvcc of CUDA_HOME. Without that, NVIDIA's wheel comes before the system's, since
+    it was installed to match torch, and so the driver."""
+    if home := os.environ.get("CUDA_HOME"):
+        return shutil.which("nvcc", path=f"{home}/bin")
+    sites = [*site.getsitepackages(), site.getusersitepackages()]
+    wheels = [str(each) for place in sites for each in Path(place).glob("nvidia/cu[0-9]*/bin")]
+    folders = [*wheels, os.environ.get("PATH", ""), "/usr/local/cuda/bin"]
+    return shutil.which("nvcc", path=os.pathsep.join(folders))
 
 
 def cache_folder() -> Path:

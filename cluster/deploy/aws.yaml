@@ -24,7 +24,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: g5.2xlarge
-      ImageId: ami-00000000000000000  # Ubuntu 24.04 with NVIDIA's driver and the CUDA toolkit
+      ImageId: ami-00000000000000000  # Ubuntu 24.04 with NVIDIA's driver, 580 or later
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
   actors:

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the compilers and Playfield on one node. `ray up` runs it, and it may be run again.
+# Installs a C++ compiler and Playfield on one node. `ray up` runs it, and it may be run again.
 set -eu
 cd "$(dirname "$0")/../.."
 
@@ -7,9 +7,6 @@ missing=
 command -v make >/dev/null || missing="$missing make"
 command -v c++ >/dev/null || missing="$missing g++"
 python3 -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
-if command -v nvidia-smi >/dev/null && ! PATH="$PATH:/usr/local/cuda/bin" command -v nvcc >/dev/null; then
-    missing="$missing nvidia-cuda-toolkit"
-fi
 if [ -n "$missing" ]; then
     as_root=$([ "$(id -u)" = 0 ] || echo sudo -n)
     # A new cloud machine is often still installing updates of its own.

@@ -43,11 +43,11 @@ def _machine() -> str:
 def _gpus() -> str:
     import torch
 
+    from playfield.learners.core.device import gpu_problem
+
+    if shutil.which("nvidia-smi") and (problem := gpu_problem()):
+        raise PlayfieldError(problem)
     names = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
-    if not names and shutil.which("nvidia-smi"):
-        raise PlayfieldError(
-            f"there is an NVIDIA driver, but torch {torch.__version__} sees no GPU"
-        )
     return ", ".join(names) or "none"
 
 
@@ -90,7 +90,7 @@ def _wkv() -> str:
 CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "versions": (_versions, _INSTALL),
     "cores": (_machine, _INSTALL),
-    "GPUs": (_gpus, "install a CUDA build of torch that this driver supports"),
+    "GPUs": (_gpus, "do as this says; until then, train with --device cpu"),
     "ROMs": (_roms, "reinstall ale-py, which holds them, and unset ALE_ROMS_DIR"),
     "ViZDoom": (_vizdoom, "reinstall vizdoom; it needs a writable /dev/shm and temporary folder"),
     "WKV": (_wkv, "do as this says; until then the op runs on plain PyTorch, slowly"),

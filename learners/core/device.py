@@ -11,6 +11,7 @@ import torch
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.core.data_parallel import DataParallel
+from playfield.learners.core.nvidia import find_driver, mismatch
 from playfield.learners.nets.precision import autocast
 from playfield.replay.common.errors import InputError
 
@@ -53,13 +54,24 @@ def set_up(device: str, precision: str, threads: int) -> str:
     torch.set_num_threads(threads)
     _keep_freed_memory()
     if device == "cuda":
-        if not torch.cuda.is_available():
-            raise InputError("torch cannot use this GPU; install a CUDA build, or use --device cpu")
+        if problem := gpu_problem():
+            raise InputError(f"torch cannot use this GPU: {problem}; --device cpu runs without it")
         fastest = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     else:
         # Without these instructions bf16 is emulated, and slower than fp32.
         fastest = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
     return fastest if precision == "auto" else precision
+
+
+def gpu_problem() -> str | None:
+    """Return why torch cannot use this machine's GPU, and what to do, or None if it can."""
+    is_available = torch.cuda.is_available()
+    driver = find_driver()
+    if is_available and not (driver and torch.version.cuda):  # torch calls AMD's GPUs cuda too
+        return None
+    # torch counts a GPU as available even if it has no kernels for it.
+    problem = mismatch(torch.version.cuda, driver)
+    return problem or (None if is_available else "CUDA does not start; check `nvidia-smi`")
 
 
 def _keep_freed_memory() -> None:

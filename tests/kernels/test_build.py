@@ -123,13 +123,26 @@ def test_a_missing_nvcc_is_named(monkeypatch, tmp_path):
         build.cuda_compiler((9, 0))
 
 
+def test_nvidias_wheel_of_nvcc_comes_before_the_systems_but_after_cuda_home(monkeypatch, tmp_path):
+    home, wheel, system = (tmp_path / each / "bin/nvcc" for each in ("a", "nvidia/cu13", "b"))
+    for nvcc in (home, wheel, system):
+        nvcc.parent.mkdir(parents=True)
+        nvcc.touch(0o755)
+    monkeypatch.setattr("site.getsitepackages", lambda: [tmp_path])
+    monkeypatch.setenv("PATH", str(system.parent))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "a"))
+    assert build.find_nvcc() == str(home)
+    monkeypatch.delenv("CUDA_HOME")
+    assert build.find_nvcc() == str(wheel)
+
+
 def test_python_and_c_agree_on_the_arguments():
     body = re.sub("//.*", "", (build.SOURCES / "problem.h").read_text()).split("struct Problem")[1]
     assert re.findall(r"(\w+)[,;]", body) == [name for name, _ in native.Problem._fields_]
     assert ctypes.sizeof(native.Problem) == 8 * len(native.Problem._fields_)
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.skipif(not build.find_nvcc(), reason="needs nvcc")
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
 def test_cuda_compiles_with_no_warning_or_spill_and_refuses_an_absent_device(capability):
     compiler = build.cuda_compiler(capability)

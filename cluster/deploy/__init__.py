@@ -1,0 +1,1 @@
+"""These files set up a machine, or a cluster of them."""
