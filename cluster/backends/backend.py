@@ -25,6 +25,7 @@ class Resources:
     node: str | None = None
     pinned: bool = False  # there or nowhere
     address: str = ""
+    sees_all_gpus: bool = False  # of its node, though it uses only those that it claims
 
 
 class Backend(Protocol):

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -26,6 +27,7 @@ from typing_extensions import override
 
 from playfield.cluster.backends.backend import AnyWorker, Backend, Resources
 from playfield.cluster.backends.embedded import LOOPBACK_ENVIRONMENT, ROOT
+from playfield.cluster.backends.gpu_peers import build_seeing_all_gpus
 from playfield.cluster.backends.host_process import ray_environment
 from playfield.cluster.backends.ray_actor import RayActor
 from playfield.cluster.backends.signals import keeping_handlers
@@ -126,6 +128,8 @@ class RayBackend(Backend):
         role = name.partition("-")[0].title()  # the dashboard groups actors by class
         if role not in self._roles:
             self._roles[role] = ray.remote(type(role, (RayActor,), {}))
+        if claim.gpus and claim.sees_all_gpus:
+            build = partial(build_seeing_all_gpus, build)
         strategy: Any = "SPREAD"
         if claim.node:
             soft = not claim.pinned

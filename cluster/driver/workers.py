@@ -298,6 +298,7 @@ class Workers:
         )
         cpus = plan.learner_claim.cpus if claims else 0
         claim = replace(plan.learner_claim, node=plan.homes[rank], cpus=cpus)
+        claim = replace(claim, sees_all_gpus=len(plan.homes) > 1)
         return self._backend.spawn(f"learner-{rank}.{incarnation}", job.start, claim)
 
     def _spawn_evaluator(self, incarnation: int) -> Handle[Evaluator]:

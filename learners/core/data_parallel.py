@@ -11,14 +11,16 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
-from playfield.replay.common.errors import LearnerError, WorkerLostError
+from playfield.replay.common.errors import LearnerError, PlayfieldError, WorkerLostError
 
 dist: Any = torch.distributed  # whose stubs leave out most of its process groups
 
 Rendezvous = str | tuple[str, int]  # a file that all learners see, or what rank 0 has opened
+_SIGNS_OF_A_LOST_PEER = ("ncclRemoteError", "ncclSystemError", "communicator was aborted")
 
 
 class DataParallel:
@@ -55,8 +57,7 @@ class DataParallel:
         elif self._store is None:
             self._store = dist.TCPStore(*rendezvous, timeout=timeout)
         if device.type == "cuda":
-            if ipaddress.ip_address(address).is_loopback:
-                os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+            _choose_interface(address)
             options = dist.ProcessGroupNCCL.Options()
             options._timeout = timeout
             self._group = dist.ProcessGroupNCCL(self._store, self.rank, self.size, options)
@@ -66,6 +67,27 @@ class DataParallel:
             options._devices = [gloo.create_device(address)]
             options._timeout = timeout
             self._group = gloo(self._store, self.rank, self.size, options)
+        self._connect(device)
+
+    def _connect(self, device: torch.device) -> None:
+        """NCCL connects at its first message. A fault there would be the same after a restart."""
+        try:
+            probe = torch.ones(1, device=device)
+            self._group.allreduce([probe]).wait()
+            probe.item()  # which waits for the device
+        except RuntimeError as error:
+            if device.type != "cuda":
+                raise self._failure(error, on_gpu=False) from error
+            raise LearnerError(
+                f"learner-{self.rank} cannot connect to the others ({_one_line(error)}); "
+                "NCCL_DEBUG=INFO shows why, and NCCL_SOCKET_IFNAME chooses the network"
+            ) from error
+
+    def _failure(self, error: RuntimeError, on_gpu: bool) -> PlayfieldError:
+        """Only a lost learner is worth a restart. gloo fails in no other way."""
+        if on_gpu and not any(sign in str(error) for sign in _SIGNS_OF_A_LOST_PEER):
+            return LearnerError(f"learner-{self.rank} failed in NCCL: {_one_line(error)}")
+        return WorkerLostError(f"learner-{self.rank} lost another learner")
 
     def _reduce(self, tensor: Tensor, operation: Any) -> Tensor:
         options = dist.AllreduceOptions()
@@ -73,7 +95,7 @@ class DataParallel:
         try:
             self._group.allreduce([tensor], options).wait()
         except RuntimeError as error:
-            raise WorkerLostError(f"learner-{self.rank} lost another learner") from error
+            raise self._failure(error, tensor.is_cuda) from error
         return tensor
 
     def mean(self, tensor: Tensor) -> Tensor:
@@ -137,3 +159,20 @@ class DataParallel:
         for number, (parameter, gradient) in enumerate(zip(trained, gradients, strict=True)):
             if parameter.grad is not None or is_used[number]:
                 parameter.grad = gradient.copy_(means[number].view(gradient.shape))
+
+
+def _choose_interface(address: str) -> None:
+    """Keep NCCL on the network by which the nodes know each other. Left to itself it takes the
+    first interface, which the others may not reach."""
+    if ipaddress.ip_address(address).is_loopback:
+        os.environ["NCCL_SOCKET_IFNAME"] = "=lo"  # without the sign, a name is a prefix
+        return
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address == address for each in addresses):
+            interface, _, _alias = name.partition(":")
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+
+
+def _one_line(error: Exception) -> str:
+    """NCCL gives the cause in the last of its lines."""
+    return " ".join(str(error).split())

@@ -252,6 +252,32 @@ def test_joins_a_cluster_and_leaves_it_running(host):
     cluster.communicate(timeout=60)
 
 
+SEES_GPUS = """
+import os
+from playfield.cluster.backends.backend import Resources
+from playfield.cluster.backends.embedded import embedded_ray
+from playfield.cluster.backends.ray_backend import connect
+from playfield.replay.common.handle import Worker
+
+class Seer(Worker):
+    def seen(self):
+        return os.environ["CUDA_VISIBLE_DEVICES"]
+
+with embedded_ray() as address, connect(address, embedded=True) as backend:
+    claims = [Resources(gpus=1, sees_all_gpus=each) for each in (False, True, True)]
+    seers = [backend.spawn(f"seer-{n}", Seer, claim) for n, claim in enumerate(claims)]
+    print(*(seer.call(Seer.seen).result() for seer in seers))
+"""
+
+
+def test_one_of_several_learners_sees_its_nodes_gpus_with_its_own_first(host):
+    host.env |= {"CUDA_VISIBLE_DEVICES": "4,5,7", "RAY_OVERRIDE_RESOURCES": '{"GPU": 3}'}
+    stdout, stderr = host.start("-c", SEES_GPUS, program=[sys.executable]).communicate(timeout=120)
+    alone, *peers = seen = [each.split(",") for each in stdout.split()]
+    assert sorted(own for own, *_ in seen) == ["4", "5", "7"], stderr
+    assert len(alone) == 1 and [sorted(each) for each in peers] == [["4", "5", "7"]] * 2
+
+
 # A host with a LAN address and no route out. The kernel counts each attempt to leave it.
 ISOLATE = """
 import fcntl, os, socket, struct, sys

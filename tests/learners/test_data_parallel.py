@@ -1,7 +1,9 @@
 """Two learners over gloo, against one on the joined batch."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -96,3 +98,74 @@ def test_learners_whose_weights_differ_all_refuse_to_go_on(tmp_path):
     for message in together(refusal, teams, [0, 1e-3]):
         assert "weights differ" in message
     assert refusal(DataParallel(), 1e-3) is None
+
+
+@pytest.fixture
+def nccl(monkeypatch):
+    """A stand-in for NCCL, whose next message fails with its `error`."""
+
+    class Group:
+        Options, error = SimpleNamespace, None
+
+        def __init__(self, *_):
+            pass
+
+        def allreduce(self, *_):
+            if Group.error:
+                raise Group.error
+            return SimpleNamespace(wait=lambda: None)
+
+    ones = torch.ones
+    monkeypatch.setattr(torch, "ones", lambda size, device=None: ones(size))
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.distributed, "ProcessGroupNCCL", Group, raising=False)
+    monkeypatch.setattr(os, "environ", {})
+    return Group
+
+
+def join_on_gpu(tmp_path, address="127.0.0.1"):
+    parallel = DataParallel(0, 2)
+    parallel.join(str(tmp_path / "store"), address, torch.device("cuda"), 30)
+    return parallel
+
+
+def test_nccl_connects_when_the_learners_join(nccl, tmp_path):
+    nccl.error = RuntimeError("ncclSystemError: failed.\nLast error:\nNo route to host")
+    with pytest.raises(LearnerError, match=r"cannot connect.*Last error: No route.*NCCL_DEBUG"):
+        join_on_gpu(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "message"),
+    [
+        ("ncclRemoteError: A call failed", WorkerLostError, "lost another learner"),
+        ("ncclUnhandledCudaError:\n'out of memory'", LearnerError, "NCCL: .* 'out of memory'"),
+    ],
+)
+def test_only_a_lost_peer_is_reported_as_one(nccl, tmp_path, text, kind, message):
+    parallel = join_on_gpu(tmp_path)
+    nccl.error = RuntimeError(text)
+    with pytest.raises(kind, match=message):
+        parallel.mean(torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("address", "chosen", "expected"),
+    [
+        ("192.0.2.7", None, "=eth1"),
+        ("192.0.2.8", None, "=eth1"),
+        ("192.0.2.7", "ib", "ib"),
+        ("192.0.2.9", None, None),
+        ("127.0.0.1", "ib", "=lo"),
+    ],
+)
+def test_nccl_takes_the_interface_of_the_nodes_address(
+    nccl, monkeypatch, tmp_path, address, chosen, expected
+):
+    owners = {"eth0": "198.51.100.1", "eth1": "192.0.2.7", "eth1:0": "192.0.2.8"}
+    interfaces = {name: [SimpleNamespace(address=own)] for name, own in owners.items()}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: interfaces)
+    if chosen:
+        os.environ["NCCL_SOCKET_IFNAME"] = chosen
+    join_on_gpu(tmp_path, address)
+    assert os.environ.get("NCCL_SOCKET_IFNAME") == expected
