@@ -106,6 +106,7 @@ class Monitor:
             self._busy[f"{role}_{part}"] += seconds / among
             self._busy[f"{role}_busy"] += seconds / among
         self._busy["essential_cores"] += spent.essential_cpu_seconds
+        values = _finite(values)
         self._loss = values.get("loss", self._loss)
         for name, value in values.items():
             self._values[name].append(value)
@@ -158,14 +159,14 @@ class Monitor:
     def validated(self, held_out: dict[str, float]) -> None:
         """Report the learner's figures for the held-out data, if there are any."""
         if held_out:
-            self.held_out = held_out
+            self.held_out = _finite(held_out)
             self._write(held_out)
             figures = (f"{name.replace('_', ' ')} {value:.3f}" for name, value in held_out.items())
             self.say(f"After {self._counters.updates:,} updates: {', '.join(figures)}")
 
     def _write(self, row: dict[str, float], at: Counters | None = None) -> None:
         """A logger's step is that of `at`, if the figures are not about the present."""
-        scalars = {name: getattr(self._counters, name) for name in POSITION} | row
+        scalars = {name: getattr(self._counters, name) for name in POSITION} | _finite(row)
         for logger in self._loggers:
             logger.write(self._config.position(at or self._counters), scalars)
 
@@ -195,3 +196,8 @@ class Monitor:
             f"{time_left} left",
         ]
         return " | ".join(filter(None, parts))
+
+
+def _finite(values: dict[str, float]) -> dict[str, float]:
+    """Leave out what JSON cannot hold, such as the gradient's norm in a step that fp16 skipped."""
+    return {name: value for name, value in values.items() if math.isfinite(value)}

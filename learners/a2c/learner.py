@@ -122,7 +122,8 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
         their meaning (van Hasselt et al. 2016)."""
         old_mean = self.mean.clone()
         old_scale = self.network.return_scale
-        returns = targets.value * old_scale + old_mean
+        # What has overflowed in fp16 must not reach the running figures.
+        returns = targets.value.nan_to_num(0, 0, 0) * old_scale + old_mean
         share = 1 / min(self.updates + 1, _SCALE_UPDATES)
         self.mean.lerp_(self._parallel.average(returns, targets.mask), share)
         variance = self._parallel.average((returns - self.mean).square(), targets.mask)

@@ -3,11 +3,18 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from playfield.actors.interfaces import Weights
 from playfield.learners.core.config.sections import OptimizerConfig
 from playfield.learners.core.device import LearnerContext
+from playfield.learners.core.divergence import GROWTH_UPDATES
+from playfield.learners.core.weights import load_optimizer, optimizer_arrays, under
+
+# A checkpoint's names for the loss scale's state, which no parameter can have, and torch's names.
+_SCALE_KEYS = {".loss_scale": "scale", ".updates_at_loss_scale": "_growth_tracker"}
 
 
 class Optimizer:
@@ -30,7 +37,9 @@ class Optimizer:
         self.torch_optimizer = kind(self.parameters.values(), config.learning_rate, **options)
         self._max_norm = config.max_grad_norm
         self._parallel = context.parallel
-        self._scaler = torch.GradScaler(context.device.type, enabled=context.precision == "fp16")
+        self._scaler = torch.GradScaler(
+            context.device.type, growth_interval=GROWTH_UPDATES, enabled=context.precision == "fp16"
+        )
         self._unclipped_norm: Tensor | None = None
 
     def step(self, loss: Tensor | Iterable[Tensor], lr: float) -> None:
@@ -52,6 +61,20 @@ class Optimizer:
             )
         self._scaler.step(optimizer)
         self._scaler.update()
+
+    def save(self, prefix: str) -> Weights:
+        """Return a copy of the optimizer's state, which in fp16 has the loss scale too."""
+        arrays = optimizer_arrays(self.torch_optimizer, self.parameters, prefix)
+        if scaling := self._scaler.state_dict():
+            arrays |= {prefix + ours: np.array(scaling[key]) for ours, key in _SCALE_KEYS.items()}
+        return arrays
+
+    def load(self, arrays: Weights, prefix: str) -> None:
+        """Go on from what `save` returned, which may have been in another precision."""
+        own = under(arrays, prefix)
+        load_optimizer(self.torch_optimizer, self.parameters, own)
+        saved = {key: own[ours].item() for ours, key in _SCALE_KEYS.items() if ours in own}
+        self._scaler.load_state_dict(self._scaler.state_dict() | saved)
 
     @torch.no_grad()
     def norms(self) -> dict[str, Tensor]:

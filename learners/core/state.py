@@ -20,13 +20,7 @@ from playfield.actors.interfaces import Weights
 from playfield.actors.settings import Settings
 from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.core.optimizer import Optimizer
-from playfield.learners.core.weights import (
-    load_optimizer,
-    optimizer_arrays,
-    to_arrays,
-    to_tensors,
-    under,
-)
+from playfield.learners.core.weights import to_arrays, to_tensors, under
 
 _SKELETON = ".json"
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
@@ -113,7 +107,7 @@ def _save_object(key: str, value: Any) -> Weights:
     if isinstance(value, nn.Module):
         return to_arrays(value.state_dict(), f"{key}/")
     if isinstance(value, Optimizer):
-        return optimizer_arrays(value.torch_optimizer, value.parameters, _prefix_of_optimizer(key))
+        return value.save(_prefix_of_optimizer(key))
     state = value.state_dict()
     if _is_learner(value):
         return {f"{key}/{name}": array for name, array in state.items()}
@@ -177,11 +171,7 @@ class _Loader:
         if isinstance(present, nn.Module):
             present.load_state_dict(to_tensors(arrays, f"{key}/"))
         elif isinstance(present, Optimizer):
-            load_optimizer(
-                present.torch_optimizer,
-                present.parameters,
-                under(arrays, _prefix_of_optimizer(key)),
-            )
+            present.load(arrays, _prefix_of_optimizer(key))
         elif _is_learner(present):
             present.load_state_dict(under(arrays, f"{key}/"))
         else:

@@ -3,7 +3,6 @@
 The driver imports this module for the names of the methods, so torch is imported inside them.
 """
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from typing_extensions import override
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import Weights
 from playfield.learners.core.config.composed import Config
+from playfield.learners.core.divergence import DivergenceCheck
 from playfield.learners.core.factories import make_learner, make_phases
 from playfield.replay.common.errors import LearnerError, PlayfieldError, describe, fitting
 from playfield.replay.common.handle import Worker
@@ -107,6 +107,7 @@ class LearnerWorker(Worker):
         self._latest: dict[str, float] = {}
         self._labels = self._label_all()
         self._watch = Stopwatch()
+        self._divergence = DivergenceCheck(self._context.precision)
 
     def device(self) -> str:
         """Return the device and the precision, as words."""
@@ -159,8 +160,7 @@ class LearnerWorker(Worker):
                     results.add(self._learner.learn(batch, progress))
         with watch("learning"):
             metrics = results.means(self._context)
-        if not math.isfinite(metrics["loss"]):
-            raise LearnerError(f"the loss became {metrics['loss']}; try a lower learning_rate")
+        self._divergence.check(metrics["loss"], updates)
         if not self._latest:
             self._context.parallel.check_in_step(self._learner.network.parameters())
         self._latest = metrics
@@ -168,7 +168,7 @@ class LearnerWorker(Worker):
             weights = self._weights() if publish else None
             priorities = results.priorities()
             if priorities is not None:
-                self._reader.update(packed, priorities)
+                self._reader.update(packed, self._divergence.usable(priorities))
         spent = watch.take()
         waited = 1 - spent.seconds["learning"] / sum(spent.seconds.values())
         metrics = metrics | self._reader.metrics() | {"data_wait": waited}

@@ -102,7 +102,7 @@ class CuriosityLearner(Learner[CuriosityConfig, CuriosityNetwork]):
             state = features.new_zeros(obs.shape[1], LAYERS, 2, self.config.lstm_units)
         features = features.unflatten(0, action.shape)
         log_probs, after = self.model(features, action, batch["is_first"], state)
-        return log_probs, self._happened(batch), after.detach()
+        return log_probs, self._happened(batch), after.detach().nan_to_num()  # as fp16 may need
 
     def _happened(self, batch: Batch) -> Tensor:
         variables = self.model.variables(batch["obs"])

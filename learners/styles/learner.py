@@ -114,7 +114,8 @@ class StylesLearner(Learner[StylesConfig, Stages]):
         """
         config = self.config
         log_z = (loss.evidence(log_p, mask, config.posterior) + self.favour).log_softmax(1)
-        self.shares = self.shares.lerp(self._parallel.mean(log_z.exp().mean(0)), 1 / _SHARE_UPDATES)
+        shares = log_z.exp().mean(0).nan_to_num(1 / config.heads)  # fp16 may have overflowed
+        self.shares = self.shares.lerp(self._parallel.mean(shares), 1 / _SHARE_UPDATES)
         step_size = _FAVOUR_RATE * (config.group_steps if config.posterior == "product" else 1)
         shortfall = config.least_share / config.heads - self.shares
         self.favour = (self.favour + step_size * shortfall).clamp(min=0)

@@ -31,7 +31,7 @@ def make_trainer(device="cpu"):
     shard = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0)
     make_actor("Terminates-v0", [shard]).collect(5, 0, None)
     context = LearnerContext(EnvSpec(one_view((1,), 1), 2, False, {}), 0, torch.device(device))
-    learner = Echo(None, torch.nn.Identity(), context)
+    learner = Echo(None, torch.nn.ParameterDict({"w": torch.zeros(())}), context)
     reader = PrioritizedReader([InlineHandle(shard)], 0, 8, 3)
     return LearnerWorker(learner, {"train": reader}), learner, shard
 
