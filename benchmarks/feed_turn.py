@@ -40,7 +40,8 @@ def fill(shard: Any, frames: np.ndarray, rows: int, package: str) -> None:
     envs, length = frames.shape[:2]
     types: dict[str, type] = {"action": np.int64, "reward": np.float32}
     types |= dict.fromkeys(("first", "terminated", "last"), np.bool_)
-    columns = {name: np.zeros((SEGMENT_STEPS, envs), dtype) for name, dtype in types.items()}
+    shape = SEGMENT_STEPS, envs
+    columns: dict[str, Any] = {name: np.zeros(shape, dtype) for name, dtype in types.items()}
     for start in range(0, rows // envs, SEGMENT_STEPS):
         blocks = [compress(own[start % length :][:SEGMENT_STEPS]) for own in frames]
         shard.add(segment(columns, blocks, np.arange(envs), 0, start, 0))

@@ -89,3 +89,27 @@ def test_the_filmed_twin_plays_the_same_game():
         gray = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
         small = cv2.resize(gray, (84, 84), interpolation=cv2.INTER_AREA)
         assert np.abs(small.astype(int) - frame).max() < 25
+
+
+@pytest.mark.parametrize(
+    ("game", "settings"),
+    [
+        ("ALE/Breakout-v5", {"fire_on_reset": True}),  # whose episodes end within these steps
+        ("ALE/BattleZone-v5", {"max_episode_steps": 70, "max_pool": False}),
+        ("ALE/AirRaid-v5", {"all_actions": True, "frame_skip": 2}),  # 250 rows, in no bands
+        ("PongNoFrameskip-v4", {"grayscale": False, "frame_size": 105, "frame_width": 64}),
+    ],
+)
+def test_one_thread_gives_the_steps_of_ales_vector_env(game, settings):
+    config = EnvConfig(env=game, **settings)
+    serial, vector = (make_envs(config, [5, 6], threads) for threads in (1, 2))
+    assert serial.spec == vector.spec
+    actions = np.random.default_rng(0).integers(serial.spec.num_actions, size=(330, 2))
+    for number, action in enumerate(actions):
+        for envs in (serial, vector):
+            if number == 290:
+                envs.restart()
+            if number == 310:
+                envs.reseed([5, 6])
+        for ours, theirs in zip(serial.step(action), vector.step(action), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -1,9 +1,12 @@
-"""The Atari protocol is described once, and both ways of running the emulator follow it."""
+"""The Atari protocol is described once, and every way of running the emulator follows it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
+
+import numpy as np
+from ale_py import Action
 
 from playfield.actors.config import ATARI_SETTINGS, DEFAULT_FRAME_SKIP, MAX_FRAME_SKIP, EnvConfig
 from playfield.actors.envs.interfaces import Rules
@@ -64,6 +67,17 @@ class AtariProtocol:
             repeats=repeats,
             variant=variant,
         )
+
+    def opening_actions(
+        self, noops: np.random.RandomState, action_set: Sequence[Action]
+    ) -> list[Action]:
+        """Return an action for each frame before the agent's first step."""
+        # This is the draw that ALE's vector env makes from the same Mersenne Twister.
+        draw = int(noops.randint(2**32, dtype=np.uint32))
+        frames = (draw * self.max_noops) >> 32
+        if self.fire_on_reset and Action.FIRE in action_set:
+            return [Action.FIRE] + [Action.NOOP] * (frames - 1)
+        return [Action.NOOP] * frames
 
     def rules(self, config: EnvConfig) -> Rules:
         """Return the settings in force, and what runs and datasets record of this protocol."""

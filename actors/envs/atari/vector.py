@@ -1,4 +1,4 @@
-"""Plain Atari games run on ALE's C++ vector env."""
+"""Plain Atari games run on ALE's C++ vector env, or with one thread on a stand-in for it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from typing_extensions import override
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.atari.protocol import AtariProtocol, unwrapped_reward
+from playfield.actors.envs.atari.serial import SerialEmulators
 from playfield.actors.envs.in_force import describe_env
 from playfield.actors.envs.interfaces import Envs, Step
 from playfield.replay.spec import ObsSpec, View
@@ -24,6 +25,7 @@ OPTIONS = {
     "frameskip",
     "max_num_frames_per_episode",
 }
+Emulator = AtariVectorEnv | SerialEmulators
 
 
 def fits_vector_env(entry: Registration, keywords: Iterable[str] = ()) -> bool:
@@ -47,7 +49,7 @@ def game_of(env: str) -> str | None:
 
 
 class AtariEnvs(Envs):
-    """This batch leaves frame skipping, resizing and threads to ALE."""
+    """This batch leaves frame skipping, resizing and threads to its emulators."""
 
     last_fault = ""  # the emulator loses no episode
 
@@ -63,7 +65,10 @@ class AtariEnvs(Envs):
         protocol = AtariProtocol.of(config, options)
         grayscale = config.grayscale is not False
 
-        def emulator(height: int, width: int, grayscale: bool) -> AtariVectorEnv:
+        def emulator(height: int, width: int, grayscale: bool) -> Emulator:
+            if min(threads, len(seeds)) == 1:
+                shape = height, width
+                return SerialEmulators(options["game"], np.array(seeds), protocol, shape, grayscale)
             # ALE's defaults hide raw rewards and mishandle lives, so every option is passed.
             return AtariVectorEnv(
                 options["game"],
@@ -100,7 +105,9 @@ class AtariEnvs(Envs):
 
         rules = protocol.rules(config)
         self._limit = config.step_limit(entry.max_episode_steps, rules.step_limit)
-        names = tuple(action.name for action in self._emulators[0].ale.get_action_set())
+        own = self._emulators[0]
+        actions = own.action_set if isinstance(own, SerialEmulators) else own.ale.get_action_set()
+        names = tuple(action.name for action in actions)
         screen = View("screen", (1 if grayscale else 3, *config.frame_shape))
         obs = ObsSpec((screen,), config.frame_stack or 4)
         image_settings = {"grayscale": grayscale}
@@ -142,14 +149,14 @@ class AtariEnvs(Envs):
 
     @override
     def render(self) -> np.ndarray:
-        screen: np.ndarray = self._filmed_obs[0, 0]  # of the first env, in a stack of one
+        screen: np.ndarray = self._filmed_obs[0, 0].copy()  # of the first env, in a stack of one
         return screen
 
     @override
     def close(self) -> None:
         self._emulators.clear()  # ALE ends its threads when it is collected
 
-    def _advance(self, emulator: AtariVectorEnv, actions: np.ndarray) -> tuple[Any, ...]:
+    def _advance(self, emulator: Emulator, actions: np.ndarray) -> tuple[Any, ...]:
         """Return each env's screen, reward, whether it terminated, and its lives."""
         obs: Any
         if not self._started:

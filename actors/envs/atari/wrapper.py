@@ -11,7 +11,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from ale_py import Action, ALEInterface, LoggerMode
+from ale_py import ALEInterface, LoggerMode
 from ale_py.env import AtariEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from typing_extensions import override
@@ -117,7 +117,7 @@ class Stepper(Wrapper):
             game.load_game()
             self._noops.seed(seed)
         obs, info = game.reset(options=options)
-        for action in self._opening_actions():
+        for action in self._protocol.opening_actions(self._noops, game._action_set):
             if action in game._action_set:
                 obs, _, _, _, info = game.step(game._action_set.index(action))
             else:
@@ -146,15 +146,6 @@ class Stepper(Wrapper):
         total = unwrapped_reward(total, self._score)
         self._score += total
         return _copy(self._last), total, terminated, truncated, dict(info)
-
-    def _opening_actions(self) -> list[Action]:
-        """Return an action for each frame before the agent's first step."""
-        # This is the draw that C++ makes from the same Mersenne Twister.
-        draw = int(self._noops.randint(2**32, dtype=np.uint32))
-        frames = (draw * self._protocol.max_noops) >> 32
-        if self._protocol.fire_on_reset and Action.FIRE in self._game._action_set:
-            return [Action.FIRE] + [Action.NOOP] * (frames - 1)
-        return [Action.NOOP] * frames
 
     def _pooled(self, last: Any, before: Any) -> Any:
         """Return the brighter of two screens at each pixel."""
