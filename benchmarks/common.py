@@ -23,8 +23,8 @@ ROOT = Path(__file__).resolve().parent.parent
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 
 
-def _command(args: Iterable[object]) -> list[str]:
-    return [sys.executable, str(ROOT / "launch.py"), *map(str, args)]
+def _command(args: Iterable[object], root: Path = ROOT) -> list[str]:
+    return [sys.executable, str(root / "launch.py"), *map(str, args)]
 
 
 def launch(*args: object) -> str:
@@ -35,10 +35,10 @@ def launch(*args: object) -> str:
 class Watched:
     """This runs a command, and remembers every process that it has been seen to start."""
 
-    def __init__(self, run: RunFolder, *args: object) -> None:
+    def __init__(self, run: RunFolder, *args: object, root: Path = ROOT) -> None:
         self.run = run
         self._shared = set(Path("/dev/shm").iterdir())
-        self.driver = psutil.Popen(_command(args), stdout=subprocess.DEVNULL)
+        self.driver = psutil.Popen(_command(args, root), stdout=subprocess.DEVNULL)
         self._seen: set[psutil.Process] = set()
 
     def running(self, pause: float) -> bool:

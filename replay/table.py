@@ -239,6 +239,12 @@ class ReplayTable(Table):
         return Sharding(shards, self.capacity // shards, cause)
 
 
+def make_shard(snapshot: object, table: Table, rows: int, seed: int, incarnation: int) -> Shard:
+    """Build a shard in its own process, which then needs to import little else. The snapshot of
+    the plug-ins is unpickled first, since the table may be a plug-in's own."""
+    return table.shard(rows, seed, incarnation)
+
+
 def share_of_batch(name: str, size: int, learners: int) -> int:
     """Return one learner's share of a size, which the learners must divide evenly."""
     if size % learners:

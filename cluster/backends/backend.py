@@ -41,6 +41,9 @@ class Backend(Protocol):
     ) -> Handle[AnyWorker]:
         """Start the worker that `build` makes."""
 
+    def workers_are_ready(self) -> None:
+        """Start whatever was put off so that the workers could start sooner."""
+
     def address_of(self, handle: Handle[Any]) -> Future[str]:
         """Ask for the IP address of a worker's machine."""
 

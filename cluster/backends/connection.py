@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -112,14 +113,17 @@ def open_backend(
     with ExitStack() as stack:
         stack.enter_context(_only_connection())
         address = joined = cluster_address(config)
+        start_dashboard = None
         if address is None:
             if check_fit:  # only Ray knows about GPUs
                 check_fit(this_machine(config.learners if config.device == "cuda" else 0))
             terminal.print("Starting Ray on this machine alone")
-            address = stack.enter_context(embedded_ray())
+            embedded = embedded_ray(partial(_announce_dashboard, terminal))
+            address, start_dashboard = stack.enter_context(embedded)
         from playfield.cluster.backends.ray_backend import connect
 
         backend = stack.enter_context(connect(address, embedded=not joined))
+        backend.start_dashboard = start_dashboard
         if joined:
             wait_for_nodes(backend, config.nodes or expected_nodes(), config.wait_minutes, terminal)
             nodes = backend.nodes()
@@ -128,10 +132,15 @@ def open_backend(
                 f"{sum(n.cpus for n in nodes):g} CPUs and {sum(n.gpus for n in nodes):g} GPUs free"
             )
         if backend.dashboard:
-            command = shlex.join([str(Path(sys.executable).with_name("ray")), "get-auth-token"])
-            terminal.print(f"Dashboard: http://{backend.dashboard}")
-            terminal.print(f"  log in with the token that this prints: {command}")
+            _announce_dashboard(terminal, backend.dashboard)
         yield backend
+
+
+def _announce_dashboard(terminal: Terminal, address: str) -> None:
+    command = shlex.join([str(Path(sys.executable).with_name("ray")), "get-auth-token"])
+    terminal.print(
+        f"Dashboard: http://{address}", f"  log in with the token that this prints: {command}"
+    )
 
 
 def _caller_has_ray() -> bool:

@@ -1,8 +1,19 @@
 """A call into Playfield changes some of its process's settings, and puts them back afterwards."""
 
+import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+
+
+def collect_garbage_lazily() -> None:
+    """Make full collections rare, for good, so only in a process that is Playfield's own.
+
+    They find nothing while modules are imported, and yet take a fifth of that time. Young objects,
+    such as those of one update, are collected as often as before.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 200)
 
 
 @contextmanager

@@ -97,6 +97,10 @@ class InlineBackend(Backend):
         return InlineHandle(build(), plays=name.startswith(("actor", "evaluator", "recorder")))
 
     @override
+    def workers_are_ready(self) -> None:
+        """Nothing was put off."""
+
+    @override
     def address_of(self, handle: Handle[Any]) -> Future[str]:
         return Done("127.0.0.1")
 

@@ -12,6 +12,7 @@ from typing import Any
 import ray
 
 from playfield.cluster.backends.backend import spin_briefly
+from playfield.cluster.backends.host_process import collect_garbage_lazily
 from playfield.cluster.backends.signals import leave_signals_to_the_driver
 from playfield.replay.common.handle import Worker
 from playfield.replay.common.plugins import WORKING_FOLDER
@@ -34,6 +35,7 @@ class RayActor:
             leave_signals_to_the_driver()
         os.environ[WORKING_FOLDER] = cwd
         spin_briefly()
+        collect_garbage_lazily()
         self._error: Exception | None = None
         started = time.monotonic()
         try:

@@ -101,6 +101,7 @@ class RayBackend(Backend):
 
     def __init__(self, dashboard: str | None, embedded: bool, logs_work: bool = True) -> None:
         self.dashboard = dashboard
+        self.start_dashboard: Callable[[], None] | None = None  # of an embedded Ray
         self.is_cluster = not embedded
         self._logs_work = logs_work
         self._namespace = f"playfield-{secrets.token_hex(4)}"  # so that runs can share a Ray
@@ -149,6 +150,11 @@ class RayBackend(Backend):
         handle = RayHandle(name, actor)
         self._alive.add(handle)
         return handle
+
+    @override
+    def workers_are_ready(self) -> None:
+        if self.start_dashboard:
+            self.start_dashboard()
 
     @override
     def address_of(self, handle: Handle[Any]) -> Future[str]:

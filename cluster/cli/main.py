@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from playfield.cluster.backends.backend import spin_briefly
+from playfield.cluster.backends.host_process import collect_garbage_lazily
 from playfield.cluster.backends.signals import Interrupted, unwinding_on_signals
 from playfield.cluster.cli.commands import COMMANDS, INTERNAL_COMMANDS
 from playfield.cluster.cli.commands.train import train
@@ -42,6 +43,7 @@ def main(argv: list[str] | None = None) -> int:
 def run_and_exit() -> NoReturn:
     """Run the command and end the process. Python waits at exit for every thread and process, and
     an env may have left some behind."""
+    collect_garbage_lazily()
     code = main()
     for child in multiprocessing.active_children():
         child.terminate()

@@ -24,7 +24,7 @@ from playfield.replay.common import clock, plugins
 from playfield.replay.common.errors import InputError, PlayfieldError, WorkerLostError
 from playfield.replay.common.handle import Future, Handle, Result, Worker
 from playfield.replay.common.stores import DatasetRef, Store, scratch_folder
-from playfield.replay.table import Shard, Table
+from playfield.replay.table import Shard, make_shard
 
 if TYPE_CHECKING:
     from playfield.learners.core.data_parallel import Rendezvous
@@ -96,7 +96,14 @@ class Workers:
             self._spawn_actor(index, incarnation, claims=index > 0 or not again)
             for index in range(plan.actors)
         ]
-        self.evaluator = self._spawn_evaluator(incarnation)
+        self._evaluator: Handle[Evaluator] | None = None
+
+    @property
+    def evaluator(self) -> Handle[Evaluator]:
+        """Return the evaluator, which is started only when it is first needed."""
+        if self._evaluator is None:
+            self._evaluator = self._spawn_evaluator(self._first)
+        return self._evaluator
 
     def wait_until_ready(self) -> str:
         """Wait for all but the actors. Return the learner's description of its device."""
@@ -121,10 +128,10 @@ class Workers:
 
     def wait_for_actors(self) -> None:
         """Wait for those that there was room for, so that a bad env is known before training."""
-        players: list[Handle[Worker]] = [*self.actors[: self._plan.actors], self.evaluator]
-        for player in players:
+        for actor in self.actors[: self._plan.actors]:
             with suppress(WorkerLostError):  # the driver will replace it
-                self.result(player.call(Worker.ping), "starting a worker", START_SECONDS)
+                self.result(actor.call(Worker.ping), "starting a worker", START_SECONDS)
+        self._backend.workers_are_ready()
 
     def replace_actor(self, index: int, last: bool) -> None:
         """Start another. The `last` claims no core, since the only free machine may be gone."""
@@ -134,7 +141,7 @@ class Workers:
     def replace_evaluator(self) -> None:
         """Start another evaluator."""
         self._backend.kill(self.evaluator)
-        self.evaluator = self._spawn_evaluator(self._new_incarnation())
+        self._evaluator = self._spawn_evaluator(self._new_incarnation())
 
     def replace_shard(self, index: int, checkpoint: Checkpoint | None) -> None:
         """Start another shard, fill it from the checkpoint, and tell its users."""
@@ -228,7 +235,7 @@ class Workers:
             self._backend.kill(learner)
         for shard in self.shards:
             self._backend.kill(shard)
-        close_all(self._backend, [self.evaluator, *self.actors])
+        close_all(self._backend, [*filter(None, [self._evaluator]), *self.actors])
 
     def result(self, future: Future[Result], doing: str, seconds: float | None = None) -> Result:
         """Wait for one call, but not for ever."""
@@ -275,7 +282,7 @@ class Workers:
         snapshot = plugins.find_snapshot(self._config.code)
         seed = self._seed("shard", index, incarnation)
         build = partial(
-            _make_shard, snapshot, self._table, self._plan.rows_per_shard, seed, incarnation
+            make_shard, snapshot, self._table, self._plan.rows_per_shard, seed, incarnation
         )
         homes = self._plan.homes  # batches are far more bytes than segments
         claim = replace(self._plan.shard_claim, node=homes[index % len(homes)])
@@ -361,13 +368,6 @@ class Workers:
 
     def _seed(self, purpose: str, *indices: int) -> int:
         return seeds.derive(self._config.seed, purpose, *indices)
-
-
-def _make_shard(
-    snapshot: plugins.Snapshot | None, table: Table, rows: int, seed: int, incarnation: int
-) -> Shard:
-    """The snapshot comes first, since the table may be a plug-in's own."""
-    return table.shard(rows, seed, incarnation)
 
 
 def _copying_seconds(dataset: DatasetRef | None) -> float:

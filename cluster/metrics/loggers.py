@@ -5,9 +5,10 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from typing_extensions import override
+
+from playfield.cluster.metrics import events
 
 POSITION = ("seconds", "env_steps", "updates")  # which every line of metrics has
 
@@ -74,22 +75,9 @@ class TensorBoardLogger(FileLogger):
         # The nanoseconds keep two stretches that begin within one second apart.
         name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{time.time_ns()}"
         super().__init__(folder / name)
-        self._add_event(file_version="brain.Event:2")
-        self._add_event(step=first_step, session_log={"status": "START"})
+        self._append(events.opening(first_step))
 
     @override
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
-        values = [
-            {"tag": name, "simple_value": value}
-            for name, value in scalars.items()
-            if name not in POSITION
-        ]
-        self._add_event(step=step, summary={"value": values})
-
-    def _add_event(self, **fields: Any) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import masked_crc32c
-
-        event = Event(wall_time=time.time(), **fields).SerializeToString()
-        pieces = len(event).to_bytes(8, "little"), event
-        self._append(b"".join(each + masked_crc32c(each).to_bytes(4, "little") for each in pieces))
+        values = {name: value for name, value in scalars.items() if name not in POSITION}
+        self._append(events.scalars(step, values))

@@ -162,9 +162,7 @@ def test_pong_with_the_dashboard_and_sigterm(host):
         f"{url}/api/v0/actors", None, {"Authorization": f"Bearer {token}"}
     )
     actors = json.load(opener.open(login))["data"]["result"]["result"]
-    assert {each["name"] for each in actors} == {
-        f"{role}-0.0" for role in ("actor", "shard", "learner", "evaluator")
-    }
+    assert {each["name"] for each in actors} == {"actor-0.0", "shard-0.0", "learner-0.0"}
 
     started = host.processes()
     driver.stdout.close()  # the reader of a pipe usually gets the signal too
@@ -222,7 +220,7 @@ def test_joins_a_cluster_and_leaves_it_running(host):
     serve = (
         "import sys\n"
         "from playfield.cluster.backends.embedded import embedded_ray\n"
-        "with embedded_ray() as address: print(address, flush=True); sys.stdin.read()"
+        "with embedded_ray() as own: print(own.address, flush=True); sys.stdin.read()"
     )
     cluster = host.start("-c", serve, program=[sys.executable])
     address = cluster.stdout.readline().strip()
@@ -263,7 +261,7 @@ class Seer(Worker):
     def seen(self):
         return os.environ["CUDA_VISIBLE_DEVICES"]
 
-with embedded_ray() as address, connect(address, embedded=True) as backend:
+with embedded_ray() as own, connect(own.address, embedded=True) as backend:
     claims = [Resources(gpus=1, sees_all_gpus=each) for each in (False, True, True)]
     seers = [backend.spawn(f"seer-{n}", Seer, claim) for n, claim in enumerate(claims)]
     print(*(seer.call(Seer.seen).result() for seer in seers))
@@ -391,7 +389,7 @@ thread.start()
 thread.join()
 assert state() == before and not ray.is_initialized()
 
-with embedded_ray() as address:
+with embedded_ray() as (address, _):
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
     ray.init(address, logging_level=logging.ERROR)
     train("second")
