@@ -8,6 +8,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from playfield.actors.shared_gpu import SharedGpu
+
 Array = TypeVar("Array")
 Weights = dict[str, np.ndarray]
 StateArrays = dict[str, np.ndarray]  # a policy's state, outside the policy
@@ -38,3 +40,8 @@ class ActorContext:
     threads: int
     streams: range | None = None  # its envs among the run's `num_streams`; None to evaluate
     num_streams: int = 0
+    device: str = "cpu"
+    gpu: SharedGpu | None = None  # where `cuda` is, if the learner is another process
+    emulator_threads: int = 1
+    takes_turns: bool = False  # half of the envs step while the policy acts for the others
+    width: int = 1  # the rollouts, each of `envs_per_actor` envs, that it plays side by side

@@ -54,7 +54,8 @@ class Writer(Protocol):
     shards: Shards  # set anew when one is replaced; what it is sent until then is lost
 
     def add(self, rollout: Rollout) -> None:
-        """Return once the steps are stored, so that those an actor reports can be trained on."""
+        """Return once the steps are stored, so that those an actor reports can be trained on.
+        An env is known by its stream, since one actor may send rollouts of different envs."""
 
 
 class Packed(Protocol):
@@ -135,7 +136,8 @@ class Demand:
     """A demand describes the workers that a table is to serve."""
 
     actors: int  # that start now
-    max_actors: int  # with those that start if more cores become free
+    expected_actors: int  # that the learners will probably keep busy
+    max_actors: int  # with all that may start later
     envs_per_actor: int
     segment_steps: int
     learners: int
@@ -218,11 +220,11 @@ class ReplayTable(Table):
 
     @override
     def sharding(self, demand: Demand) -> Sharding:
-        automatic = min(math.ceil(demand.max_actors / ACTORS_PER_SHARD), demand.actors)
+        automatic = min(math.ceil(demand.expected_actors / ACTORS_PER_SHARD), demand.actors)
         shards = demand.shards or automatic
         streams = demand.max_actors * demand.envs_per_actor
-        if shards > streams:
-            raise InputError(f"shards = {shards} is more than the {streams} envs that feed them")
+        if shards > (envs := demand.actors * demand.envs_per_actor):
+            raise InputError(f"shards = {shards} is more than the {envs} envs that feed them")
         if shards > 4 * demand.cpus:
             raise InputError(
                 f"shards = {shards} is more than the {demand.cpus:g} free CPUs can serve"

@@ -78,6 +78,10 @@ class Envs(Protocol):
         it means that the episode was lost.
         """
 
+    def begin_step(self, actions: np.ndarray) -> None:
+        """Start on the next `step`, with these actions, if the envs have threads of their own."""
+        return
+
     def restart(self) -> None:
         """Drop the episodes in play, so that the next step opens new ones."""
 

@@ -36,9 +36,16 @@ def make_envs(
         entry = _registration(config.env)
         if entry.entry_point == atari.ENTRY_POINT:
             check_keywords(config.keywords)
-        if config.wrapper is None and atari.fits_vector_env(entry, config.keywords):
+        if has_emulator_threads(config):
             return atari.AtariEnvs(config, entry, seeds, threads, film)
     return make_gym_envs(config, seeds, film)
+
+
+def has_emulator_threads(config: EnvConfig) -> bool:
+    """Tell whether the envs run on ALE's vector env, whose threads step them."""
+    if config.is_doom or config.wrapper is not None:
+        return False
+    return atari.fits_vector_env(_registration(config.env), config.keywords)
 
 
 def make_gym_envs(config: EnvConfig, seeds: Sequence[int], film: bool = False) -> GymEnvs:

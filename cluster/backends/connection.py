@@ -116,7 +116,8 @@ def open_backend(
         start_dashboard = None
         if address is None:
             if check_fit:  # only Ray knows about GPUs
-                check_fit(this_machine(config.learners if config.device == "cuda" else 0))
+                needs_gpus = "cuda" in (config.device, config.actor_device)
+                check_fit(this_machine(config.learners if needs_gpus else 0))
             terminal.print("Starting Ray on this machine alone")
             embedded = embedded_ray(partial(_announce_dashboard, terminal))
             address, start_dashboard = stack.enter_context(embedded)

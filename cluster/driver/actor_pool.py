@@ -51,6 +51,14 @@ class ActorPool:
         """Tell whether an actor may still be working on a request that was given up on."""
         return bool(self._stragglers)
 
+    def grow_to(self, count: int) -> int:
+        """Start actors until there are this many, and return the number that were added."""
+        added = range(len(self._workers.actors), count)
+        for index in added:
+            self._workers.add_actor()
+            self._ping(index)
+        return len(added)
+
     def hand_out(self, weights: Any, progress: float) -> None:
         """Send as many requests as the rate limiter allows, each with the newest weights."""
         # Idle actors come first, and take turns. Otherwise a slow learner would leave all the work
@@ -68,6 +76,7 @@ class ActorPool:
                     request.sequence,
                     request.segments,
                     progress,
+                    request.sequence_step,
                 )
                 self._ready[index] = self._ready.pop(index)  # to the back of the line
                 self._ready[index].add(future, request)

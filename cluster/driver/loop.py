@@ -16,6 +16,7 @@ from playfield.cluster.driver.pending_calls import PendingCalls, StalledError
 from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.driver.rescue import patiently
 from playfield.cluster.driver.shutdown import EXIT_PATIENCE_SECONDS, finish_recording
+from playfield.cluster.driver.speeds import ActorDemand
 from playfield.cluster.driver.workers import (
     MAX_LOSSES_IN_A_ROW,
     ShardLostError,
@@ -51,7 +52,14 @@ class Driver:
         run: RunFolder,
         evaluator: CheckpointEvaluator,
         monitor: Monitor,
+        demand: ActorDemand | None = None,
+        publish_seconds: float = 0,
     ) -> None:
+        """Without a `demand`, the number of actors stays as it is."""
+        self._demand = demand
+        self._publish_seconds = publish_seconds
+        self._publish_at = -math.inf
+        self._withheld = 0  # updates that were asked for since the last call that publishes
         self._config = config
         self._backend = backend
         self._workers = workers
@@ -81,10 +89,16 @@ class Driver:
         self._saved_at = counters.env_steps, counters.updates
         self._save_again_at = math.inf
 
+    @property
+    def actors(self) -> int:
+        """Return the number of actors that have started."""
+        return len(self._pool.started())
+
     def publish(self, weights: Weights) -> None:
         """Make these the weights that go with every later request to an actor."""
         self._weights = self._backend.put(weights)
         self._counters.weights_version += 1
+        self._schedule.limiter.unpublished = 0
 
     def train(
         self, interrupted: Callable[[], bool], is_enough: Callable[[], bool] = lambda: False
@@ -106,6 +120,7 @@ class Driver:
                 self._begin_phase()
             if time_to_save(counters.seconds) or counters.seconds > self._save_again_at:
                 self._save_in_passing()
+            self._follow_speeds()
             self._hand_out()
             self._take_in()
         if interrupted():
@@ -156,6 +171,26 @@ class Driver:
         self._monitor.phase = self._schedule.phase.name
         self.publish(self._workers.begin_phase(self._schedule.phase))
 
+    def _follow_speeds(self) -> None:
+        """Start the actors that the learner needs. Any surplus stays, and all work less often."""
+        demand = self._demand
+        if demand is None or not demand.measure(self._counters.seconds):
+            return
+        if added := self._pool.grow_to(demand.actors):
+            self._monitor.say(f"The learner can use {demand.actors} actors; starting {added} more")
+        self._schedule.resize(min(demand.actors, max(len(self._pool), 1)))
+
+    def _should_publish(self, updates: int) -> bool:
+        """Tell whether a call of this many updates is to bring new weights. A GPU's calls are so
+        short that copying the weights out after each would take much of its time."""
+        self._withheld += updates
+        now = self._counters.seconds
+        if now < self._publish_at and self._withheld <= self._schedule.limiter.max_unpublished:
+            return False
+        self._withheld = 0
+        self._publish_at = now + self._publish_seconds
+        return True
+
     def _hand_out(self) -> None:
         counters, limiter = self._counters, self._schedule.limiter
         progress = self._config.schedule_progress(counters)
@@ -166,8 +201,9 @@ class Driver:
             updates = limiter.updates_to_run(counters, sum(first.calls.values()))
             if not updates:
                 break
+            is_due = self._schedule.phase.has_actors and self._should_publish(updates)
             for pending, learner in zip(self._learners, self._workers.learners, strict=True):
-                publish = pending is first and self._schedule.phase.has_actors
+                publish = is_due and pending is first
                 pending.add(learner.call(LearnerWorker.train, updates, progress, publish), updates)
 
     def _work(self) -> list[Future[Any]]:
@@ -210,8 +246,12 @@ class Driver:
 
     def _on_trained(self, trained: Trained) -> None:
         self._counters.updates += trained.updates
+        limiter = self._schedule.limiter
+        limiter.unpublished += trained.updates
         if trained.weights is not None:
             self.publish(trained.weights)
+        if self._demand and limiter.steps_per_update():
+            self._demand.trained(trained.updates * limiter.steps_per_update(), trained.spent)
         metrics = trained.metrics | self._schedule.metrics(self._counters, trained.metrics)
         self._monitor.note("learner", trained.spent, metrics)
 
@@ -228,6 +268,9 @@ class Driver:
                 self._monitor.say(
                     f"{self._last_fault}; that env restarts, and its episode is dropped"
                 )
+        self._monitor.say_once(collected.notices)
+        if self._demand and self._schedule.phase.feeds_table:
+            self._demand.played(collected.steps, collected.spent)
         lag = counters.weights_version - collected.weights_version
         actors = max(len(self._pool), 1)
         metrics: dict[str, float] = {"weight_lag_versions": lag, "actors": actors}

@@ -20,11 +20,14 @@ class PhaseSchedule:
         actors: int,
         done: Counters,
         most_updates_per_call: Mapping[str, int] | None = None,
+        width: int = 1,
     ) -> None:
-        """`most_updates_per_call` names the phases whose updates are slow."""
+        """`most_updates_per_call` names the phases whose updates are slow. An actor has `width`
+        times `envs_per_actor` envs."""
         self._config = config
         self._phases = phases
-        self._actors = actors
+        self._first_actors = self._actors = actors
+        self._width = width
         self._most_updates = most_updates_per_call or {}
         self.has_rounds = len(phases) > 1
         self._enter(done)
@@ -33,6 +36,11 @@ class PhaseSchedule:
     def limiter(self) -> RateLimiter:
         """Return the present phase's rate limiter."""
         return self.phase.limiter
+
+    def resize(self, actors: int) -> None:
+        """Keep this many actors at work, in this phase and the later ones."""
+        self._actors = actors
+        self.limiter.resize(actors)
 
     def advance(self, done: Counters) -> bool:
         """Move on if the present phase is over and the run is not. Return whether it did."""
@@ -77,13 +85,15 @@ class PhaseSchedule:
             ends[counter] = min(ends[counter], done.phase_start + phase.length)
         per_call = config.publish_every_updates
         scope = Scope(
-            actors=self._actors,
-            envs_per_actor=config.envs_per_actor,
+            actors=self._first_actors,  # which a warm-up may depend on
+            envs_per_actor=config.envs_per_actor * self._width,
             segment_steps=config.segment_steps,
             publish_every_updates=per_call,
             updates_per_call=min(per_call, self._most_updates.get(phase.name, per_call)),
             last_step=ends["env_steps"],
             last_update=ends["updates"],
             last_episode=ends["episodes"],
+            width=self._width,
         )
         phase.limiter.begin(scope, done)
+        phase.limiter.resize(self._actors)

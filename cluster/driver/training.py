@@ -21,6 +21,7 @@ from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.driver.rescue import patiently, save_what_can_be_saved
 from playfield.cluster.driver.shutdown import watch_envs
+from playfield.cluster.driver.speeds import ActorDemand
 from playfield.cluster.driver.workers import MAX_LOSSES_IN_A_ROW, SharedData, TimedOutError, Workers
 from playfield.cluster.metrics.banner import banner, remarks_on_schedules
 from playfield.cluster.metrics.curve import plot_curve
@@ -231,7 +232,7 @@ class Training:
         config, plan, counters, run = self._config, self._plan, self._counters, self._run
         phases = self._experiment.phases()
         schedule = PhaseSchedule(
-            config, phases, plan.max_actors, counters, plan.most_updates_per_call
+            config, phases, plan.actors, counters, plan.most_updates_per_call, plan.on_gpu.width
         )
         if start and not start.has_replay:
             schedule.limiter.shard_replaced(counters, None)
@@ -246,8 +247,18 @@ class Training:
             [self._backend.logger(run.path.resolve().name), self._caller],
         )
         evaluator = CheckpointEvaluator(config, self._workers, run, monitor)
+        demand = ActorDemand(plan.actors, plan.max_actors) if plan.follows_speeds else None
         driver = Driver(
-            config, self._backend, self._workers, schedule, counters, run, evaluator, monitor
+            config,
+            self._backend,
+            self._workers,
+            schedule,
+            counters,
+            run,
+            evaluator,
+            monitor,
+            demand,
+            plan.publish_seconds,
         )
         if weights is not None and plan.actors:
             driver.publish(weights)
@@ -261,6 +272,7 @@ class Training:
                 if isinstance(error, Exception) or not error.args:
                     driver.wind_down(self._rescue)
                 raise
+            self._facts["actors"] = max(plan.actors, driver.actors)
             evaluator.result = evaluator.problem = None
             if not self._in_a_hurry():
                 monitor.show("evaluating")

@@ -1,5 +1,6 @@
 """The driver starts a run's workers here, and moves their state to and from checkpoints."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from playfield.actors.actor import Actor
 from playfield.actors.evaluation import Evaluator
 from playfield.actors.interfaces import ActorContext, Weights
 from playfield.actors.settings import Mark
+from playfield.actors.shared_gpu import GpuAddress, SharedGpu
 from playfield.cluster.backends.backend import Backend, Resources
 from playfield.cluster.backends.sharing import dataset_ref
 from playfield.cluster.driver.placement import Plan
@@ -121,9 +123,6 @@ class Workers:
             )
         if len(self.learners) > 1:
             self._join_learners()
-        # These are asked for only now, so that they cannot take what the others need.
-        waiting = range(len(self.actors), self._plan.max_actors)
-        self.actors += [self._spawn_actor(index, self._first) for index in waiting]
         return devices[0]
 
     def wait_for_actors(self) -> None:
@@ -132,6 +131,10 @@ class Workers:
             with suppress(WorkerLostError):  # the driver will replace it
                 self.result(actor.call(Worker.ping), "starting a worker", START_SECONDS)
         self._backend.workers_are_ready()
+
+    def add_actor(self) -> None:
+        """Start one more. If no machine has a core for it, it waits for one."""
+        self.actors.append(self._spawn_actor(len(self.actors), self._new_incarnation()))
 
     def replace_actor(self, index: int, last: bool) -> None:
         """Start another. The `last` claims no core, since the only free machine may be gone."""
@@ -316,24 +319,39 @@ class Workers:
 
     def _spawn_actor(self, index: int, incarnation: int, claims: bool = True) -> Handle[Actor]:
         config, plan = self._config, self._plan
-        envs = config.envs_per_actor
-        first_env = plan.place_of(index) * envs
+        streams, num_streams = plan.streams_of(index, config.envs_per_actor)
         # A run that goes back to a checkpoint must not record the same episodes again.
         since = [self._data.parts_recorded] if self._data.parts_recorded else []
         context = ActorContext(
             self._seed("actor", index, incarnation, *since),
             plan.actor_threads,
-            streams=range(first_env, first_env + envs),
-            num_streams=plan.max_actors * envs,
+            streams,
+            num_streams,
+            width=plan.on_gpu.width,
         )
+        if index < plan.on_gpu.count:
+            context = self._on_gpu(context, self.learners[index % len(self.learners)])
         writer = self._table.writer(list(self.shards), context.num_streams) if self._table else None
         policy = partial(make_runner, config)
         build = partial(Actor, config, policy, writer, context, incarnation, self._data.record)
-        claim = plan.actor_claim if claims else Resources()
+        claim = plan.claim_of(index)
+        if not claims:
+            claim = replace(claim, cpus=0)
         actor = self._backend.spawn(f"actor-{index}.{incarnation}", build, claim)
         if self._phase:
             self._tell_phase(actor, self._phase)
         return actor
+
+    def _on_gpu(self, context: ActorContext, learner: Handle[LearnerWorker]) -> ActorContext:
+        on_gpu = self._plan.on_gpu
+        sharing = math.ceil(on_gpu.count / len(self.learners))
+        return replace(
+            context,
+            device="cuda",
+            gpu=None if self._config.inline else SharedGpu(partial(_gpu_of, learner), sharing),
+            emulator_threads=on_gpu.emulator_threads,
+            takes_turns=on_gpu.takes_turns,
+        )
 
     def _tell_phase(self, actor: Handle[Actor], phase: Phase) -> None:
         """Where no phase is for recording, `--record` takes the episodes of all."""
@@ -368,6 +386,10 @@ class Workers:
 
     def _seed(self, purpose: str, *indices: int) -> int:
         return seeds.derive(self._config.seed, purpose, *indices)
+
+
+def _gpu_of(learner: Handle[LearnerWorker]) -> GpuAddress:
+    return learner.call(LearnerWorker.gpu).result()
 
 
 def _copying_seconds(dataset: DatasetRef | None) -> float:

@@ -53,9 +53,8 @@ class MachineScheduler(Scheduler):
         self, planner: Planner, taken: Sequence[Allocation], starting: bool
     ) -> Allocation | None:
         plan = planner(self.nodes)
-        playing = 0 if self._inline else plan.actors * plan.actor_claim.cpus
-        cpus = min(math.ceil(len(plan.homes) * plan.learner_threads + playing), len(self._cores))
         cards = len(plan.homes) if plan.device == "cuda" else 0
+        cpus = min(self._cores_for(plan, cards), len(self._cores))
         memory = plan.shards * plan.shard_claim.memory + plan.network_bytes + RUN_BYTES
         cores = [n for n in self._cores if not any(n in each.cores for each in taken)]
         gpus = [n for n in self._gpus if not any(n in each.gpus for each in taken)]
@@ -63,6 +62,15 @@ class MachineScheduler(Scheduler):
         if taken and (len(cores) < cpus or len(gpus) < cards or spare < memory):
             return None
         return Allocation(tuple(cores[:cpus]), tuple(gpus[:cards]), memory)
+
+    def _cores_for(self, plan: Plan, cards: int) -> int:
+        """A run with GPUs gets their share of the cores, and fits its actors to those."""
+        learning = len(plan.homes) * plan.learner_threads
+        share = len(self._cores) * cards // len(self._gpus) if cards else 0
+        if cards and plan.follows_speeds:
+            return max(share, learning + 1)
+        playing = 0 if self._inline else plan.actors * plan.actor_claim.cpus
+        return max(share, math.ceil(learning + playing))
 
 
 class ClusterScheduler(Scheduler):

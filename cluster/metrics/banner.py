@@ -37,11 +37,14 @@ def banner(
     yield from experiment.prepared.remarks
     if config.marked(Mark.PLAY):
         yield f"Plays with {config.play_summary()}"
-    players = f"{plan.actors} actor(s) x {config.envs_per_actor} envs, {plan.shards} shard(s), "
+    envs = config.envs_per_actor * plan.on_gpu.width
+    players = f"{plan.actors} actor(s) x {envs} envs, {plan.shards} shard(s), "
     learners = f"{config.learners} learner(s) on {device}"
     yield players + learners if plan.actors else learners
+    if plan.on_gpu.count:
+        yield f"{min(plan.on_gpu.count, plan.actors)} actor(s) infer on the GPU"
     if plan.max_actors > plan.actors:
-        yield f"{plan.max_actors - plan.actors} more actor(s) will start if cores become free"
+        yield f"Up to {plan.max_actors - plan.actors} more actor(s) will start if the learner waits"
     yield (
         f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
         "evaluation episodes; Ctrl-C saves and exits"

@@ -6,7 +6,7 @@ from typing import Any
 
 from playfield.actors.envs.in_force import refuse_ignored
 from playfield.actors.envs.interfaces import EnvSpec
-from playfield.actors.envs.make import probe
+from playfield.actors.envs.make import has_emulator_threads, probe
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.driver.placement import Plan, Workload, make_plan
 from playfield.cluster.run.from_dataset import check_dataset
@@ -48,7 +48,9 @@ class Experiment:
     def plan(self, nodes: Sequence[Resources], may_grow: bool = False) -> Plan:
         """Share these machines out among the run's workers, or refuse a run that does not fit."""
         weights = self.weights or self.config.count_weights(self.spec)
-        workload = Workload(self.phases(), weights, self.frame_bytes)
+        has_threads = has_emulator_threads(self.config)
+        speed = self.config.cpu_speed(self.spec.obs)
+        workload = Workload(self.phases(), weights, self.frame_bytes, has_threads, speed)
         return make_plan(self.config, workload, nodes, may_grow)
 
 

@@ -20,7 +20,7 @@ from playfield.replay.common.errors import InputError
 # A run that records another's dataset takes these of that run's settings, beside the env's.
 _FOR_THE_SOURCE = {"seed", "minutes", "inline", "address", "nodes", "wait_minutes", "actors"}
 _FOR_THE_SOURCE |= {"learner_threads", "device", "precision", "video", "eval_episodes"}
-_FOR_THE_SOURCE |= {"log_every_seconds", "stall_seconds"}
+_FOR_THE_SOURCE |= {"actor_device", "log_every_seconds", "stall_seconds"}
 
 
 def default_preset(config: Config, backend: Backend) -> str:

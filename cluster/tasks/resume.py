@@ -32,7 +32,8 @@ _CONCESSIONS: tuple[dict[str, Any], ...] = (
     {"shards": None},
     {"shards": None, "actors": None, "learner_threads": None},
     {"shards": None, "actors": None, "learner_threads": None, "learners": 1},
-    {"shards": None, "actors": None, "learner_threads": None, "learners": 1, "device": "auto"},
+    {"shards": None, "actors": None, "learner_threads": None, "learners": 1}
+    | {"device": "auto", "actor_device": "auto"},
 )
 
 
@@ -118,7 +119,11 @@ def without_replaced(settings: Mapping[str, Any], changes: Mapping[str, Any]) ->
     for group in _GROUPS:
         if group.keys() & changes.keys():
             settings |= group
-    return settings | ({"learners": 1} if changes.get("inline") else {})
+    if changes.get("inline"):
+        settings |= {"learners": 1, "publish_every_seconds": None}
+    if changes.get("device") == "cpu":
+        settings["actor_device"] = "auto"
+    return settings
 
 
 def _counters_to_resume(

@@ -48,7 +48,7 @@ def make_policy(config: Config, context: "PolicyContext") -> "Policy[Any, Any]":
 
 
 def make_runner(config: Config, spec: EnvSpec, actor: ActorContext) -> "PolicyRunner":
-    """Build the policy of an actor or an evaluation, which plays on this machine's CPU."""
+    """Build the policy of an actor or an evaluation, on the device that the context names."""
     import torch
 
     from playfield.actors.policy import PolicyContext
@@ -56,10 +56,15 @@ def make_runner(config: Config, spec: EnvSpec, actor: ActorContext) -> "PolicyRu
     from playfield.learners.core.device import DTYPES, set_up
 
     # A CPU need not have the learner's precision.
-    precision = set_up("cpu", "fp32" if config.precision == "fp32" else "auto", actor.threads)
+    wished = "fp32" if config.precision == "fp32" else "auto"
+    precision = set_up(actor.device, wished, actor.threads)
+    if precision == "fp16":  # whose range is too small for weights that were trained in fp32
+        precision = "fp32"
     if actor.streams is not None:
         torch.default_generator.manual_seed(actor.seed)  # for plug-ins that draw from it
-    context = PolicyContext(spec, actor.seed, dtype=DTYPES[precision])
+        if actor.gpu:
+            torch.cuda.manual_seed(actor.seed)
+    context = PolicyContext(spec, actor.seed, torch.device(actor.device), DTYPES[precision])
     return PolicyRunner(make_policy(config, context), actor)
 
 

@@ -10,8 +10,8 @@ from playfield.replay.table import Table
 
 @dataclass(frozen=True)
 class Cost:
-    """A cost is a rough measure of a phase's learning, from which the runtime chooses the number of
-    actors and threads. A wrong figure costs speed, and changes nothing that is learned."""
+    """A cost is a rough measure of a phase's learning, from which the runtime chooses the learner's
+    threads and the actors to start with. A wrong figure costs only speed."""
 
     samples_per_step: float = 1  # trained on, for each step that the actors collect
     samples_per_update: int = 256

@@ -15,6 +15,7 @@ from typing_extensions import override
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import Weights
+from playfield.actors.shared_gpu import GpuAddress
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.divergence import DivergenceCheck
 from playfield.learners.core.factories import make_learner, make_phases
@@ -112,6 +113,10 @@ class LearnerWorker(Worker):
     def device(self) -> str:
         """Return the device and the precision, as words."""
         return self._context.describe()
+
+    def gpu(self) -> GpuAddress:
+        """Return the address of this learner's GPU, for the actors that share it."""
+        return GpuAddress.of_this_process()
 
     def precision(self) -> str:
         """Return the precision that `auto` came to on this device."""

@@ -64,12 +64,12 @@ class EpisodeWriter:
             frames = rollout.frames[env, -rollout.length - 1 :]
             for row, action in enumerate(rollout.choices["action"][:, env].tolist()):
                 if first[row, env]:  # over any episode that was lost
-                    self._tapes[env] = EpisodeBuilder(frames[row])
+                    self._tapes[stream] = EpisodeBuilder(frames[row])
                 if first[row + 1, env]:
                     continue
-                self._tapes[env].add(action, float(reward[row + 1, env]), frames[row + 1])
+                self._tapes[stream].add(action, float(reward[row + 1, env]), frames[row + 1])
                 if rollout.ended[row + 1, env]:
-                    tape = self._tapes.pop(env)
+                    tape = self._tapes.pop(stream)
                     returns = returns_to_go(np.array(tape.rewards))
                     played = Played(0, tape.blocks(), np.array(tape.actions), returns)
                     finished.setdefault(home, []).append(played)

@@ -11,6 +11,7 @@ from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
 from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
+from playfield.cluster.driver.speeds import ActorDemand
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.terminal import Terminal
@@ -54,7 +55,8 @@ class Pending:
 
 
 class Worker:
-    """Serves calls in turn, each taking `seconds`. From call `fails_at` it is dead or silent."""
+    """Serves calls in turn, each taking `seconds`, which may be a function of the time. From
+    call `fails_at` it is dead or silent."""
 
     def __init__(self, world, seconds, fails_at=np.inf, silent=False):
         self.world, self.seconds, self.fails_at, self.silent = world, seconds, fails_at, silent
@@ -64,20 +66,28 @@ class Worker:
         world, method = self.world, method.__name__
         if method == "ping":
             return Pending(self.starts_at, "ready")
+        seconds = self.seconds(world.now) if callable(self.seconds) else self.seconds
+        spent = Spent({"any": seconds})
         if method == "train":
-            value = Trained(size, {"updates": world.counters.updates}, {"loss": 1.0}, Spent())
+            world.asked += size
+            publish = args[1]
+            value = Trained(
+                size, {"updates": world.asked} if publish else None, {"loss": 1.0}, spent
+            )
         else:
-            version, weights, sequence, *_ = args
+            version, weights, sequence, *_, sequence_step = args
             assert version == world.counters.weights_version and (weights or not version)
             self.versions.append(version)
-            value = Collected(size * world.config.envs_per_actor, [], version, Spent())
-        due = max([world.now] + [call.due for call in self.calls[-1:]]) + self.seconds
+            value = Collected(size * world.config.envs_per_actor * world.width, [], version, spent)
+        due = max([world.now] + [call.due for call in self.calls[-1:]]) + seconds
         if len(self.calls) >= self.fails_at:
             due, value = (np.inf if self.silent else due), WorkerLostError("it died")
         elif method == "train":
             world.trainings.append((world.now, size))
         else:
-            world.requests.append((sequence, size, world.counters.updates, due))
+            played_by = weights["updates"] if weights else world.first_update
+            for part in range(world.width):
+                world.requests.append((sequence + part * sequence_step, size, played_by, due))
         self.calls.append(Pending(due, value))
         assert sum(call.due > world.now for call in self.calls[-5:]) <= CALLS_IN_FLIGHT
         return self.calls[-1]
@@ -87,14 +97,25 @@ class World:
     """Plays the parts of the backend, the workers and the clock."""
 
     def __init__(
-        self, actor_seconds=1, learner_seconds=1, counters=None, phases=None, actors=3, **settings
+        self,
+        actor_seconds=1,
+        learner_seconds=1,
+        counters=None,
+        phases=None,
+        actors=3,
+        width=1,
+        most_actors=None,
+        **settings,
     ):
         settings = {"algo": "rainbow", "steps": 200_000, "eval_episodes": 0} | settings
         self.config = build_config(settings | {"log_every_seconds": 1e9})
         self.counters, self.now, self.history, self.saves = counters or Counters(), 0.0, [], []
         self.schedule = PhaseSchedule(
-            self.config, phases or [replay_phase()], actors, self.counters
+            self.config, phases or [replay_phase()], actors, self.counters, width=width
         )
+        self.width, self.actor_seconds = width, actor_seconds
+        self.first_update = self.asked = self.counters.updates
+        self.demand = ActorDemand(actors, most_actors) if most_actors else None
         self.limiter = self.schedule.limiter
         self.requests, self.trainings, self.begun = [], [], []
         self.actors = [Worker(self, actor_seconds) for _ in range(actors)]
@@ -109,6 +130,10 @@ class World:
 
     def put(self, value):
         return value
+
+    def add_actor(self):
+        self.actors.append(Worker(self, self.actor_seconds))
+        self.actors[-1].starts_at = self.now + 5
 
     def replace_actor(self, index, last):
         self.actors[index] = Worker(self, 1, self.replacements_fail_at)
@@ -136,9 +161,8 @@ def drive(monkeypatch, tmp_path):
         monitor = Monitor(config, counters, folder, Terminal())
         stack.enter_context(monitor.running())
         evaluator = CheckpointEvaluator(config, None, folder, monitor)
-        Driver(config, world, world, world.schedule, counters, folder, evaluator, monitor).train(
-            bool
-        )
+        parts = world.schedule, counters, folder, evaluator, monitor, world.demand
+        Driver(config, world, world, *parts, config.publish_every_seconds or 0).train(bool)
         return world
 
     with ExitStack() as stack:
@@ -161,6 +185,50 @@ def test_the_ratio_holds_whichever_side_is_slow(drive, actor_seconds, learner_se
     assert world.now < 1.06 * busiest
 
 
+def updates_per_second(world, start, end):
+    return sum(size for now, size in world.trainings if start <= now < end) / (end - start)
+
+
+@pytest.mark.parametrize(
+    ("make_phase", "updates_per_call"), [(replay_phase, 32), (lambda: queue_phase(32, 1, 63), 1)]
+)
+def test_actors_are_added_until_the_learner_is_busy_and_again_when_it_speeds_up(
+    drive, make_phase, updates_per_call
+):
+    """A call of either side stands for 512 steps, so the learner needs 5 actors, and later 10."""
+
+    def learner_seconds(now):
+        return 0.1 if now < 40 else 0.05
+
+    settings = {"steps": None, "minutes": 1.5, "publish_every_updates": updates_per_call}
+    world = drive(World(0.5, learner_seconds, None, [make_phase()], 1, most_actors=99, **settings))
+    assert sum(actor.starts_at < 40 for actor in world.actors) == 7 and len(world.actors) == 13
+    assert updates_per_second(world, 20, 40) == pytest.approx(10 * updates_per_call, rel=0.02)
+    assert updates_per_second(world, 60, 90) == pytest.approx(20 * updates_per_call, rel=0.02)
+
+
+def test_no_more_actors_start_than_there_is_room_for_nor_for_one_slow_call(drive):
+    assert len(drive(World(0.5, 0.01, actors=2, most_actors=6)).actors) == 6
+    hiccup = iter([1.0] * 30 + [50.0])
+    assert len(drive(World(lambda _: next(hiccup, 1.0), 1, most_actors=99)).actors) == 3
+
+
+def test_surplus_actors_take_turns_and_do_not_run_far_ahead_of_a_slow_learner(drive):
+    world = drive(World(0.5, 1, actors=12, most_actors=12, save_every_minutes=1e6))
+    steps, updates = np.array(world.history).T
+    ahead = steps - 5000 - 16 * updates
+    assert ahead[updates < 100].max() > 12 * 512 and ahead[updates > 2000].max() <= 6 * 512
+    calls = [len(actor.calls) for actor in world.actors]
+    assert max(calls) - min(calls) <= 2
+    assert updates_per_second(world, 50, 350) == pytest.approx(32, rel=0.01)
+
+
+@pytest.mark.parametrize(("seconds", "per_second"), [(0, 50), (0.09, 10)])
+def test_weights_are_published_by_the_clock(drive, seconds, per_second):
+    world = drive(World(0.03, 0.02, publish_every_seconds=seconds))
+    assert world.counters.weights_version / world.now == pytest.approx(per_second, rel=0.05)
+
+
 def test_ten_times_the_actors_get_no_more_requests_a_second(drive):
     rates = []
     for actors in (100, 1000):
@@ -177,12 +245,15 @@ def test_the_lag_bound_holds_with_uneven_and_dying_actors(drive, seed):
     rng = np.random.default_rng(seed)
     per_update, lag, actors, before = (
         [1, 2, 5][seed % 3],
-        *rng.integers([0, 1, 0], [7, 5, 9]).tolist(),
+        *rng.integers([0, 1, 0], [13, 5, 9]).tolist(),
     )
     lag *= seed % 4 > 0
+    width = int(rng.choice([1, 3]))
+    per_update *= width
     phases, counters = [queue_phase(4, per_update, lag)], Counters(updates=before)
     options = {"steps": 6000, "save_every_minutes": 1, "stall_seconds": 30}
-    world = World(1, rng.choice([0.1, 3]), counters, phases, actors, **options)
+    options["publish_every_seconds"] = rng.choice([0, 100])
+    world = World(1, rng.choice([0.1, 3]), counters, phases, actors, width, 6, **options)
     for actor in world.actors:
         actor.seconds, actor.fails_at = rng.choice([0.1, 1, 9]), rng.choice([3, np.inf])
         actor.silent = rng.random() < 0.5

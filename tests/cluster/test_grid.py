@@ -35,8 +35,8 @@ def planner(**settings):
         (Resources(64, 0, 1e11), {}, 4),  # eight threads and five actors each
         (Resources(64, 0, 7e9), {}, 2),
         (Resources(64, 0, 1e9), {}, 1),
-        (Resources(64, 3, 1e11), {}, 3),
-        (Resources(64, 3, 1e11), {"learners": 2}, 1),
+        (Resources(64, 3, 1e11), {"actors": 8}, 3),
+        (Resources(64, 3, 1e11), {"learners": 2, "actors": 8}, 1),
         (Resources(64, 3, 1e11), {"device": "cpu"}, 4),
     ],
 )
@@ -58,6 +58,14 @@ def test_a_machine_is_shared_out_so_that_each_run_plans_as_it_would_alone(
     held = [each for allocation in taken for each in (*allocation.cores, *allocation.gpus)]
     assert len(taken) == at_once and len(set(held)) == len(held)
     assert set(held) <= {*range(100, 100 + machine.cpus), "7", "5", "6"}
+
+
+def test_each_gpu_of_a_machine_comes_with_an_equal_share_of_its_cores(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(24)))
+    scheduler, taken = MachineScheduler(Resources(24, 3, 1e11), inline=False), []
+    while allocation := scheduler.offer(planner(), taken, starting=True):
+        taken.append(allocation)
+    assert [(len(each.cores), len(each.gpus)) for each in taken] == [(8, 1)] * 3
 
 
 def test_a_cluster_takes_another_run_only_when_all_that_it_wants_is_free():

@@ -29,7 +29,7 @@ def filled(rows=5, **options):
 
 def retire(actor):
     """The newest row waits for the next segment, so the step to it is lost with the actor."""
-    for env in actor._envs._envs:
+    for env in actor._players[0].envs._envs:
         del env.unwrapped.steps[-1:]
 
 
@@ -93,7 +93,7 @@ def test_random_operations_against_the_envs_own_log(seed):
             retire(actors[index])
             actors[index] = start(index, turn)
         actors[index].collect(int(rng.integers(1, 20)), 0, None)
-        policy = actors[index]._policy
+        policy = actors[index]._players[0].policy
         seen |= {Counting.read(obs[-1]): obs for batch in policy.seen for obs in batch}
         policy.seen.clear()
         for shard in shards:

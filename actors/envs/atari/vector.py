@@ -97,6 +97,7 @@ class AtariEnvs(Envs):
             self._emulators.append(emulator(210, 160, grayscale=False))
         self._seeds = np.array(seeds)
         self._started = False
+        self._is_stepping = False
         self._ended = np.ones(len(seeds), bool)
         self._capped = np.zeros(len(seeds), bool)  # those that ALE will not reset by itself
         self._lives = np.zeros(len(seeds), np.int64)
@@ -112,6 +113,14 @@ class AtariEnvs(Envs):
         obs = ObsSpec((screen,), config.frame_stack or 4)
         image_settings = {"grayscale": grayscale}
         self.spec = describe_env(config, rules, obs, image_settings, len(names), names, self._limit)
+
+    @override
+    def begin_step(self, actions: np.ndarray) -> None:
+        (emulator, *twin) = self._emulators
+        can_begin = self._started and not self._is_stepping and not twin
+        if can_begin and isinstance(emulator, AtariVectorEnv):
+            emulator.send(actions)
+            self._is_stepping = True
 
     @override
     def step(self, actions: np.ndarray) -> Step:
@@ -163,7 +172,11 @@ class AtariEnvs(Envs):
             obs, info = emulator.reset(seed=self._seeds)
             count = len(self._seeds)
             return obs, np.zeros(count), np.zeros(count, bool), info["lives"]
-        obs, reward, terminated, _, info = emulator.step(actions)
+        if self._is_stepping and isinstance(emulator, AtariVectorEnv):
+            self._is_stepping = False
+            obs, reward, terminated, _, info = emulator.recv()
+        else:
+            obs, reward, terminated, _, info = emulator.step(actions)
         if self._capped.any():  # the other envs report their current frame again
             obs, info = emulator.reset(options={"reset_mask": self._capped})
         return obs, reward, terminated, info["lives"]

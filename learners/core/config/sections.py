@@ -50,7 +50,7 @@ class RunConfig(Settings):
     wait_minutes: Annotated[float, Mark.PLACEMENT] = Field(15, ge=0)
     """How long to wait for them."""
     actors: Annotated[Count | None, Mark.PLACEMENT] = Field(None, ge=1, le=4096)
-    """Number of actors; auto starts as many as the learner can use."""
+    """Number of actors; auto follows the measured speeds of the actors and the learner."""
     envs_per_actor: Count = Field(16, ge=1, le=1024)
     """Envs that one actor steps as a batch."""
     shards: Annotated[Count | None, Mark.RESUMABLE] = Field(None, ge=1, le=256)
@@ -61,12 +61,16 @@ class RunConfig(Settings):
     """CPU threads of the learner; auto takes the cores that the actors leave, up to 8."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Mark.PLACEMENT] = "auto"
     """Where the learner runs; auto takes a GPU if there is one."""
+    actor_device: Annotated[Literal["auto", "cpu", "cuda"], Mark.PLACEMENT] = "auto"
+    """Where actors infer; auto shares the learner's GPU if a CPU would hold the run back."""
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], Mark.PLACEMENT] = "auto"
     """Arithmetic of the network; auto is the fastest that the hardware has."""
     segment_steps: Count = Field(32, ge=1, le=4096)
     """Steps of each env in one message from an actor."""
     publish_every_updates: Count = Field(32, ge=1, le=4096)
-    """The most updates between new weights for the actors, and batches in one message."""
+    """The most updates in one call to the learner, which ends with new weights for the actors."""
+    publish_every_seconds: Annotated[float | None, Mark.PLACEMENT] = Field(None, ge=0, le=3600)
+    """A call brings no new weights until the last are this old; auto is 0.1 on a GPU, or else 0."""
 
     save_every_minutes: float = Field(15, gt=0)
     """Training time between checkpoints. Each is evaluated, unless the last still is."""
@@ -90,6 +94,10 @@ class RunConfig(Settings):
     def _check_placement(self) -> Self:
         if self.inline and self.address:
             raise ValueError("inline and address exclude each other")
+        if self.inline and self.publish_every_seconds:
+            raise ValueError("inline repeats itself, so it cannot follow publish_every_seconds")
+        if self.actor_device == "cuda" and self.device == "cpu":
+            raise ValueError("actor_device = cuda needs the learner on that GPU too")
         if self.inline and self.learners > 1:
             raise ValueError("inline runs one learner; several need Ray")
         if (self.inline or self.address == "local") and (self.nodes or 1) > 1:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple
 
 from playfield.learners.core.checkpoint import Counters
@@ -18,20 +18,22 @@ class RolloutRequest(NamedTuple):
     rows: int
     sequence: int  # its number, which a queue orders the rollouts by
     segments: int = 1  # the messages in which the table gets them
+    sequence_step: int = 1  # between the numbers of the rollouts that a wide actor plays together
 
 
 @dataclass(frozen=True)
 class Scope:
     """A scope describes the workers of a phase, and says where it ends."""
 
-    actors: int
-    envs_per_actor: int
+    actors: int  # that are at work
+    envs_per_actor: int  # over its whole width
     segment_steps: int
     publish_every_updates: int
     updates_per_call: int  # at most that many, and fewer where they are slow
     last_step: float = math.inf
     last_update: float = math.inf
     last_episode: float = math.inf
+    width: int = 1  # the rollouts that one actor plays side by side
 
 
 def segments_per_request(actors: int) -> int:
@@ -45,6 +47,8 @@ class RateLimiter:
 
     counts: ClassVar[Literal["env_steps", "updates", "episodes"]] = "env_steps"  # a phase's length
     warmup = 0  # steps before the first update
+    max_unpublished: float = 0  # updates that the learner may keep from the actors, to save time
+    unpublished = 0  # of those that are done, as the driver counts them
 
     def __init__(self) -> None:
         self._open: set[RolloutRequest] = set()
@@ -54,9 +58,22 @@ class RateLimiter:
         """Tell whether this limiter can pace a phase with this table."""
         return True
 
+    def suits_width(self, width: int) -> bool:
+        """Tell whether an actor may play this many rollouts side by side."""
+        return width == 1
+
+    def steps_per_update(self) -> float:
+        """Return the new steps that an update uses up. At 0, no actors are added for its sake."""
+        return 0
+
     def begin(self, scope: Scope, done: Counters) -> None:
         """Start the phase, or go on with it after a resume. No call is in flight."""
         self._scope = scope
+        self.unpublished = 0
+
+    def resize(self, actors: int) -> None:
+        """Keep this many actors at work from now on."""
+        self._scope = replace(self._scope, actors=actors)
 
     def next_request(self, done: Counters) -> RolloutRequest | None:
         """Return the next request, now counted as open, or None if actors must wait."""
@@ -93,7 +110,8 @@ class RateLimiter:
         return done.env_steps + rows * self._scope.envs_per_actor
 
     def _issue(self, rows: int, rollouts: int = 1, segments: int = 1) -> RolloutRequest:
-        request = RolloutRequest(rows, self._next_sequence, segments)
+        """`rollouts` are played one after another, in each part of the actor's width."""
+        request = RolloutRequest(rows, self._next_sequence, segments, rollouts)
         self._open.add(request)
-        self._next_sequence += rollouts
+        self._next_sequence += rollouts * self._scope.width
         return request

@@ -38,6 +38,10 @@ class RecordingLimiter(RateLimiter):
         return table is None
 
     @override
+    def suits_width(self, width: int) -> bool:
+        return True
+
+    @override
     def next_request(self, done: Counters) -> RolloutRequest | None:
         scope = self._scope
         if done.episodes >= scope.last_episode or self._steps_requested(done) >= scope.last_step:

@@ -25,39 +25,53 @@ class PolicyLagLimiter(RateLimiter):
         super().__init__()
         self._queue = queue
         self._lost: list[RolloutRequest] = []
+        self.max_unpublished = queue.max_lag_updates // 4  # each takes room from the actors
 
     @override
     def suits(self, table: Table | None) -> bool:
         return table == self._queue
 
     @override
+    def suits_width(self, width: int) -> bool:
+        return self._queue.rollouts_per_update % width == 0
+
+    @override
+    def steps_per_update(self) -> float:
+        envs = self._scope.envs_per_actor / self._scope.width
+        return envs * self._queue.rollouts_per_update * self._queue.rollout_steps
+
+    @override
     def begin(self, scope: Scope, done: Counters) -> None:
         super().begin(scope, done)
-        queue = self._queue
         # The numbers go on from this phase's last round, as the queue's do.
-        self._first_update = done.updates - self._next_sequence // queue.rollouts_per_update
-        # Long requests save calls, but every actor and the learner must be able to hold one.
-        rows = scope.segment_steps * segments_per_request(scope.actors)
-        longest = min(rows // queue.rollout_steps, queue.window // (scope.actors + 1))
-        self._rollouts_per_request = max(1, longest)
+        self._first_update = done.updates - self._next_sequence // self._queue.rollouts_per_update
 
     @override
     def next_request(self, done: Counters) -> RolloutRequest | None:
         if self._lost:
             return self._lost.pop(0)
         queue = self._queue
-        count = self._rollouts_per_request
+        count = self._rollouts_per_request()
         to_whole_batch = -self._next_sequence % queue.rollouts_per_update
         if self._steps_requested(done) >= self._scope.last_step:
             count = min(count, to_whole_batch)
         trained = (done.updates - self._first_update) * queue.rollouts_per_update
-        if self._next_sequence + count > trained + queue.window:
+        published = trained - self.unpublished * queue.rollouts_per_update
+        if self._next_sequence + count > published + queue.window:
             # Waiting for room is better than a short request, unless the learner waits for this.
             learner_waits = self._next_sequence < trained + queue.rollouts_per_update
             count = to_whole_batch if learner_waits else 0
         if count == 0:
             return None
-        return self._issue(count * queue.rollout_steps, rollouts=count)
+        in_a_row = count // self._scope.width
+        return self._issue(in_a_row * queue.rollout_steps, rollouts=in_a_row)
+
+    def _rollouts_per_request(self) -> int:
+        """Long requests save calls, but every actor and the learner must be able to hold one."""
+        scope, queue = self._scope, self._queue
+        rows = scope.segment_steps * segments_per_request(scope.actors)
+        longest = min(rows // queue.rollout_steps, queue.window // (scope.actors + 1))
+        return max(1, longest // scope.width) * scope.width
 
     @override
     def lost(self, request: RolloutRequest) -> None:

@@ -21,6 +21,8 @@ class ReplayRatioLimiter(RateLimiter):
     """This limiter holds the replay ratio: the learner gets only the updates that collected steps
     have paid for."""
 
+    max_unpublished = math.inf
+
     def __init__(self, replay: ReplayTable, replay_ratio: float, warmup_steps: int) -> None:
         """`replay_ratio` is the number of samples to train on for each new step."""
         super().__init__()
@@ -39,6 +41,14 @@ class ReplayRatioLimiter(RateLimiter):
         return table == self._replay
 
     @override
+    def suits_width(self, width: int) -> bool:
+        return True
+
+    @override
+    def steps_per_update(self) -> float:
+        return self._steps_per_update
+
+    @override
     def begin(self, scope: Scope, done: Counters) -> None:
         super().begin(scope, done)
         envs = scope.actors * scope.envs_per_actor
@@ -47,8 +57,14 @@ class ReplayRatioLimiter(RateLimiter):
         if done.phase > 0:
             self._leave_out_other_phases(done)
         self._has_begun = True
+        self.resize(scope.actors)
+
+    @override
+    def resize(self, actors: int) -> None:
+        super().resize(actors)
+        scope = self._scope
         # What is requested must fit the replay, or it could be overwritten before any is drawn.
-        one_segment_each = envs * scope.segment_steps
+        one_segment_each = actors * scope.envs_per_actor * scope.segment_steps
         fitting = self._replay.capacity // (CALLS_IN_FLIGHT * one_segment_each)
         self._segments = max(1, min(segments_per_request(scope.actors), fitting))
         # Actors may lead the learner by just enough for every worker to have a call queued.
