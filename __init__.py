@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from playfield.learners.curiosity import Curiosity as Curiosity
     from playfield.learners.dt_rwkv import DecisionRwkv as DecisionRwkv
     from playfield.learners.nets.encoder import Encoder as Encoder
+    from playfield.learners.nets.pixels import unpack as unpack
     from playfield.learners.rainbow import Rainbow as Rainbow
     from playfield.learners.rainbow.loss import Transitions as Transitions
     from playfield.learners.styles import Styles as Styles
@@ -86,6 +87,7 @@ _MODULES = {
     "PrioritizedTable": "replay.prioritized.table",
     "WindowTable": "replay.datasets.tables.window_table",
     "Encoder": "learners.nets.encoder",
+    "unpack": "learners.nets.pixels",
     "Policy": "actors.policy",
     "Exploration": "actors.policy",
     "TimeStep": "actors.interfaces",

@@ -44,7 +44,8 @@ class AgentModule(nn.Module):
             is_batch = isinstance(view, Tensor) and view.ndim > len(shape)
             if not (view is not None and is_batch and view.shape[-len(shape) :] == shape):
                 got = tuple(view.shape) if isinstance(view, Tensor) else type(view).__name__
-                raise InputError(f"the module takes {name!r} as a tensor (B, *{shape}), not {got}")
+                wanted = ", ".join(map(str, ("B", *shape)))
+                raise InputError(f"the module takes {name!r} as a tensor ({wanted}), not {got}")
 
 
 class Agent:

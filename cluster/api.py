@@ -2,7 +2,7 @@
 when asked to. The command line is a thin layer over them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from playfield.cluster.tasks.evaluate import RunEvaluation, evaluate_run
 from playfield.cluster.tasks.record import record_run
 from playfield.cluster.tasks.train import resume_run, train_run
 from playfield.cluster.terminal import Terminal
+from playfield.learners.core.config.build import left_to_the_env
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.trust import is_trusting, trusting
 
@@ -32,7 +33,7 @@ def train(
     algo: str | type | None = None,
     *,
     out: Place | None = None,
-    config: Place | None = None,
+    config: Place | Mapping[str, Any] | None = None,
     callback: Callback | None = None,
     loggers: Sequence[Logger] = (),
     verbose: bool = False,
@@ -44,7 +45,7 @@ def train(
     Args:
         algo: A built-in algorithm's name, `module:Class`, or a subclass of `Algorithm`.
         out: The run's folder or URI, which must be unused. By default it is a new one in `runs/`.
-        config: A YAML file of settings, which the keywords override.
+        config: A YAML file or a dict, such as `run.config`, which the keywords override.
         callback: Called with each line of metrics. If it returns False, the run ends early.
         loggers: Further `Logger`s, which are closed at the end.
         verbose: Print what the command line would.
@@ -54,7 +55,9 @@ def train(
     with _call(trust), closing(_caller(verbose, callback, loggers)) as caller:
         if algo is not None:
             settings["algo"] = algo
-        if config is not None:
+        if isinstance(config, Mapping):
+            settings = left_to_the_env(config) | settings
+        elif config is not None:
             settings = read_config_file(Path(config), settings) | settings
         return Run(train_run(settings, None if out is None else _place(out), caller).place)
 

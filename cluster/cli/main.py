@@ -16,7 +16,13 @@ from playfield.cluster.cli.commands import COMMANDS, INTERNAL_COMMANDS
 from playfield.cluster.cli.commands.train import train
 from playfield.cluster.cli.parser import TRACEBACK, TRUST
 from playfield.replay.common import trust
-from playfield.replay.common.errors import PlayfieldError, PluginError, describe, unknown
+from playfield.replay.common.errors import (
+    InputError,
+    PlayfieldError,
+    PluginError,
+    describe,
+    unknown,
+)
 from playfield.replay.common.text import printable, without_secrets
 
 EXIT_SECONDS = 10
@@ -58,6 +64,8 @@ def _run_command(argv: list[str]) -> int:
         return train(argv)
     commands = COMMANDS | INTERNAL_COMMANDS
     if argv[0] not in commands:
+        if argv[0] == "train":
+            raise InputError("training needs no command; leave out `train`")
         raise unknown("command", argv[0], COMMANDS)
     return commands[argv[0]](argv[1:])
 

@@ -26,6 +26,9 @@ from playfield.replay.common.stopwatch import Spent
 from playfield.replay.common.text import score_text
 
 _RESTARTS = ("actor_restarts", "shard_restarts", "learner_restarts")
+# A plug-in's metric of such a name gets a prefix.
+_OURS = {*POSITION, *_RESTARTS, "episodes", "lost_episodes", "score", "top_score", "eval_score"}
+_OURS |= {"steps_per_second", "updates_per_second"}
 _RATE_SECONDS = 30  # speeds are taken over this long
 
 
@@ -109,7 +112,7 @@ class Monitor:
         values = _finite(values)
         self._loss = values.get("loss", self._loss)
         for name, value in values.items():
-            self._values[name].append(value)
+            self._values[f"{role}_{name}" if name in _OURS else name].append(value)
 
     def tick(self, progress: float) -> None:
         """Refresh the live view, and write a line of metrics if one is due."""

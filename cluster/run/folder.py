@@ -222,6 +222,7 @@ class RunFolder:
 
     def checkpoint(self, name: str = "latest") -> Checkpoint:
         """Open `latest`, `best`, or a folder in checkpoints/, which may be one set aside."""
+        name = str(name)
         aside = [path.name for path in self.checkpoints_folder.glob(f"[0-9]*-{ABANDONED}-*")]
         if name in aside:
             return Checkpoint(self.checkpoints_folder / name)

@@ -70,7 +70,9 @@ def open_run(
     checkpoint = run.checkpoint(name)
     saved = saved_settings(run, checkpoint)
     before = build_config(saved)
-    refuse_other_changes(before, changes or {}, [*before.marked(Mark.PLAY), *also_changed], "play")
+    refuse_other_changes(
+        before, changes or {}, [*before.marked(Mark.PLAY), *also_changed], "this command"
+    )
     config = changed(saved, changes or {})
     require_trust(run, config, also_used)
     return checkpoint, config

@@ -110,8 +110,13 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
     ) -> dict[str, Tensor]:
         terms = self._loss(self.config, log_probs, values, targets)
         has_loss = isinstance(terms, dict) and "loss" in terms
-        if not has_loss or terms["loss"].shape != values.shape:
+        if not has_loss:
             raise ValueError("A2C's loss() should return a dict with each step's `loss` (B,)")
+        for name, term in terms.items():
+            if (shape := tuple(getattr(term, "shape", ()))) != values.shape:
+                raise ValueError(
+                    f"A2C's loss() should return each step's `{name}` (B,), not {shape}"
+                )
         stacked = self._parallel.share(torch.stack(list(terms.values())), targets.mask)
         self.optimizer.step(stacked[list(terms).index("loss")], lr)
         return dict(zip(terms, stacked.detach(), strict=True))

@@ -33,7 +33,9 @@ def find_algorithm(name: str, code: str | None = None) -> Algorithm[Any]:
     """Return a built-in algorithm, or a plug-in from the snapshot `code`."""
     if not plugins.is_reference(name):
         if name not in ALGORITHMS:
-            raise unknown("algorithm", name, ALGORITHMS)
+            raise InputError(
+                f"{unknown('algorithm', name, ALGORITHMS)}; name your own as module:Class"
+            )
         return ALGORITHMS[name]
     kind = plugins.load("algo", name, code)
     if not (isinstance(kind, type) and issubclass(kind, Algorithm)):

@@ -184,7 +184,7 @@ class LearnerWorker(Worker):
         held_out = chain.from_iterable(reader.held_out() for reader in self._readers)
         with self._learner.evaluating():
             figures = self._learner.validate(self._batches(held_out))
-        return {f"held_out_{name}": value for name, value in figures.items()}
+        return {f"held_out_{name}": float(value) for name, value in figures.items()}
 
     def label_more(self, seconds: float = 1) -> list[dict[str, Any]]:
         """Return a row for each of the dataset's next episodes, and none once all are done."""
@@ -214,8 +214,9 @@ class LearnerWorker(Worker):
         weights = self._learner.weights()
         # A buffer, such as an attention mask, may be infinite on purpose.
         trained = dict(self._learner.network.named_parameters())
-        if not all(np.isfinite(array).all() for name, array in weights.items() if name in trained):
-            raise LearnerError("the weights became NaN or infinite; try a lower learning_rate")
+        for name, array in weights.items():
+            if not np.isfinite(array).all() and (name in trained or np.isnan(array).any()):
+                raise LearnerError("the weights became NaN or infinite; try a lower learning_rate")
         return weights
 
     def _label_all(self) -> Iterator[dict[str, Any]]:

@@ -19,21 +19,25 @@ class CustomTower(KeepsPrecision):
         self._is_bytes = not view.floats
         shape = (stack * view.shape[0], *view.shape[1:])
         kind = plugins.load("tower", config.tower, config.code)
+        if isinstance(kind, nn.Module):
+            raise InputError("tower should be a class, and not an instance of one")
         with plugins.blaming("tower", config.tower):
             module = kind(shape)
             if not isinstance(module, nn.Module):
                 raise InputError(f"tower = {config.tower!r}: should make an nn.Module")
             modes = {each: each.training for each in module.modules()}  # a part may be frozen
-            with torch.no_grad():
-                features = module.eval()(torch.zeros(2, *shape))
+            with torch.no_grad():  # a squeeze() fails only on one image
+                outputs = {count: module.eval()(torch.zeros(count, *shape)) for count in (2, 1)}
             for each, training in modes.items():
                 each.training = training
-        if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == 2):
-            got = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
-            raise InputError(
-                f"tower = {config.tower!r}: from images {(2, *shape)} it should return features "
-                f"(2, F), but returned {got}"
-            )
+        for count, features in outputs.items():
+            is_tensor = isinstance(features, Tensor)
+            if not (is_tensor and features.ndim == 2 and len(features) == count):
+                got = tuple(features.shape) if is_tensor else type(features).__name__
+                raise InputError(
+                    f"tower = {config.tower!r}: from images {(count, *shape)} it should return "
+                    f"features ({count}, F), but returned {got}"
+                )
         self.module = module
         self.features = features.shape[1]
 

@@ -1,13 +1,14 @@
 """These functions lay a frame's bytes out as convolutions read them."""
 
 import math
+from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from playfield.replay.spec import View
+from playfield.replay.spec import ObsSpec, View
 
 PATCH = 4  # the usual first stride; four pixels also move as one int32
 
@@ -19,6 +20,21 @@ def pixels_of(view: View, packed: Tensor) -> Tensor:
     elif view.binary:
         packed = _bytes_of_bits(packed.device).take(packed.long()).view(torch.uint8)
     return packed[..., : math.prod(view.shape)].view(*packed.shape[:2], *view.shape)
+
+
+def unpack(spec: ObsSpec, obs: Tensor | Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """Turn `obs` (B, stack, bytes) into floats by view: images (B, stack * C, H, W) in the env's
+    own range, and vectors (B, stack * D). Views, which `agent.module` passes, stay as they are."""
+    if not isinstance(obs, Tensor):
+        return obs
+    views = {}
+    for view, place in spec.places.items():
+        packed = obs[..., place]
+        values = (
+            pixels_of(view, packed) if view.is_image else packed.contiguous().view(torch.float32)
+        )
+        views[view.name] = values.flatten(1, 2).float()
+    return views
 
 
 @cache

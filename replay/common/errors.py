@@ -92,7 +92,9 @@ def fitting() -> Iterator[None]:
         yield
     except (RuntimeError, KeyError) as error:
         detail = str(error).strip().rpartition("\n")[2].strip()[:200]
-        raise MisfitError(f"its settings and env do not fit its weights ({detail})") from error
+        raise MisfitError(
+            f"its settings, code and env do not fit its weights ({detail})"
+        ) from error
 
 
 def unknown(kind: str, name: str, known: Iterable[str], lists: bool = True) -> InputError:

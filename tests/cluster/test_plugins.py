@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import playfield
+from playfield.cluster.run.folder import RunFolder
 from playfield.replay.common.plugins import snapshot
 
 from helpers import ROOT
@@ -165,7 +167,8 @@ MODULE += "        super().__init__()\n    def forward(self, x):\n        "
         ("--tower=broken:X", "X = lambda: 0", "TypeError"),
         ("--tower=broken:X", "X = lambda shape: 0", "should make an nn.Module"),
         ("--tower=broken:X", MODULE + "return x", "should return features (2, F)"),
-        ("--tower=broken:X", MODULE + "return x.view(2, -1)[:, :9]", "failed"),
+        ("--tower=broken:X", MODULE + "return x.view(min(len(x), 2), -1)[:, :9]", "failed"),
+        ("--tower=broken:X", MODULE + "return x.mean((2, 3)).squeeze()", "features (1, F)"),
         ("--algo=broken:X", "X = 3", "subclass of playfield.Algorithm"),
         ("--algo=broken:X", LOSS + "return step.q_valeus", "broken.py, line 4"),
         ("--algo=broken:X", LOSS + "return step.q_taken.mean()", "(losses, priorities)"),
@@ -222,6 +225,79 @@ for EXTRA in (1, 3):
     subprocess.run([sys.executable, "script.py"], check=True)
     Path("parts.py").unlink()
     assert [width(playfield.load(run)) for run in ("run1", "run3")] == [5, 7]
+
+
+def test_each_run_of_a_sweep_keeps_the_code_and_constants_that_it_trained_with(cli):
+    Path("pay.py").write_text("""
+import gymnasium
+class Paid(gymnasium.RewardWrapper):
+    scale = 1
+    def reward(self, reward): return self.scale
+""")
+    Path("script.py").write_text("""
+import gymnasium, playfield, pay
+
+def train(wrapper, out):
+    settings = dict(env="CartPole-v1", inline=True, steps=200, eval_episodes=0)
+    playfield.train("a2c", wrapper=wrapper, out=out, **settings)
+
+class Shaped(gymnasium.RewardWrapper):
+    def reward(self, reward): return WEIGHT
+if WEIGHT := 0:
+    class Shaped(gymnasium.RewardWrapper):
+        def reward(self, reward): return 100
+for WEIGHT in (2, 3):
+    train(Shaped, f"run{WEIGHT}")
+for pay.Paid.scale in (4, 5):
+    train(pay.Paid, f"run{pay.Paid.scale}")
+for weight in (2, 3, 4, 5):
+    result = playfield.evaluate(f"run{weight}", episodes=1)
+    assert result.scores[0] == weight * result.lengths[0], weight
+class Shaped(gymnasium.RewardWrapper):
+    pass
+""")
+    subprocess.run([sys.executable, "script.py"], check=True)
+    for weight in (2, 3, 4, 5):
+        result = playfield.evaluate(f"run{weight}", episodes=1)
+        assert result.scores[0] == weight * result.lengths[0]
+
+
+def test_a_network_without_the_encoder_and_metrics_of_any_name_and_type():
+    Path("plain.py").write_text("""
+import playfield, torch
+from pqn import PQN, PQNLearner
+
+class Mlp(torch.nn.Linear):
+    def __init__(self, spec):
+        super().__init__(4, 2)
+        self.spec = spec
+    def forward(self, obs):
+        (vector,) = playfield.unpack(self.spec.obs, obs).values()
+        return super().forward(vector).float()
+
+class Noting(PQNLearner):
+    def update(self, batch, progress):
+        return super().update(batch, progress) | {"score": -7, "env_steps": -1}
+    def validate(self, batches):
+        return {"loss": torch.tensor(0.5)}
+
+class Plain(PQN):
+    def network(self, config, spec): return Mlp(spec)
+    def learner(self, config, network, context): return Noting(config, network, context)
+""")
+    shutil.copy(EXAMPLES / "pqn.py", ".")
+    run = playfield.train("plain:Plain", env="CartPole-v1", inline=True, steps=900, eval_episodes=0)
+    line, held_out = run.metrics[-2:]
+    assert line["learner_score"] == -7 and line["score"] > 0 and line["env_steps"] > 0
+    assert held_out["held_out_loss"] == 0.5
+    agent = playfield.load(run)
+    obs = agent.make_env().reset(seed=0)[0]
+    expected = agent.module(torch.tensor(obs)[None])[0].detach()
+    np.testing.assert_allclose(agent.outputs(obs)["output"], expected, rtol=1e-5)
+    again = playfield.train(config=run.config)
+    np.testing.assert_equal(
+        *(RunFolder(each.path).latest().read("weights") for each in (run, again))
+    )
 
 
 def test_a_script_class_that_cannot_be_written_down_says_so_now_and_later(cli):

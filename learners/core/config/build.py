@@ -93,6 +93,11 @@ def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Con
     if settings["preset"] not in algorithm.presets:
         raise unknown("preset", settings["preset"], algorithm.presets)
     preset = algorithm.preset(settings["preset"])
+    for name in preset.keys() - kind.model_fields.keys():
+        raise InputError(
+            f"the preset {settings['preset']!r} of {type(algorithm).__name__} sets {name}, which "
+            f"its Config, {kind.__name__}, does not have"
+        )
     budgets = kind.marked(Mark.BUDGET)
     if any(settings.get(name) is not None for name in budgets):
         preset |= dict.fromkeys(("steps", *budgets))
@@ -114,6 +119,10 @@ def _tidy(kind: type[Settings], name: str, value: Any) -> Any:
     may_be_plugin = name in kind.marked(Mark.PLUGIN)
     if may_be_plugin and callable(value):
         return plugins.name_of(value)
+    if name == "env" and not isinstance(value, str):
+        raise InputError("env should be an id; give your own env one with gymnasium.register")
+    if may_be_plugin and isinstance(value, list | tuple):
+        raise InputError(f"{name} takes one class or function, which may apply several others")
     if not isinstance(value, str):
         return value
     field = kind.model_fields[name]

@@ -17,7 +17,8 @@ from playfield.replay.common.errors import (
     describe,
     unknown,
 )
-from playfield.replay.common.plugins.snapshot import SCRIPT, find_snapshot
+from playfield.replay.common.plugins.script import SCRIPT
+from playfield.replay.common.plugins.snapshot import find_snapshot
 
 WORKING_FOLDER = "PLAYFIELD_WORKING_FOLDER"  # tells a worker where the user's modules may be
 UNNAMED = "<passed>"  # stands for the module of an object that no import could find

@@ -5,14 +5,15 @@ import argparse
 import ast
 import symtable
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from playfield.replay.common.plugins.snapshot import SCRIPT
-
+SCRIPT = "__main__"
 Definition = ast.ClassDef | ast.FunctionDef
 Import = ast.Import | ast.ImportFrom
 
@@ -31,8 +32,10 @@ def parse(source: str | bytes) -> ast.Module:
 def source_of_definitions(names: Iterable[str]) -> str:
     """Return a module with these definitions of the script, and with all that they use."""
     main = sys.modules[SCRIPT]
-    statements = [each for source in _sources(main) for each in _top_level(parse(source).body)]
+    statements = _statements_so_far(main)
     latest = {name: each for each in statements for name in _names_bound_by(each)}
+    # Of several definitions, the last need not have run.
+    latest |= {each.name: each for each in statements if _defines_present_object(each, main)}  # type: ignore[union-attr]
     needed = {each for each in statements if _is_always_needed(each)}
     assignments = set()
     waiting = list(names)
@@ -49,6 +52,49 @@ def source_of_definitions(names: Iterable[str]) -> str:
     definitions = [each for each in statements if each in needed and isinstance(each, Definition)]
     parts = [*map(ast.unparse, imports), *sorted(assignments), *map(ast.unparse, definitions)]
     return "\n\n".join(dict.fromkeys(parts)) + "\n"
+
+
+def changes_to_modules() -> Iterator[tuple[str, str, Any]]:
+    """Yield what the script sets in other modules or their classes: the module, the dotted name in
+    it, and the present value."""
+    main = sys.modules[SCRIPT]
+    for node in _assigned_attributes(main):
+        with suppress(AttributeError):
+            owner = reduce(getattr, ast.unparse(node.value).split("."), main)
+            value = getattr(owner, node.attr)
+            if isinstance(owner, ModuleType):
+                yield owner.__name__, node.attr, value
+            elif isinstance(owner, type):
+                yield owner.__module__, f"{owner.__qualname__}.{node.attr}", value
+
+
+def _statements_so_far(main: ModuleType) -> list[Definition | Import]:
+    """Return the imports and definitions up to the line that the script has reached."""
+    frame: FrameType | None = sys._current_frames()[threading.main_thread().ident or 0]
+    while frame and not (frame.f_globals is vars(main) and frame.f_code.co_name == "<module>"):
+        frame = frame.f_back
+    bodies = [list(_top_level(parse(source).body)) for source in _sources(main)]
+    if bodies and frame:
+        bodies[-1] = [each for each in bodies[-1] if each.lineno <= frame.f_lineno]
+    return [each for body in bodies for each in body]
+
+
+def _defines_present_object(statement: Definition | Import, main: ModuleType) -> bool:
+    """A function remembers its line in a script, and so does a class through its methods."""
+    if hasattr(main, "_ih") or not isinstance(statement, Definition):
+        return False
+    present = getattr(main, statement.name, None)
+    members = vars(present).values() if isinstance(present, type) else [present]
+    codes = [each.__code__ for each in members if isinstance(each, FunctionType)]
+    lines = range(statement.lineno, (statement.end_lineno or 0) + 1)
+    return any(code.co_filename == main.__file__ and code.co_firstlineno in lines for code in codes)
+
+
+def _assigned_attributes(main: ModuleType) -> Iterator[ast.Attribute]:
+    for source in _sources(main):
+        for node in ast.walk(parse(source)):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                yield node
 
 
 def _sources(main: ModuleType) -> list[str | bytes]:
@@ -93,9 +139,9 @@ def _globals_used_by(statement: ast.stmt) -> list[str]:
 
 def _assignment(name: str, value: Any) -> str:
     """Return the line that gives a global its present value."""
-    if _is_literal(value):
+    if is_literal(value):
         return f"{name} = {value!r}"
-    if isinstance(value, argparse.Namespace) and _is_literal(vars(value)):
+    if isinstance(value, argparse.Namespace) and is_literal(vars(value)):
         return f"import argparse\n{name} = argparse.Namespace(**{vars(value)!r})"
     if isinstance(value, ModuleType):
         return f"import {value.__name__} as {name}"
@@ -110,15 +156,13 @@ def _refuse_later_changes(statement: ast.stmt, main: ModuleType) -> None:
     """A class whose attributes the script has since set is not the class that its source gives."""
     if not isinstance(statement, ast.ClassDef):
         return
-    for source in _sources(main):
-        for node in ast.walk(parse(source)):
-            if not (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)):
-                continue
-            if isinstance(node.value, ast.Name) and node.value.id == statement.name:
-                raise NotWritableError(f"the script changes {ast.unparse(node)} after defining it")
+    for node in _assigned_attributes(main):
+        if isinstance(node.value, ast.Name) and node.value.id == statement.name:
+            raise NotWritableError(f"the script changes {ast.unparse(node)} after defining it")
 
 
-def _is_literal(value: Any) -> bool:
+def is_literal(value: Any) -> bool:
+    """Tell whether a value's `repr` is source that gives it again."""
     with suppress(SyntaxError, ValueError):
         ast.literal_eval(repr(value))
         return True

@@ -18,9 +18,9 @@ from playfield.replay.common import trust
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.files import whole_folder
 from playfield.replay.common.plugins.importer import SourceImporter, top_level
+from playfield.replay.common.plugins.script import SCRIPT, NotWritableError, source_of_definitions
 from playfield.replay.common.stores import LocalStore
 
-SCRIPT = "__main__"
 SCRIPT_COPY = "__script__"  # the module that holds the definitions of a script or a notebook
 CODE_PATTERN = "[0-9a-f]{24}"
 ORIGINS_FILE = "origins.json"
@@ -44,6 +44,7 @@ class Snapshot:
     files: dict[str, bytes]  # by their paths below a folder of the import path
     origins: dict[str, str]  # that folder, for each top-level module
     objects: dict[str, Any] = field(default_factory=dict)  # plug-ins that were not imported
+    script_names: list[str] = field(default_factory=list)  # of those that the files can stand for
     _importer: SourceImporter | None = None
     _modules: dict[str, ModuleType] = field(default_factory=dict)
 
@@ -76,7 +77,9 @@ class Snapshot:
         if not re.fullmatch(CODE_PATTERN, code):
             raise InputError(f"code = {code!r}: should be the hash that the run wrote")
         store = LocalStore(folder / code)
-        if find_snapshot(code) or not store.root.is_dir():
+        if known := find_snapshot(code):
+            known._forget_changed_script()
+        if known or not store.root.is_dir():
             return
         try:
             files = {n: (store.root / n).read_bytes() for n in store.sizes() if n.endswith(".py")}
@@ -96,6 +99,15 @@ class Snapshot:
                 "folder so that your own files are used"
             )
         snapshot.register()
+
+    def _forget_changed_script(self) -> None:
+        """A script's objects read its globals, so once those have changed the copy must serve."""
+        if not self.script_names:
+            return
+        with suppress(NotWritableError):
+            if source_of_definitions(self.script_names).encode() == self.files[f"{SCRIPT_COPY}.py"]:
+                return
+        self.objects = {n: o for n, o in self.objects.items() if not n.startswith(f"{SCRIPT}:")}
 
     def holds(self, module: str) -> bool:
         """Tell whether a module is among the files. An installed one is not."""

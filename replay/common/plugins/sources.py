@@ -9,10 +9,16 @@ from pathlib import Path
 from playfield.replay.common.errors import InputError, is_installed
 from playfield.replay.common.plugins.importer import top_level
 from playfield.replay.common.plugins.loading import UNNAMED, is_reference, load
-from playfield.replay.common.plugins.script import NotWritableError, parse, source_of_definitions
+from playfield.replay.common.plugins.script import (
+    SCRIPT,
+    NotWritableError,
+    changes_to_modules,
+    is_literal,
+    parse,
+    source_of_definitions,
+)
 from playfield.replay.common.plugins.snapshot import (
     ORIGINS_FILE,
-    SCRIPT,
     SCRIPT_COPY,
     Snapshot,
     folder_of,
@@ -42,6 +48,7 @@ def take_snapshot(settings: Mapping[str, object]) -> str | None:
     if in_script:
         _add_script(snapshot, in_script)
     snapshot.note_as_imported()
+    _add_changes(snapshot)
     return snapshot.register().code
 
 
@@ -50,6 +57,7 @@ def _add_script(snapshot: Snapshot, names: list[str]) -> None:
     folder = Path(script).absolute().parent if script else Path.cwd()
     try:
         source = source_of_definitions(names)
+        snapshot.script_names = names
     except NotWritableError as error:
         # Workers get the objects themselves, so only a later process is affected.
         problem = (
@@ -60,6 +68,19 @@ def _add_script(snapshot: Snapshot, names: list[str]) -> None:
     snapshot.files[f"{SCRIPT_COPY}.py"] = source.encode()
     snapshot.origins[SCRIPT_COPY] = str(folder)
     _add_imports(snapshot, source.encode(), folder)
+
+
+def _add_changes(snapshot: Snapshot) -> None:
+    """Workers import the files afresh, so what the script has set in one is added to it."""
+    for module, name, value in changes_to_modules():
+        stem = module.replace(".", "/")
+        for file in {f"{stem}.py", f"{stem}/__init__.py"} & snapshot.files.keys():
+            if not is_literal(value):
+                raise InputError(
+                    f"the script sets {module}.{name}, which workers would not see; give it a "
+                    "number or text, or make the change in that module"
+                )
+            snapshot.files[file] += f"\n{name} = {value!r}\n".encode()
 
 
 def _add_module(snapshot: Snapshot, module: str, beside: Path | None = None) -> None:
