@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The build of torch: cpu, cu126 or cu130. By default it follows the machine's driver.
 TORCH ?= auto
 
-.PHONY: setup setup-node train test test-cluster lint bench
+.PHONY: setup setup-node train test test-cluster lint bench gpu-wheels
 
 setup: .venv/.installed
 
@@ -41,6 +41,12 @@ test-cluster: setup
 bench: setup .venv-peers/.installed .venv-sample-factory/.installed
 	status=0; for name in rainbow_speed a2c_speed sample_factory_speed overhead; do \
 	$(BIN)/python -m benchmarks.$$name --write-docs $(ARGS) || status=1; done; exit $$status
+
+# For a GPU host with no network. BASELINE names a commit to take along, and time beside this one.
+gpu-wheels:
+	rm -rf .whl
+	$(PYTHON) benchmarks/gpu_wheels.py .whl $(ARGS)
+	$(if $(BASELINE),git archive --prefix=.whl/baseline/ $(BASELINE) -- ':!docs' ':!tests' | tar -x)
 
 .venv-%/.installed: benchmarks/peers/%.txt constraints.txt
 	$(PYTHON) -m venv $(@D)

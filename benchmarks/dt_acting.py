@@ -11,7 +11,7 @@ import torch
 from playfield.actors.interfaces import ActorContext, TimeStep
 from playfield.actors.runner import PolicyRunner
 from playfield.benchmarks.common import machine, verdict
-from playfield.benchmarks.gpu import ATARI, FROM_DATASET
+from playfield.benchmarks.gpu_parts.cases import ATARI, FROM_DATASET
 from playfield.benchmarks.wkv_peers import time_in_turns
 from playfield.learners.core.config.build import build_config
 from playfield.learners.core.factories import make_runner

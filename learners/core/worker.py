@@ -88,7 +88,9 @@ class LearnerJob:
             if table is not None and table not in readers:
                 readers[table] = table.reader(reading)
         by_phase = {name: readers[table] for name, table in tables.items() if table}
-        worker = LearnerWorker(make_learner(config, context), by_phase)
+        with collecting_notices() as notices:
+            worker = LearnerWorker(make_learner(config, context), by_phase)
+        worker.first_notices = notices
         worker.use_shards(self.shards)
         return worker
 
@@ -105,6 +107,7 @@ class LearnerWorker(Worker):
         self._readers_by_phase = readers
         self._readers = list(dict.fromkeys(readers.values()))
         self._reader = self._readers[0]  # that of the present phase
+        self.first_notices: list[str] = []  # from building it, which the first call hands on
         self._latest: dict[str, float] = {}
         self._labels = self._label_all()
         self._watch = Stopwatch()
@@ -177,6 +180,7 @@ class LearnerWorker(Worker):
         spent = watch.take()
         waited = 1 - spent.seconds["learning"] / sum(spent.seconds.values())
         metrics = metrics | self._reader.metrics() | {"data_wait": waited}
+        notices, self.first_notices = [*self.first_notices, *notices], []
         return Trained(updates, weights, metrics, spent, notices)
 
     def validate(self) -> dict[str, float]:

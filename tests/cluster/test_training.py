@@ -246,13 +246,14 @@ def test_a_run_saved_in_each_released_format_opens_whole(cli, saved):
         assert after == pytest.approx(before, rel=0.1)
 
 
-def test_a_learners_warning_is_printed_once_by_the_driver(cli, monkeypatch):
-    update = RainbowLearner.update
+@pytest.mark.parametrize("method", ["__init__", "update"])
+def test_a_learners_warning_is_printed_once_by_the_driver(cli, monkeypatch, method):
+    plain = getattr(RainbowLearner, method)
 
-    def warning_update(self, batch, progress):
+    def warning(*arguments):
         logging.getLogger("playfield.kernels").warning("wkv is %s", "slow")
-        return update(self, batch, progress)
+        return plain(*arguments)
 
-    monkeypatch.setattr(RainbowLearner, "update", warning_update)
+    monkeypatch.setattr(RainbowLearner, method, warning)
     code, stdout, stderr = cli(*TINY, "--inline", "--steps=600", "--eval-episodes=0")
     assert (code, stdout.count("wkv is slow\n"), stderr) == (0, 1, "")

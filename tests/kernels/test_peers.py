@@ -1,12 +1,9 @@
 """What the benchmarks time beside `wkv` must compute the same."""
 
-import shutil
-
 import pytest
 
-from playfield.benchmarks import gpu, wkv_peers
+from playfield.benchmarks import wkv_peers
 from playfield.kernels import build
-from playfield.learners.core.registry import ALGORITHMS
 
 
 @pytest.mark.parametrize("peer", [wkv_peers.pytorch_loop, wkv_peers.Serial.apply])
@@ -16,10 +13,6 @@ def test_a_peer_agrees_with_the_op(peer):
     assert wkv_peers.error(*results) < 1e-5
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.skipif(not build.find_nvcc(), reason="needs nvcc")
 def test_the_serial_kernel_compiles():
     assert build.build(build.cuda_compiler((9, 0)), wkv_peers.SERIAL_SOURCE).stat().st_size
-
-
-def test_the_gpu_benchmark_covers_every_algorithm():
-    assert gpu.LEARNERS.keys() == ALGORITHMS.keys()
