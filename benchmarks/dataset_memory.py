@@ -53,24 +53,24 @@ def peak_megabytes(job: Callable[..., object], *args: Any) -> float:
         return pool.submit(_measured, job, *args).result()
 
 
-def write_buffer(dataset: DatasetFolder, folder: Path) -> None:
+def write_buffer(dataset: DatasetFolder, folder: Path, rows: int = BUFFER_ROWS) -> None:
     """Write one buffer in DQN Replay's format, filled with the dataset's episodes."""
 
     def create(name: str) -> Any:
         return gzip.open(folder / f"{name}_ckpt.0.gz", "wb", compresslevel=1)
 
     folder.mkdir(parents=True)
-    action = np.zeros(BUFFER_ROWS, np.int32)
-    reward = np.zeros(BUFFER_ROWS, np.float32)
-    terminal = np.zeros(BUFFER_ROWS, np.uint8)
+    action = np.zeros(rows, np.int32)
+    reward = np.zeros(rows, np.float32)
+    terminal = np.zeros(rows, np.uint8)
     index = dataset.index()
     row = 0
     with create("$store$_observation") as file:
-        layout = {"descr": "|u1", "fortran_order": False, "shape": (BUFFER_ROWS, 84, 84)}
+        layout = {"descr": "|u1", "fortran_order": False, "shape": (rows, 84, 84)}
         np.lib.format.write_array_header_1_0(file, layout)
-        for episode in chain.from_iterable(dataset.episodes(index) for _ in range(BUFFER_ROWS)):
+        for episode in chain.from_iterable(dataset.episodes(index) for _ in range(rows)):
             own = slice(row + 3, row + 3 + len(episode.actions))  # after three blank rows
-            if own.stop > BUFFER_ROWS:
+            if own.stop > rows:
                 break
             file.write(bytes(3 * 84 * 84))
             file.write(np.concatenate(list(episode.all_frames()))[:-1])
@@ -78,7 +78,7 @@ def write_buffer(dataset: DatasetFolder, folder: Path) -> None:
             reward[own] = episode.rewards
             terminal[own.stop - 1] = 1
             row = own.stop
-        file.write(bytes((BUFFER_ROWS - row) * 84 * 84))
+        file.write(bytes((rows - row) * 84 * 84))
     columns: dict[str, np.ndarray] = {"action": action, "reward": reward, "terminal": terminal}
     arrays = {f"$store$_{name}": each for name, each in columns.items()}
     for name, array in (arrays | {"add_count": np.array(row)}).items():

@@ -16,8 +16,13 @@ def timing_parser(description: str | None, seconds: int) -> argparse.ArgumentPar
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seconds", type=int, default=seconds, help="of each turn")
     parser.add_argument("--rounds", type=int, default=3, help="of turns")
-    parser.add_argument("--write-docs", action="store_true", help=f"put the table in {PAGE.name}")
+    add_write_docs(parser)
     return parser
+
+
+def add_write_docs(parser: argparse.ArgumentParser) -> None:
+    """Add the flag that `publish` reads."""
+    parser.add_argument("--write-docs", action="store_true", help=f"put the table in {PAGE.name}")
 
 
 def add_against(parser: argparse.ArgumentParser) -> None:
@@ -36,11 +41,13 @@ def against(figure: str, target: str, met: bool) -> str:
     return f"**{figure}**; target {target}" + ("" if met else ": missed")
 
 
-def publish(name: str, rows: Sequence[Sequence[str]], args: argparse.Namespace) -> None:
+def publish(
+    name: str, rows: Sequence[Sequence[str]], args: argparse.Namespace, how: str = ""
+) -> None:
     """Print a table, whose first row is its head, and if asked put it between its two marks."""
     lines = [f"| {' | '.join(row)} |" for row in rows]
     lines.insert(1, "|---" * len(rows[0]) + "|")
-    turns = f"Medians of {args.rounds} turns of {args.seconds} seconds"
+    turns = how or f"Medians of {args.rounds} turns of {args.seconds} seconds"
     table = "\n".join([*lines, "", f"{turns}, on {machine()}."])
     print(table, flush=True)
     if args.write_docs:
