@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from playfield.cluster.backends.backend import this_machine
 from playfield.cluster.terminal import Terminal
 from playfield.replay.common.errors import InputError, unknown
 from playfield.replay.common.files import check_unused, whole_folder
@@ -11,6 +12,7 @@ from playfield.replay.datasets.dataset import DatasetFolder, Header
 from playfield.replay.datasets.episode import Episode, counted
 
 Writer = Callable[[Path, Iterable[Episode]], None]  # fills a folder
+_MOST_THREADS = 8  # each holds about 100 MB
 
 
 def export_data(name: str, place: str, target: str, view_name: str | None) -> int:
@@ -65,4 +67,5 @@ def _to_rllib(header: Header, out: Path, view_name: str | None) -> tuple[Writer,
         f"Its spaces are Box({bounds}, {rllib.shape_of(header.obs, view)}) "
         f"and Discrete({header.num_actions})"
     )
-    return lambda folder, episodes: rllib.write(folder, header.obs, view, episodes), advice
+    threads = int(min(this_machine().cpus, _MOST_THREADS))
+    return lambda folder, episodes: rllib.write(folder, header.obs, view, episodes, threads), advice

@@ -52,9 +52,11 @@ def colors(palette: str) -> np.ndarray:
 def _table() -> np.ndarray:
     """Return for each 16-bit colour ALE's version of the nearest that Javatari has."""
     codes = np.arange(2**16, dtype=np.uint16).view(np.uint8).reshape(1, -1, 2)
-    pixels = cv2.cvtColor(codes, cv2.COLOR_BGR5652BGR)[0].astype(np.int32)
-    gaps = [np.square(pixels - color).sum(1) for color in colors(JAVATARI)]
-    return np.ascontiguousarray(colors(ALE)[np.argmin(gaps, 0)])
+    pixels = cv2.cvtColor(codes, cv2.COLOR_BGR5652BGR)[0].astype(np.float32)
+    theirs = colors(JAVATARI).astype(np.float32)
+    # These are the squared distances, less a term that is the same for all 128. All are exact.
+    gaps = np.square(theirs).sum(1) - 2 * pixels @ theirs.T
+    return np.ascontiguousarray(colors(ALE)[gaps.argmin(1)])
 
 
 def from_javatari(image: np.ndarray) -> np.ndarray:
