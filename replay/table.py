@@ -5,7 +5,7 @@ steps, an actor's writer, or a learner's reader.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeGuard
@@ -24,6 +24,7 @@ ACTORS_PER_SHARD = 8
 MAX_SAMPLES_PER_CALL = 262_144
 
 Shards = Sequence[Handle[Any]]
+Piece = Callable[[], dict[str, np.ndarray]]
 
 
 class Shard(Worker):
@@ -32,13 +33,26 @@ class Shard(Worker):
     def seal(self) -> None:
         """Keep no new steps from now on, since a save has begun that actors may not know of."""
 
-    def num_pieces(self) -> int:
-        """Return the number of files that a save of this shard takes."""
-        return 0
+    def snapshot(self) -> list[Piece]:
+        """Return a function for each file of a save, which gives that file as of this moment.
+
+        The training waits for this, so it should share what never changes, such as frames. The
+        functions must work whatever is added meanwhile, and in any thread.
+        """
+        return []
+
+    def begin_save(self) -> int:
+        """Take a snapshot, and return the number of its files."""
+        self._unsaved = dict(enumerate(self.snapshot()))
+        return len(self._unsaved)
 
     def save_piece(self, number: int) -> dict[str, np.ndarray]:
-        """Return one of those files. Nothing may be added between the pieces of one save."""
-        raise NotImplementedError
+        """Return one of those files, and let go of the frames that only it still holds."""
+        return self._unsaved.pop(number)()
+
+    def end_save(self) -> None:
+        """Let go of the files that were not asked for."""
+        self._unsaved = {}
 
     def load_piece(self, piece: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
         """Load a piece of one of the `sharing` saved shards that this one takes over."""

@@ -29,6 +29,7 @@ class CheckpointEvaluator:
         self.checkpoint: Checkpoint | None = None  # the one being evaluated
         self.result: Evaluation | None = None  # of the last one started
         self.problem: str | None = None  # why that one has no result
+        self.may_prune = True  # not while a save does so itself, and copies the run's folder
 
     def start(self, checkpoint: Checkpoint, film: bool) -> None:
         """Begin to evaluate, and drop any unfinished evaluation. Every checkpoint of a run plays
@@ -83,7 +84,8 @@ class CheckpointEvaluator:
             self._monitor.say(f"No video: {result.video_problem}")
         try:
             self._run.offer_as_best(checkpoint, result.mean)
-            self._run.prune(self._config.keep_checkpoints)
+            if self.may_prune:
+                self._run.prune(self._config.keep_checkpoints)
             if result.video:
                 write_atomically(self._run.video_file, result.video)
                 self._monitor.filmed(self._run.video_file)

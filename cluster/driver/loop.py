@@ -15,6 +15,7 @@ from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.pending_calls import PendingCalls, StalledError
 from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.driver.rescue import patiently
+from playfield.cluster.driver.saver import Files, Saver
 from playfield.cluster.driver.shutdown import EXIT_PATIENCE_SECONDS, finish_recording
 from playfield.cluster.driver.speeds import ActorDemand
 from playfield.cluster.driver.workers import (
@@ -30,10 +31,9 @@ from playfield.learners.core.config.composed import Config
 from playfield.learners.core.limiters import CALLS_IN_FLIGHT
 from playfield.learners.core.worker import LearnerWorker, Trained
 from playfield.replay.common import clock
-from playfield.replay.common.errors import DiskError, LearnerError, PlayfieldError, WorkerLostError
+from playfield.replay.common.errors import LearnerError, PlayfieldError, WorkerLostError
 from playfield.replay.common.handle import Future, Worker
 
-SAVE_AGAIN_SECONDS = 30  # after a save that the disk refused
 PING_SECONDS = 1  # between calls that only ask whether a shard is there
 SETTLED_SECONDS = 60  # a shard that lasts this long has not been lost "in a row"
 
@@ -86,8 +86,7 @@ class Driver:
         self._interrupted: Callable[[], bool] = lambda: False
         self._failing = False
         self._last_fault = ""
-        self._saved_at = counters.env_steps, counters.updates
-        self._save_again_at = math.inf
+        self._saver = Saver(config, counters, run, workers, evaluator, monitor)
 
     @property
     def actors(self) -> int:
@@ -105,31 +104,39 @@ class Driver:
     ) -> Checkpoint:
         """Run until the budget is spent or it `is_enough`, and return the final checkpoint. A run
         that is `interrupted` does no more than it must to save."""
-        counters, schedule = self._counters, self._schedule
         self._interrupted = interrupted
+        try:
+            self._loop(is_enough)
+            if interrupted():
+                self._monitor.say("Saving")
+            self._saver.finish()
+        except BaseException as error:
+            self._saver.leave(error)
+            raise
+        final = patiently(self._save)
+        self._finish_recording(interrupted)
+        if not interrupted():
+            self._monitor.validated(self._workers.validate())
+        return final
+
+    def _loop(self, is_enough: Callable[[], bool]) -> None:
+        counters, schedule = self._counters, self._schedule
         self._origin = clock.now() - counters.seconds
-        time_to_save = Every(60 * self._config.save_every_minutes, counters.seconds)
         if schedule.has_rounds:
             self._begin_phase()
-        while not (interrupted() or is_enough() or schedule.finished(counters)):
+        while not (self._interrupted() or is_enough() or schedule.finished(counters)):
             last_phase = schedule.phase
             if schedule.advance(counters):
                 self._monitor.log()
                 if not last_phase.has_actors:
                     self._monitor.validated(self._workers.validate())
                 self._begin_phase()
-            if time_to_save(counters.seconds) or counters.seconds > self._save_again_at:
-                self._save_in_passing()
+            if self._saver.is_due():
+                self._saver.begin(self._snapshot())
+                self._monitor.validated(self._workers.validate())
             self._follow_speeds()
             self._hand_out()
             self._take_in()
-        if interrupted():
-            self._monitor.say("Saving")
-        final = patiently(self._save)
-        self._finish_recording(interrupted)
-        if not interrupted():
-            self._monitor.validated(self._workers.validate())
-        return final
 
     def _finish_recording(self, hurry: Callable[[], bool]) -> None:
         actors = self._pool.started() if self._workers.records else []
@@ -148,24 +155,12 @@ class Driver:
                 self._take_in()
         # Of several learners, one that is still busy waits for another that has failed.
         is_stuck = len(self._learners) > 1 and self._learners[0].calls
-        if self._saved_at != (self._counters.env_steps, self._counters.updates) and not is_stuck:
+        if not (self._saver.has_saved_all or is_stuck):
             self._workers.seal_shards()
             save()
         with suppress(Exception):
             self._monitor.log()
             self._finish_recording(lambda: True)
-
-    def _save_in_passing(self) -> None:
-        try:
-            checkpoint = self._save()
-        except DiskError as error:
-            self._save_again_at = self._counters.seconds + SAVE_AGAIN_SECONDS
-            self._monitor.say(f"{error}; the run goes on, and will try again")
-            return
-        self._save_again_at = math.inf
-        self._monitor.validated(self._workers.validate())
-        if self._evaluator.checkpoint is None:
-            self._evaluator.start(checkpoint, film=False)
 
     def _begin_phase(self) -> None:
         self._monitor.phase = self._schedule.phase.name
@@ -278,6 +273,7 @@ class Driver:
 
     def _replace_shard(self, index: int, error: WorkerLostError) -> None:
         counters = self._counters
+        self._workers.kill_shard(index)
         settled = counters.seconds - self._shard_started[index] > SETTLED_SECONDS
         self._shard_losses[index] = 1 if settled else self._shard_losses[index] + 1
         if self._shard_losses[index] >= MAX_LOSSES_IN_A_ROW:
@@ -286,6 +282,7 @@ class Driver:
         counters.shard_restarts += 1
         self._shard_started[index] = counters.seconds
         self._shards[index].calls.clear()
+        self._saver.finish()  # which may prune the checkpoint that is now the latest
         try:
             saved = self._run.latest()
             self._workers.replace_shard(index, saved)
@@ -298,6 +295,14 @@ class Driver:
         )
 
     def _save(self) -> Checkpoint:
+        files = self._snapshot()
+        try:
+            return self._saver.save(files)
+        except ShardLostError as error:
+            self._replace_shard(error.index, error)
+            return self._save()
+
+    def _snapshot(self) -> Files:
         # With nothing in flight, the counters, the learner and the replay describe one moment.
         while self._work():
             self._take_in()
@@ -306,14 +311,7 @@ class Driver:
         self._workers.flush()
         self._monitor.log()
         try:
-            checkpoint = self._run.save(self._config, self._counters, self._workers.save())
+            return self._workers.save()
         except ShardLostError as error:
             self._replace_shard(error.index, error)
-            return self._save()
-        self._saved_at = self._counters.env_steps, self._counters.updates
-        self._run.prune(self._config.keep_checkpoints, spare=self._evaluator.checkpoint)
-        try:
-            self._run.sync()
-        except (OSError, PlayfieldError) as error:  # the run's own folder is whole
-            self._monitor.say(f"{error}; the copy will be tried again")
-        return checkpoint
+            return self._snapshot()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from playfield.actors import seeds
@@ -146,9 +147,12 @@ class Workers:
         self._backend.kill(self.evaluator)
         self._evaluator = self._spawn_evaluator(self._new_incarnation())
 
-    def replace_shard(self, index: int, checkpoint: Checkpoint | None) -> None:
-        """Start another shard, fill it from the checkpoint, and tell its users."""
+    def kill_shard(self, index: int) -> None:
+        """End a shard that is taken for lost, so that nobody waits for it any longer."""
         self._backend.kill(self.shards[index])
+
+    def replace_shard(self, index: int, checkpoint: Checkpoint | None) -> None:
+        """Replace a killed shard, fill the new one from the checkpoint, and tell its users."""
         self.shards[index] = self._spawn_shard(index, self._new_incarnation())
         self.result(self.shards[index].call(Worker.ping), "starting a shard", START_SECONDS)
         if checkpoint:
@@ -199,22 +203,39 @@ class Workers:
         self._ask_learners("saving the learner", lambda each: each.call(LearnerWorker.flush))
 
     def save(self, with_replay: bool = True) -> Iterator[tuple[str, Arrays]]:
-        """Yield a checkpoint's files, one in memory at a time. No other call may be in flight."""
+        """Return a checkpoint's files as of now, when no other call may be in flight.
+
+        The training may go on as soon as this returns. The replay's files are fetched one at a
+        time, by whichever thread iterates.
+        """
         weights, state = self.result(
             self.learners[0].call(LearnerWorker.save), "saving the learner"
         )
-        yield "weights", weights
-        yield "learner", state
-        if not with_replay:
-            return
-        doing = "saving the replay"
-        for index, shard in enumerate(self.shards):
-            try:
-                for piece in range(self.result(shard.call(Shard.num_pieces), doing)):
-                    arrays = self.result(shard.call(Shard.save_piece, piece), doing)
+        shards = list(self.shards) if with_replay else []
+        snapshots = [shard.call(Shard.begin_save) for shard in shards]
+        counts = [self._from_shard(index, call) for index, call in enumerate(snapshots)]
+        return chain([("weights", weights), ("learner", state)], self._pieces(shards, counts))
+
+    def _pieces(
+        self, shards: Sequence[Handle[Shard]], counts: Sequence[int]
+    ) -> Iterator[tuple[str, Arrays]]:
+        """The shards take turns, since all of them are overwriting their oldest rows."""
+        for piece in range(max(counts, default=0)):
+            for index, shard in enumerate(shards):
+                if piece < counts[index]:
+                    arrays = self._from_shard(index, shard.call(Shard.save_piece, piece))
                     yield f"replay-{index}-{piece}", arrays
-            except (WorkerLostError, TimedOutError) as error:
-                raise ShardLostError(index, error) from error
+
+    def _from_shard(self, index: int, future: Future[Result]) -> Result:
+        try:
+            return self.result(future, "saving the replay")
+        except (WorkerLostError, TimedOutError) as error:
+            raise ShardLostError(index, error) from error
+
+    def end_save(self) -> None:
+        """Have the shards free what a failed save has not fetched."""
+        for shard in self.shards:
+            shard.call(Shard.end_save)
 
     def restore(self, checkpoint: Checkpoint) -> Weights:
         """Restore the shards and the learners, and return the weights."""

@@ -152,6 +152,12 @@ class RunFolder:
         inner.top = self
         return inner
 
+    def absolute(self) -> "RunFolder":
+        """Return the same folder, under a path that does not depend on the working directory."""
+        same = RunFolder(self.path.absolute())
+        same.top = self.top
+        return same
+
     def sync(self) -> None:
         """Bring the copy at the URI up to date, if there is one."""
         if self.top.mirror:

@@ -15,7 +15,7 @@ class Mirror:
     """A mirror copies a run's folder to a URI, and back."""
 
     def __init__(self, folder: Path, uri: str) -> None:
-        self._folder = LocalStore(folder)
+        self._folder = LocalStore(folder.absolute())
         self._there = UriStore(uri)
         self._sent: dict[str, tuple[int, int]] = {}
 

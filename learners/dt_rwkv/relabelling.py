@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +17,7 @@ from playfield.replay.datasets.tables.windows import Window, discounted, frames_
 from playfield.replay.frames import BLOCK_FRAMES, CompressedFrames
 from playfield.replay.segment import Rollout
 from playfield.replay.spec import ObsSpec
-from playfield.replay.table import Shard, Shards
+from playfield.replay.table import Piece, Shard, Shards
 
 _PIECE_STEPS = 16_384
 
@@ -157,21 +158,17 @@ class EpisodeShard(Shard):
     def status_line(self) -> str:
         return f"{len(self._episodes):,} episodes, {self._steps:,} steps"
 
-    def _pieces(self) -> list[list[Played]]:
+    @override
+    def snapshot(self) -> list[Piece]:
         pieces: dict[int, list[Played]] = {}
         steps = 0
         for episode in self._episodes:
             pieces.setdefault(steps // _PIECE_STEPS, []).append(episode)
             steps += len(episode.action)
-        return list(pieces.values())
+        return [partial(self._as_arrays, episodes) for episodes in pieces.values()]
 
-    @override
-    def num_pieces(self) -> int:
-        return len(self._pieces())
-
-    @override
-    def save_piece(self, number: int) -> dict[str, np.ndarray]:
-        episodes = self._pieces()[number]
+    @staticmethod
+    def _as_arrays(episodes: list[Played]) -> dict[str, np.ndarray]:
         blocks = [block for episode in episodes for block in episode.blocks]
         return {
             "steps": np.array([len(episode.action) for episode in episodes]),

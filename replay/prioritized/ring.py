@@ -146,7 +146,13 @@ class Ring:
 
     def distinct_blocks(self, slots: np.ndarray) -> tuple[list[bytes], np.ndarray]:
         """Return the blocks of these rows' frames, each once, and each row's index into them."""
-        starts = self.serials(slots) - self.offset[slots]
-        _, example, index = np.unique(starts, return_index=True, return_inverse=True)
-        blocks = self.blocks[slots.ravel()[example]].tolist()
-        return blocks, index.reshape(slots.shape).astype(np.int32)
+        return distinct_blocks(self.blocks, slots, self.serials(slots) - self.offset[slots])
+
+
+def distinct_blocks(
+    blocks: np.ndarray, rows: np.ndarray, starts: np.ndarray
+) -> tuple[list[bytes], np.ndarray]:
+    """Return each of `blocks[rows]` once, and each row's index into them. `starts` has the serial
+    of the first row in each row's block."""
+    _, example, index = np.unique(starts, return_index=True, return_inverse=True)
+    return blocks[rows.ravel()[example]].tolist(), index.reshape(rows.shape).astype(np.int32)

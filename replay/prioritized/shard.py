@@ -1,17 +1,17 @@
 """This is one shard of prioritized replay (Schaul et al. 2016), as in Horgan et al. 2018."""
 
-import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from typing_extensions import override
 
 from playfield.replay.common.errors import MisfitError
-from playfield.replay.prioritized.ring import Ring
+from playfield.replay.prioritized.ring import Ring, distinct_blocks
 from playfield.replay.prioritized.sum_tree import SumTree
 from playfield.replay.segment import Segment
-from playfield.replay.table import Shard
+from playfield.replay.table import Piece, Shard
 
 MIN_PRIORITY = 1e-3
 ROW_BYTES = 48  # columns, links and tree; frames come on top
@@ -153,23 +153,25 @@ class PrioritizedShard(Shard):
         self._max_priority = max(self._max_priority, float(priorities.max(initial=highest)))
 
     @override
-    def num_pieces(self) -> int:
-        return math.ceil(len(self._ring) / PIECE_ROWS)
-
-    @override
-    def save_piece(self, number: int) -> dict[str, np.ndarray]:
+    def snapshot(self) -> list[Piece]:
         ring = self._ring
-        slots = np.arange(number * PIECE_ROWS, min((number + 1) * PIECE_ROWS, len(ring)))
-        blocks, block = ring.distinct_blocks(slots)
-        return {name: column[slots] for name, column in ring.columns.items()} | {
+        firsts = range(0, len(ring), PIECE_ROWS)
+        # The oldest rows are saved first, so that few are overwritten while a piece holds them.
+        oldest = ring.written % ring.capacity // PIECE_ROWS if ring.written > ring.capacity else 0
+        return [self._piece_from(first) for first in (*firsts[oldest:], *firsts[:oldest])]
+
+    def _piece_from(self, first: int) -> Piece:
+        ring = self._ring
+        span = slice(first, min(first + PIECE_ROWS, len(ring)))
+        slots = np.arange(span.start, span.stop)
+        arrays = {name: column[span].copy() for name, column in ring.columns.items()} | {
             "slot": slots,
             "weight": self._tree.get(slots),
-            "block": block,
-            "block_bytes": np.frombuffer(b"".join(blocks), np.uint8),
-            "block_ends": np.cumsum([len(each) for each in blocks]),
             "written": np.array(ring.written),
             "max_priority": np.array(self._max_priority),
         }
+        starts = ring.serials(slots) - ring.offset[span]
+        return partial(_with_frames, arrays, ring.blocks[span].copy(), starts)
 
     @override
     def load_piece(self, piece: dict[str, np.ndarray], saved_capacity: int, sharing: int) -> None:
@@ -215,3 +217,15 @@ class PrioritizedShard(Shard):
         self._tree.set(slots[ring.stacks(slots)[:, 0] == ring.void], 0.0)
         self._items += int(np.count_nonzero(self._tree.get(slots)))
         self._admit(slots[self._tree.get(slots) == 0])
+
+
+def _with_frames(
+    arrays: dict[str, np.ndarray], row_blocks: np.ndarray, starts: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Finish a piece of a snapshot, which until now has shared its blocks with the ring."""
+    blocks, block = distinct_blocks(row_blocks, np.arange(len(starts)), starts)
+    return arrays | {
+        "block": block,
+        "block_bytes": np.frombuffer(b"".join(blocks), np.uint8),
+        "block_ends": np.cumsum([len(each) for each in blocks]),
+    }

@@ -148,6 +148,9 @@ class World:
     def flush(self):
         pass
 
+    def end_save(self):
+        pass
+
     def save(self):
         self.saves.append(self.now)
         return []

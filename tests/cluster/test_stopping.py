@@ -237,7 +237,7 @@ def test_a_replay_that_does_not_fit_the_disk_is_left_out_and_filled_again(cli, m
 def test_a_run_whose_disk_stays_full_is_saved_elsewhere(cli, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with monkeypatch.context() as patch:
-        refuse_files(patch, lambda path: path.parts[0] == "run")
+        refuse_files(patch, lambda path: "run" in path.parts)
         code, stdout, stderr = cli(*TINY, *FLAGS, "--steps=900", "--save-every-minutes=1e-4")
     (spare,) = tmp_path.glob("playfield-rescued-*")
     assert code == 1 and "will try again" in stdout and str(spare) in stderr

@@ -43,7 +43,7 @@ def test_each_priority_reaches_its_own_item_however_the_calls_are_cut(device):
     worker, _, shard = make_trainer(device)
     for updates in (4, 1, 7):
         assert worker.train(updates, 0).updates == updates
-        assert shard.save_piece(0)["weight"].tolist() == [1, 2, 4, 8, 0]
+        assert shard.snapshot()[0]()["weight"].tolist() == [1, 2, 4, 8, 0]
 
 
 @pytest.mark.parametrize("what", ["loss", "weight"])

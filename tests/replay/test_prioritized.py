@@ -1,5 +1,6 @@
 import gc
 import pickle
+import sys
 import weakref
 
 import numpy as np
@@ -163,7 +164,7 @@ def test_actors_values_give_first_priorities():
     make_actor("Truncates-v0", [shard]).collect(5, 0, None)
     # q_taken is t and q_best is 10 t, so the errors are |return + discount * 10 (t+n) - t|.
     errors = [3 + 30 / 8 - 0, 6 + 40 / 8 - 1, 8 + 40 / 4 - 2, 8 + 40 / 2 - 3]
-    assert shard.save_piece(0)["weight"].tolist() == [*errors, 0]
+    assert shard.snapshot()[0]()["weight"].tolist() == [*errors, 0]
 
 
 def test_keeps_no_view_of_a_message():
@@ -189,7 +190,7 @@ def test_keeps_no_view_of_a_message():
     shard, loaded = make_shard(), make_shard()
     make_actor("Terminates-v0", [Wire(shard)], range(2)).collect(7, 0, None)
     Wire(shard).update(np.arange(3), np.ones(3))
-    Wire(loaded).load_piece(shard.save_piece(0), shard._ring.capacity, 1)
+    Wire(loaded).load_piece(shard.snapshot()[0](), shard._ring.capacity, 1)
     gc.collect()
     assert len(messages) > 10
     assert not any(message() for message in messages)
@@ -204,7 +205,7 @@ def test_a_wrapped_ring_is_saved_and_loaded_whole(monkeypatch):
     for _ in range(14):
         actor.collect(11, 0, None)
     before = check_against_the_log(all_items(shard, spec), 4, 3)
-    for piece in range(shard.num_pieces()):
+    for piece in range(shard.begin_save()):
         loaded.load_piece(shard.save_piece(piece), shard._ring.capacity, 1)
     assert loaded.status().mass == shard.status().mass
     loaded.finish_loading()
@@ -240,7 +241,7 @@ def test_saved_shards_merge_into_one_of_any_size_and_go_on(monkeypatch, seed):
     capacity = int(rng.choice([150, 300, 500]))
     merged = PrioritizedShard(ReplaySettings(capacity, 4, 3, 0.5, 1), 0)
     for shard in saved:
-        for piece in range(shard.num_pieces()):
+        for piece in range(shard.begin_save()):
             merged.load_piece(shard.save_piece(piece), 100, len(saved))
         merged.finish_loading()
     retire(actor)
@@ -251,4 +252,22 @@ def test_saved_shards_merge_into_one_of_any_size_and_go_on(monkeypatch, seed):
     for _ in range(12):
         actor.collect(11, 0, None)
         check_against_the_log(all_items(merged, spec), 4, 3)
-        assert all(merged.save_piece(n)["block_ends"].size for n in range(merged.num_pieces()))
+        assert all(merged.save_piece(n)["block_ends"].size for n in range(merged.begin_save()))
+
+
+def test_a_snapshot_is_of_one_moment_and_frees_overwritten_frames_as_it_is_saved(monkeypatch):
+    monkeypatch.setattr("playfield.replay.prioritized.shard.PIECE_ROWS", 16)
+    shard = PrioritizedShard(ReplaySettings(100, 2, 3, 0.5, 1), 0)
+    actor = make_actor("Terminates-v0", [shard], range(2))
+    actor.collect(70, 0, None, segments=7)
+    expected = [piece() for piece in shard.snapshot()]
+    assert [piece["slot"][0] for piece in expected] == [32, 48, 64, 80, 96, 0, 16]  # oldest first
+    held = shard._ring.blocks[48]
+
+    assert shard.begin_save() == 7
+    actor.collect(60, 0, None, segments=6)
+    shard.update(shard.sample(50)[0].columns["key"], np.full(50, 9.0))
+    references = sys.getrefcount(held)
+    np.testing.assert_equal([shard.save_piece(n) for n in range(3)], expected[:3])
+    assert sys.getrefcount(held) == 2 < references
+    np.testing.assert_equal([shard.save_piece(n) for n in range(3, 7)], expected[3:])

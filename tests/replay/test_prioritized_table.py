@@ -62,7 +62,7 @@ def test_priorities_go_home_and_the_highest_goes_everywhere():
     batches = reader.take(2)
     reader.update(batches, np.where(join(batches, "shard") == 0, 4.0, 100.0))
     assert [shard.status().mass for shard in shards] == [4 * 2, 2 * 10]
-    assert [shard.save_piece(0)["max_priority"] for shard in shards] == [100, 100]
+    assert [shard.snapshot()[0]()["max_priority"] for shard in shards] == [100, 100]
 
 
 def test_an_empty_table_is_an_error_and_not_a_wait():

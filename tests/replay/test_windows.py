@@ -192,7 +192,7 @@ def test_a_full_shard_keeps_the_newest_and_is_saved_whole(monkeypatch):
     shard, loaded = (EpisodeShard(6, 1, 2, Relabelling(7, 0.5, 0.5), seed=0) for _ in range(2))
     for number, score in enumerate([5, 1, 9, 5, 5, 2]):
         shard.add([Played(0, [bytes([number]) * 3], np.full(2, number), np.full(2, score))])
-    assert shard.num_pieces() == 2
+    assert shard.begin_save() == 2
     for piece in range(2):
         loaded.load_piece(shard.save_piece(piece), 6, 1)
     for each in (shard, loaded):
