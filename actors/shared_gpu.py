@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from playfield.replay.common.errors import WorkerLostError
+
 GPU_BYTES_PER_ACTOR = 1e9  # CUDA's context and libraries, with a network and its graph
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
@@ -42,7 +44,10 @@ class SharedGpu:
         """Make it this process's `cuda`, before CUDA is first used. If that fails, return why."""
         import torch
 
-        address = self.locate()
+        try:
+            address = self.locate()
+        except WorkerLostError as error:  # raised from here, it would pass for the actor's own loss
+            return str(error)
         if address.machine != _machine():
             return "the learner is on another machine"
         if self.actors * GPU_BYTES_PER_ACTOR > address.memory / 2:

@@ -1,8 +1,8 @@
 """Measure for how long training pauses while a run on Ray saves a million frames of Doom.
 
 A turn starts Rainbow's default command, fills its replay with frames of random play, and saves
-once. The pause is the longest time in which no call to the learner ended. Writing also takes
-processor time from the training, so the table gives all the training time that the save cost, too.
+once. The pause is the longest time in which neither steps nor updates arrived. Writing also takes
+processor time from the training, so the table gives the time of all the updates that were lost too.
 It needs 7 GB of memory and as much disk, and about a minute for each checkout.
 """
 
@@ -51,7 +51,9 @@ def turn(root: Path, job: dict[str, Any], folder: Path) -> list[float]:
     speed = (updates[last_before] - updates[0]) / (times[last_before] - times[0])
     span = times[first_after] - times[last_before]
     lost = span - (updates[first_after] - updates[last_before]) / speed
-    return [np.diff(times[last_before:]).max(), lost, seen["ended"] - seen["began"]]
+    arrivals = np.union1d(times, seen["collected"])
+    pause = np.diff(arrivals[arrivals >= times[last_before]]).max()
+    return [pause, lost, seen["ended"] - seen["began"]]
 
 
 def main() -> int:

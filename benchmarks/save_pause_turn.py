@@ -42,11 +42,12 @@ def fill(shards: list[Any], job: dict[str, Any], package: str) -> None:
 
 
 def watch(job: dict[str, Any], package: str) -> dict[str, Any]:
-    """Hook into the driver. Return the record of the learner's calls and of the save."""
+    """Hook into the driver. Return the record of the workers' calls and of the save."""
     loop = import_module("playfield.cluster.driver.loop" if package else "cluster.driver")
-    seen: dict[str, Any] = {"calls": []}
+    seen: dict[str, Any] = {"calls": [], "collected": []}
     train = loop.Driver.train
     on_trained = loop.Driver._on_trained
+    on_collected = loop.Driver._on_collected
     is_due = loop.Every.__call__
     checkpoint = Path(job["out"], "checkpoints", "000001")
     trained_at: list[float] = []
@@ -66,6 +67,10 @@ def watch(job: dict[str, Any], package: str) -> dict[str, Any]:
             if now > seen["ended"] + SETTLE_SECONDS:
                 raise KeyboardInterrupt(signal.SIGINT)  # as a third Ctrl-C does, with no save
 
+    def note_collected(driver: Any, collected: Any) -> None:
+        on_collected(driver, collected)
+        seen["collected"].append(time.time())
+
     def is_due_once(every: Any, seconds: float) -> bool:
         if every._period != 60 * NEVER_MINUTES:
             return bool(is_due(every, seconds))
@@ -77,6 +82,7 @@ def watch(job: dict[str, Any], package: str) -> dict[str, Any]:
 
     loop.Driver.train = fill_and_train
     loop.Driver._on_trained = note
+    loop.Driver._on_collected = note_collected
     loop.Every.__call__ = is_due_once
     return seen
 

@@ -13,7 +13,7 @@ from playfield.actors.envs.gym_envs import GymEnvs
 from playfield.actors.envs.interfaces import EnvSpec, Step
 from playfield.actors.interfaces import ActorContext, PolicyOutput
 from playfield.actors.shared_gpu import GpuAddress, SharedGpu
-from playfield.replay.common.errors import PlayfieldError
+from playfield.replay.common.errors import PlayfieldError, WorkerLostError
 from playfield.replay.prioritized.shard import PrioritizedShard, ReplaySettings
 
 from helpers import Watcher, all_items, make_actor, one_view
@@ -186,3 +186,11 @@ def test_an_actor_takes_the_learners_gpu_or_says_why_not(monkeypatch, change, fa
     )
     assert devices == ["cpu" if remark else "cuda"]
     assert [notice.endswith(remark) for notice in results[0].notices] == [True] * bool(remark)
+
+
+def test_an_actor_whose_learner_is_lost_still_starts():
+    def locate():
+        raise WorkerLostError("learner-0 was lost")
+
+    _, results = rollouts_of("CartPole-v1", device="cuda", gpu=SharedGpu(locate, actors=1))
+    assert results[0].steps and "learner-0 was lost" in results[0].notices[0]

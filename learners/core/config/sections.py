@@ -54,7 +54,7 @@ class RunConfig(Settings):
     envs_per_actor: Count = Field(16, ge=1, le=1024)
     """Envs that one actor steps as a batch."""
     shards: Annotated[Count | None, Mark.RESUMABLE] = Field(None, ge=1, le=256)
-    """Number of replay shards; auto is one for every eight actors."""
+    """Number of replay shards; auto is one for every eight actors that are expected."""
     learners: Annotated[Count, Mark.PLACEMENT] = Field(1, ge=1, le=256)
     """Learners, each on a GPU of its own if there are any, that share every batch."""
     learner_threads: Annotated[Count | None, Mark.PLACEMENT] = Field(None, ge=1, le=256)
