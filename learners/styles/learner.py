@@ -36,7 +36,7 @@ class StylesLearner(Learner[StylesConfig, Stages]):
         self._parallel = context.parallel
         self._augment = Augmenter(config, context.spec, context.generator())
         self._teacher = TeacherAdvantages(context.prepared, context) if context.prepared else None
-        self._stage = 1
+        self._enter_stage(1)
 
     @override
     def load_state_dict(self, state: Weights) -> None:
@@ -76,6 +76,9 @@ class StylesLearner(Learner[StylesConfig, Stages]):
     def _enter_stage(self, stage: int) -> None:
         self._stage = stage
         self.network.stage.fill_(stage)
+        # Several learners would otherwise ask each other about the gradients that none has.
+        self.network.first.requires_grad_(stage == 1)
+        self.network.second.requires_grad_(stage == 2)
         if stage == 2:
             self.network.first.eval()
 
