@@ -131,7 +131,8 @@ def _decompress(blocks: list[bytes], size: int) -> tuple[np.ndarray, np.ndarray]
     ends = counts.cumsum()
     if header:
         words[starts] = lengths - 4
-        plain = pyarrow.Codec("lz4").decompress(stream, int(ends[-1]) * size)
+        pool = pyarrow.system_memory_pool()  # Arrow's own hands memory back between two updates
+        plain = pyarrow.Codec("lz4").decompress(stream, int(ends[-1]) * size, memory_pool=pool)
     else:
         plain = b"".join(map(lz4.block.decompress, blocks))
     return np.frombuffer(plain, np.uint8).reshape(-1, size), ends - counts

@@ -14,17 +14,16 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-from playfield.cluster.backends.backend import this_machine
 from playfield.cluster.backends.host_process import collect_garbage_lazily
 from playfield.cluster.backends.signals import SIGNALS
 
 START_DASHBOARD = b"d"
 DROP_LOGS = b"."  # nobody will ask what went wrong
 _DASHBOARD_SECONDS = 20  # after which it is started unasked
+_HEAD_START_SECONDS = 1  # for the workers' first calls
 
 
 def _keep(home: Path) -> None:
@@ -39,49 +38,16 @@ def _keep(home: Path) -> None:
     ending = threading.Thread(target=_obey_the_driver, args=(home, sessions, asked), daemon=True)
     ending.start()
     _move_home(home)
-    node = _start_ray()
+    from playfield.cluster.backends.lean_node import start_ray
+
+    node = start_ray()
     sessions.append(Path(node.get_session_dir_path()))
     print(json.dumps(node.gcs_address), flush=True)
     asked.wait(_DASHBOARD_SECONDS)
+    time.sleep(_HEAD_START_SECONDS)
     with suppress(Exception):  # the run needs no dashboard, and may be ending
-        print(json.dumps(_start_dashboard(node)), flush=True)
+        print(json.dumps(node.start_dashboard()), flush=True)
     ending.join()
-
-
-def _start_ray() -> Any:
-    """Start only the processes that workers need, and return Ray's `Node`.
-
-    The others take seconds of CPU time to start, and `ray.init` has no option to leave them out.
-    """
-    from unittest.mock import patch
-
-    import ray
-    from ray._private.node import Node
-
-    nodes = []
-
-    def note(node: Node, **options: Any) -> None:
-        nodes.append(node)
-
-    machine = this_machine()
-    # The log monitor only sends the workers' output to drivers, and ours wants none.
-    with patch.multiple(Node, start_api_server=note, start_monitor=note, start_log_monitor=note):
-        ray.init(
-            address="local",
-            num_cpus=int(machine.cpus),
-            # Messages are few and compressed; the rest of the memory is for the replay.
-            object_store_memory=int(min(2 << 30, 0.15 * machine.memory)),
-            dashboard_host="127.0.0.1",
-            log_to_driver=False,
-        )
-    return nodes[0]
-
-
-def _start_dashboard(node: Any) -> str | None:
-    """Start the dashboard and the monitor that reports to it. Return its address, if it has one."""
-    node.start_monitor()
-    node.start_api_server(include_dashboard=None, raise_on_failure=False)
-    return node.webui_url or None
 
 
 def _move_home(home: Path) -> None:
