@@ -1,6 +1,7 @@
 """A private Ray starts with only what workers need. `ray.init` has no options for that, so the
 keeper gives it another class of node."""
 
+import os
 import time
 from typing import Any, cast
 
@@ -26,7 +27,9 @@ class LeanNode(ray._private.node.Node):
 
     def start_dashboard(self) -> str | None:
         """Start the dashboard and the monitor that reports to it. Return its address, if any."""
-        super().start_monitor()
+        # It would otherwise read the memory maps of its own dozen processes every five seconds.
+        os.environ.setdefault("METRICS_RECORD_INTERVAL_S", "60")
+        super().start_monitor()  # type: ignore[no-untyped-call]
         super().start_api_server(include_dashboard=None, raise_on_failure=False)
         return self.webui_url or None
 
@@ -45,7 +48,7 @@ class LeanNode(ray._private.node.Node):
     @override
     def start_ray_processes(self) -> None:
         """Also wait for the raylet, which Ray would look for only once a second."""
-        super().start_ray_processes()
+        super().start_ray_processes()  # type: ignore[no-untyped-call]
         deadline = time.monotonic() + _RAYLET_SECONDS
         while not self.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)

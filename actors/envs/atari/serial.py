@@ -130,8 +130,8 @@ class Resizer:
                 cv2.resize(screen, (width, height), resized, interpolation=cv2.INTER_AREA)
             return self._resized
         bands = screens.reshape(self._seen.shape)
-        differs = bands.reshape(len(bands), -1) != self._seen.reshape(len(bands), -1)
-        (changed,) = differs.any(axis=1).nonzero()
+        now, before = (each.reshape(len(each), -1).view(np.uint64) for each in (bands, self._seen))
+        (changed,) = (now != before).any(axis=1).nonzero()
         if len(changed):
             self._seen[changed] = tall = bands[changed]
             rows = len(changed) * len(screens) * height // len(bands)
