@@ -1,24 +1,42 @@
 """The name that `--algo` takes leads to an algorithm here."""
 
+from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
 from typing import Any
 
-from playfield.learners.a2c import A2C
 from playfield.learners.core.algorithm import Algorithm
 from playfield.learners.core.config.composed import Config
-from playfield.learners.curiosity import Curiosity
-from playfield.learners.dt_rwkv import DecisionRwkv
-from playfield.learners.rainbow import Rainbow
-from playfield.learners.styles import Styles
 from playfield.replay.common import plugins
 from playfield.replay.common.errors import InputError, unknown
 
-ALGORITHMS: dict[str, Algorithm[Any]] = {
-    "rainbow": Rainbow(),
-    "a2c": A2C(),
-    "dt-rwkv": DecisionRwkv(),
-    "styles": Styles(),
-    "curiosity": Curiosity(),
+_BUILT_IN = {
+    "rainbow": "playfield.learners.rainbow:Rainbow",
+    "a2c": "playfield.learners.a2c:A2C",
+    "dt-rwkv": "playfield.learners.dt_rwkv:DecisionRwkv",
+    "styles": "playfield.learners.styles:Styles",
+    "curiosity": "playfield.learners.curiosity:Curiosity",
 }
+
+
+class _Algorithms(Mapping[str, Algorithm[Any]]):
+    """Each algorithm is imported when it is first asked for, since a worker needs only one."""
+
+    def __init__(self) -> None:
+        self._made: dict[str, Algorithm[Any]] = {}
+
+    def __getitem__(self, name: str) -> Algorithm[Any]:
+        if name not in self._made:
+            self._made[name] = resolve_name(_BUILT_IN[name])()
+        return self._made[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_BUILT_IN)
+
+    def __len__(self) -> int:
+        return len(_BUILT_IN)
+
+
+ALGORITHMS = _Algorithms()
 # The command line and the Python API have arguments of these names.
 _RESERVED = {"out", "config", "callback", "loggers", "verbose", "trust", "traceback", "version"}
 _RESERVED |= {"help", "print_config", "run", "checkpoint", "reschedule", "update_code"}
