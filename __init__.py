@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from playfield.cluster.api import train as train
     from playfield.cluster.metrics.loggers import Logger as Logger
     from playfield.cluster.run.result import Run as Run
+    from playfield.kernels.capture import recomputed as recomputed
     from playfield.learners.a2c import A2C as A2C
     from playfield.learners.core.algorithm import Algorithm as Algorithm
     from playfield.learners.core.config.composed import Config as Config
@@ -88,6 +89,7 @@ _MODULES = {
     "WindowTable": "replay.datasets.tables.window_table",
     "Encoder": "learners.nets.encoder",
     "unpack": "learners.nets.pixels",
+    "recomputed": "kernels.capture",
     "Policy": "actors.policy",
     "Exploration": "actors.policy",
     "TimeStep": "actors.interfaces",

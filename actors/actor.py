@@ -17,6 +17,7 @@ from playfield.actors.players import Player, play
 from playfield.actors.recording import Recorder
 from playfield.replay.common import clock
 from playfield.replay.common.handle import Worker
+from playfield.replay.common.notices import collecting_notices
 from playfield.replay.common.stopwatch import Spent, Stopwatch
 from playfield.replay.common.stores import Store
 from playfield.replay.segment import Rollout
@@ -114,9 +115,10 @@ class Actor(Worker):
         self._progress = progress
         collected = Collected(weights_version=self._version, notices=self._notices)
         sequences = [sequence + part * sequence_step for part in range(self._width)]
-        with self._watch("replay"):
+        with collecting_notices() as notices, self._watch("replay"):
             for _ in range(segments):
                 self._add_segment(rows // segments, sequences, collected)
+        collected.notices += tuple(notices)
         self._scores += collected.scores
         collected.last_fault = max(player.envs.last_fault for player in self._players)
         collected.spent = self._watch.take()

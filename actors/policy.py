@@ -1,5 +1,6 @@
 """A policy chooses actions with a network. Actors, evaluation and loaded agents all use it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import PolicyOutput, TimeStep
+from playfield.kernels.capture import drawn, varying
 
 AnyConfig = TypeVar("AnyConfig", bound=EnvConfig)
 AnyNetwork = TypeVar("AnyNetwork", bound=nn.Module)
@@ -83,12 +85,13 @@ class Policy(Generic[AnyConfig, AnyNetwork]):
 
     def random_actions(self, count: int) -> Tensor:
         """Draw `count` actions uniformly."""
-        return self._on_device(self.rng.integers(self.context.spec.num_actions, size=count))
+        return self.draw(lambda rng: rng.integers(self.context.spec.num_actions, size=count))
 
     def epsilon_greedy(self, q_values: Tensor, epsilon: float | Tensor) -> Tensor:
         """Take the best action of each row (N, A), or with probability `epsilon` a random one."""
-        random_actions = self.random_actions(len(q_values))
-        explores = self._on_device(self.rng.random(len(q_values))) < epsilon
+        count = len(q_values)
+        random_actions = self.random_actions(count)
+        explores = self.draw(lambda rng: rng.random(count)) < varying(epsilon)
         return torch.where(explores, random_actions, q_values.argmax(1))
 
     def sample(self, logits: Tensor, temperature: float = 1) -> Tensor:
@@ -96,8 +99,9 @@ class Policy(Generic[AnyConfig, AnyNetwork]):
 
         The largest logit after Gumbel noise is such a draw.
         """
-        noise = temperature * self.rng.gumbel(size=tuple(logits.shape))
-        return (logits + self._on_device(noise)).argmax(1)
+        shape = tuple(logits.shape)
+        return (logits + temperature * self.draw(lambda rng: rng.gumbel(size=shape))).argmax(1)
 
-    def _on_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.context.device)
+    def draw(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
+        """Return `draw(self.rng)` on the device, in a way that a captured graph can repeat."""
+        return drawn(self.rng, draw, self.context.device)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from playfield.actors.interfaces import ActorContext, PolicyOutput, StateArrays, TimeStep, Weights
 from playfield.actors.policy import Exploration, Policy
+from playfield.kernels.capture import Captured, Values
 from playfield.replay.common.errors import PlayfieldError
 
 
@@ -18,6 +19,17 @@ class PolicyRunner:
 
     def __init__(self, policy: Policy[Any, Any], actor: ActorContext) -> None:
         self.policy = policy
+        config = policy.config
+        # An evaluation is short, and its scores should not depend on what a cache holds.
+        is_training = actor.streams is not None
+        self._captured = Captured(
+            "the policy",
+            self._act,
+            policy,
+            policy.context.device,
+            config.capture if is_training else "never",
+            repeatable=not is_training or config.inline,
+        )
         self.players = policy.players
         self.narrates = policy.narrates
         self._device = policy.context.device
@@ -34,6 +46,7 @@ class PolicyRunner:
             tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
         self.policy.network.load_state_dict(tensors)
         self._has_weights = True
+        self._captured.disturb()
         self.policy.on_new_weights()
 
     def initial_state(self, count: int) -> StateArrays:
@@ -44,19 +57,35 @@ class PolicyRunner:
         """Return the state of one env in which this player is to act."""
         return _arrays(self.policy.initial_state_of(player))
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def act(
         self, timestep: TimeStep[np.ndarray], state: StateArrays, progress: float = 1
     ) -> PolicyOutput[np.ndarray]:
         """Choose an action for each env, at this fraction of the run's budget."""
-        training = self._position is not None
-        exploration = Exploration(training, progress, self._has_weights, self._position)
-        output = self.policy.act(*self._inputs(timestep, state), exploration)
+        now, tensors = self._inputs(timestep, state)
+        exploration = Exploration(
+            self._position is not None, float(progress), self._has_weights, self._position
+        )
+        arguments = now._asdict() | exploration._asdict() | _within("state", tensors)
+        on_device = self._captured(arguments, progress)
+        if self._device.type == "cuda":
+            # Reading a result would spin on a core that the emulators need.
+            done = torch.cuda.Event(blocking=True)
+            done.record()
+            done.synchronize()
+        results = _arrays(on_device)
+        self._check(results["action"], len(timestep.obs))
+        return PolicyOutput(results["action"], _part("extras", results), _part("state", results))
+
+    def _act(self, values: Values) -> Values:
+        """Call the policy, with its arguments and its results as flat dicts."""
+        timestep = TimeStep(*(values[name] for name in TimeStep._fields))
+        exploration = Exploration(*(values[name] for name in Exploration._fields))
+        output = self.policy.act(timestep, _part("state", values), exploration)
         if not isinstance(output, PolicyOutput):
             raise self._fault(f"a PolicyOutput, and not a {type(output).__name__}")
-        action = output.action.numpy(force=True)
-        self._check(action, len(timestep.obs))
-        return PolicyOutput(action, _arrays(output.extras), _arrays(output.state))
+        extras = _within("extras", output.extras)
+        return {"action": output.action} | extras | _within("state", output.state)
 
     @torch.inference_mode()
     def outputs(self, timestep: TimeStep[np.ndarray], state: StateArrays) -> dict[str, np.ndarray]:
@@ -99,3 +128,12 @@ def _arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
         name: (each.float() if each.dtype == torch.bfloat16 else each).numpy(force=True)
         for name, each in tensors.items()
     }
+
+
+def _within(part: str, values: Values) -> dict[str, Any]:
+    return {f"{part}/{name}": value for name, value in values.items()}
+
+
+def _part(part: str, values: Values) -> dict[str, Any]:
+    prefix = f"{part}/"
+    return {n.removeprefix(prefix): value for n, value in values.items() if n.startswith(prefix)}

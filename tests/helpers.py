@@ -150,3 +150,16 @@ def played_dataset(path, env, episodes, skill=0, **settings):
     recorder.flush()
     envs.close()
     return Path(path)
+
+
+def interpret_tapes(monkeypatch):
+    """Have a captured function replay its tape operator by operator, which needs no compiler."""
+
+    class Interpreter:
+        def __init__(self, recording):
+            self._tape = recording.tape
+
+        def program(self, may_start, wait):
+            return self._tape.run if may_start else None
+
+    monkeypatch.setattr("playfield.kernels.capture.captured.Compilation", Interpreter)

@@ -61,6 +61,7 @@ def _named_plugins(config: Config) -> list[str]:
 
 def _rehearse(config: Config, spec: EnvSpec, prepared: Prepared, threads: int) -> int:
     """Play, learn, save and restore once, with one actor and one learner in this process."""
+    config = config.model_copy(update={"capture": "never"})
     phases = make_phases(config, spec)
     first = next(phase for phase in phases if phase.in_first_round)
     table = fed_table(phases)

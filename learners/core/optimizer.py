@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from playfield.actors.interfaces import Weights
+from playfield.kernels.capture import varying
 from playfield.learners.core.config.sections import OptimizerConfig
 from playfield.learners.core.device import LearnerContext
 from playfield.learners.core.divergence import GROWTH_UPDATES
@@ -35,6 +36,7 @@ class Optimizer:
             kind = torch.optim.Adam
             options = {"eps": config.adam_epsilon, "fused": True} | options
         self.torch_optimizer = kind(self.parameters.values(), config.learning_rate, **options)
+        self._base_lr = config.learning_rate
         self._max_norm = config.max_grad_norm
         self._parallel = context.parallel
         self._scaler = torch.GradScaler(
@@ -48,7 +50,7 @@ class Optimizer:
         Several losses are summed. Each is differentiated before the next is asked for.
         """
         optimizer = self.torch_optimizer
-        optimizer.param_groups[0]["lr"] = lr
+        optimizer.param_groups[0]["lr"] = varying(lr)
         optimizer.zero_grad()
         losses = [loss] if isinstance(loss, Tensor) else loss
         for each in losses:
@@ -61,6 +63,7 @@ class Optimizer:
             )
         self._scaler.step(optimizer)
         self._scaler.update()
+        optimizer.param_groups[0]["lr"] = self._base_lr  # so that a step leaves no trace in Python
 
     def save(self, prefix: str) -> Weights:
         """Return a copy of the optimizer's state, which in fp16 has the loss scale too."""

@@ -100,8 +100,10 @@ class LearnerWorker(Worker):
 
     def __init__(self, learner: "Learner[Any, Any]", readers: dict[str, Reader]) -> None:
         from playfield.learners.core.batches import Feeder
+        from playfield.learners.core.updater import Updater
 
         self._learner = learner
+        self._updater = Updater(learner)
         self._context = learner.context
         self._batches = Feeder(learner.context).batches
         self._readers_by_phase = readers
@@ -151,6 +153,7 @@ class LearnerWorker(Worker):
         for reader in self._readers:
             reader.begin_phase(reader is self._readers_by_phase.get(name), path)
         self._reader = self._readers_by_phase.get(name, self._reader)
+        self._updater.disturb()
         self._learner.begin_phase(name)
         return self._weights()
 
@@ -161,11 +164,12 @@ class LearnerWorker(Worker):
         watch = self._watch
         results = Results()
         watch.take()  # what came between two calls, such as a save, is no part of either
+        replays = self._updater.replays
         with collecting_notices() as notices, watch("replay"):
             packed = self._reader.take(updates)
             for batch in self._batches(packed):
                 with watch("learning"), _own_failures():
-                    results.add(self._learner.learn(batch, progress))
+                    results.add(self._updater.learn(batch, progress))
         with watch("learning"):
             metrics = results.means(self._context)
         self._divergence.check(metrics["loss"], updates)
@@ -181,11 +185,13 @@ class LearnerWorker(Worker):
         waited = 1 - spent.seconds["learning"] / sum(spent.seconds.values())
         metrics = metrics | self._reader.metrics() | {"data_wait": waited}
         notices, self.first_notices = [*self.first_notices, *notices], []
+        metrics["captured_updates"] = (self._updater.replays - replays) / updates
         return Trained(updates, weights, metrics, spent, notices)
 
     def validate(self) -> dict[str, float]:
         """Return figures for the held-out steps, if there are any."""
         held_out = chain.from_iterable(reader.held_out() for reader in self._readers)
+        self._updater.disturb()
         with self._learner.evaluating():
             figures = self._learner.validate(self._batches(held_out))
         return {f"held_out_{name}": float(value) for name, value in figures.items()}
@@ -211,6 +217,7 @@ class LearnerWorker(Worker):
 
     def restore(self, weights: Weights, state: Weights) -> None:
         """Go on from what `save` returned."""
+        self._updater.disturb()
         with fitting():
             self._learner.restore(weights, state)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from typing_extensions import override
 
+from playfield.kernels.capture import recomputed
 from playfield.kernels.native import kernel_for
 from playfield.learners.core.device import LearnerContext
 from playfield.learners.core.learner import Batch, Learner, Metrics
@@ -51,7 +52,7 @@ class DecisionLearner(Learner[DecisionConfig, DecisionNetwork]):
             return terms[_LOSS] + config.logit_penalty * terms[_TOP_LOGIT]
 
         warmup = min(1, (self.updates + 1) / max(config.warmup_updates, 1))
-        lr = config.lr_at(progress) * warmup
+        lr = recomputed(config.lr_at, progress) * warmup
         self.optimizer.step(map(loss_of, self._pieces(batch)), lr)
         loss, accuracy, _ = torch.stack(totals).sum(0)
         return {"loss": loss, "accuracy": accuracy, "learning_rate": lr}

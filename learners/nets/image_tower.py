@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from playfield.kernels.capture import is_recording, may_take_shortcuts
 from playfield.learners.core.config.sections import NetworkConfig
 from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.nets._sparse import Patches, convolve, find_patches
@@ -89,7 +90,7 @@ class ImageTower(nn.Module):
         if self._floats:
             scaled = squash((images - self.mean).mul_(self.gain))
             return scaled.to(dtype, memory_format=torch.channels_last)
-        if self._folds and images.is_cpu:
+        if self._folds and images.is_cpu and may_take_shortcuts():
             patches = find_patches(images.numpy(), self.mean.float().numpy(), self._sparse)
             if patches is not None:
                 return patches
@@ -99,7 +100,8 @@ class ImageTower(nn.Module):
     def _arrange(self, images: Tensor, dtype: torch.dtype) -> Tensor:
         if not self._folds:
             return images.to(dtype, memory_format=torch.channels_last)
-        if images.is_cpu and dtype == torch.float32:  # NumPy widens bytes eight times as fast
+        # NumPy widens bytes eight times as fast.
+        if images.is_cpu and dtype == torch.float32 and not is_recording():
             return torch.from_numpy(fold(images).numpy().astype(np.float32))
         return fold(images).to(dtype)
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from playfield.kernels.capture import is_recording
 from playfield.replay.spec import ObsSpec, View
 
 PATCH = 4  # the usual first stride; four pixels also move as one int32
@@ -49,7 +50,7 @@ def fold(images: Tensor) -> Tensor:
     batch, channels, height, width = images.shape
     rows, columns = height // PATCH, width // PATCH
     words = images.contiguous().view(torch.int32)
-    if images.is_cpu:  # NumPy gathers three times as fast as torch permutes
+    if images.is_cpu and not is_recording():  # NumPy gathers three times as fast as torch permutes
         order = patch_words(channels, height, width).ravel()
         words = torch.from_numpy(words.numpy().reshape(batch, -1).take(order, 1, mode="wrap"))
     else:

@@ -4,6 +4,7 @@ import torch
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.cluster.backends.inline import InlineHandle
+from playfield.learners.core.config.build import build_config
 from playfield.learners.core.device import LearnerContext
 from playfield.learners.core.learner import Learner
 from playfield.learners.core.worker import LearnerWorker
@@ -31,7 +32,9 @@ def make_trainer(device="cpu"):
     shard = PrioritizedShard(ReplaySettings(16, 1, 1, 0.5, 1), 0)
     make_actor("Terminates-v0", [shard]).collect(5, 0, None)
     context = LearnerContext(EnvSpec(one_view((1,), 1), 2, False, {}), 0, torch.device(device))
-    learner = Echo(None, torch.nn.ParameterDict({"w": torch.zeros(())}), context)
+    learner = Echo(
+        build_config({"algo": "rainbow"}), torch.nn.ParameterDict({"w": torch.zeros(())}), context
+    )
     reader = PrioritizedReader([InlineHandle(shard)], 0, 8, 3)
     return LearnerWorker(learner, {"train": reader}), learner, shard
 

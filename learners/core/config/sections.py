@@ -65,6 +65,9 @@ class RunConfig(Settings):
     """Where actors infer; auto shares the learner's GPU if a CPU would hold the run back."""
     precision: Annotated[Literal["auto", "fp32", "bf16", "fp16"], Mark.PLACEMENT] = "auto"
     """Arithmetic of the network; auto is the fastest that the hardware has."""
+    capture: Annotated[Literal["auto", "always", "never"], Mark.PLACEMENT] = "auto"
+    """Replay each update and each choice of actions as one graph; auto does so on a GPU, and on a
+    CPU once it has been compiled for a long run; always waits for the compiler."""
     segment_steps: Count = Field(32, ge=1, le=4096)
     """Steps of each env in one message from an actor."""
     publish_every_updates: Count = Field(32, ge=1, le=4096)

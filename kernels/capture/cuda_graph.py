@@ -1,0 +1,53 @@
+"""On a GPU, a tape becomes a CUDA graph, which the driver launches whole."""
+
+import torch
+from torch import Tensor
+
+from .recording import Recording
+
+
+class CudaGraph:
+    """A graph reads and writes fixed addresses, so a call's own tensors are copied in and out."""
+
+    def __init__(self, recording: Recording, device: torch.device) -> None:
+        tape = recording.tape
+        layouts = list(tape.inputs.values())
+        end = len(layouts) - len(recording.sources)
+        self._kept = slice(end - len(recording.kept), end)
+        self._own = [each.zeros() for each in (*layouts[: self._kept.start], *layouts[end:])]
+        self._graph = torch.cuda.CUDAGraph()
+        generators = {each: each.clone_state() for each in recording.generators}
+        stream = torch.cuda.Stream(device)
+        torch.cuda.synchronize(device)
+        try:
+            with torch.cuda.stream(stream):
+                # cuDNN and cuBLAS set themselves up for each thread and stream, at first use.
+                tape.run(self._inputs([each.clone() for each in recording.kept]))
+                for generator, state in generators.items():
+                    generator.set_state(state.get_state())
+                    self._graph.register_generator_state(generator)
+                stream.synchronize()
+                # Other threads go on copying batches to the device meanwhile.
+                self._graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    self._outputs = tape.run(self._inputs(recording.kept))
+                finally:
+                    self._graph.capture_end()
+        except BaseException:
+            # After a failed capture, a generator would refuse to draw outside a graph.
+            for generator, state in generators.items():
+                generator.graphsafe_set_state(state)
+            raise
+        finally:
+            torch.cuda.synchronize(device)
+
+    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        """Queue a replay, and return its outputs without waiting for it."""
+        fresh = [*inputs[: self._kept.start], *inputs[self._kept.stop :]]
+        for own, tensor in zip(self._own, fresh, strict=True):
+            own.copy_(tensor.detach())
+        self._graph.replay()
+        return [each.clone() for each in self._outputs]
+
+    def _inputs(self, kept: list[Tensor]) -> list[Tensor]:
+        return [*self._own[: self._kept.start], *kept, *self._own[self._kept.start :]]
