@@ -30,10 +30,13 @@ def compare(
     given = [each for each in arguments.values() if isinstance(each, Tensor)]
     originals = [(each, each.clone()) for each in (*recording.kept, *given)]
     seeds = [generator.get_state() for generator in recording.generators]
+    replayed: list[Any] | None
     try:
         replayed = [*recording.replay(program, arguments, state).values()]
         replayed += map(state.read, recording.carried)
         replayed_kept = [each.clone() for each in recording.kept]
+    except RuntimeError:
+        replayed = None
     finally:
         put_back(originals)
         state.restore()
@@ -41,7 +44,7 @@ def compare(
             generator.set_state(seed)
     results = eager()
     state = Snapshot(owner)
-    if list(results) != recording.results or not recording.suits(state):
+    if replayed is None or list(results) != recording.results or not recording.suits(state):
         return results, False
     expected = [*results.values(), *map(state.read, recording.carried)]
     errors = [_error(a, b, 0, _ROUNDING) for a, b in zip(replayed, expected, strict=True)]

@@ -11,10 +11,9 @@ class CudaGraph:
 
     def __init__(self, recording: Recording, device: torch.device) -> None:
         tape = recording.tape
-        layouts = list(tape.inputs.values())
-        end = len(layouts) - len(recording.sources)
+        end = len(tape.inputs) - len(recording.sources)
         self._kept = slice(end - len(recording.kept), end)
-        self._own = [each.zeros() for each in (*layouts[: self._kept.start], *layouts[end:])]
+        self._own = [each.detach().clone() for each in recording.examples]
         self._graph = torch.cuda.CUDAGraph()
         generators = {each: each.clone_state() for each in recording.generators}
         stream = torch.cuda.Stream(device)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 from typing_extensions import override
 
 from .errors import UncapturableError
@@ -62,7 +62,8 @@ class Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.given: dict[Ref, Tensor] = {}  # the inputs that were there before the call
         self.sources: dict[Ref, Source] = {}  # the other inputs
-        self.generators: dict[torch.Generator, Tensor] = {}  # with their states before the call
+        self.made_by_sources: list[Tensor] = []
+        self.generators: dict[Generator, Tensor] = {}  # with their states before the call
         self.constants = hashlib.sha256()  # of the tensors that were made from Python's data
         self._device = device
         self._numbers = numbers
@@ -115,11 +116,12 @@ class Recorder(TorchDispatchMode):
         ref = self._add_result(tensor)
         self._inputs[ref] = Layout.of(tensor)
         self.sources[ref] = source
+        self.made_by_sources.append(tensor)
         return tensor
 
     def ref(self, tensor: Tensor) -> Ref:
         """Return the tape's name for a tensor. One that is new to it becomes an input."""
-        if tensor.layout != torch.strided or type(tensor) not in (Tensor, torch.nn.Parameter):
+        if tensor.layout != torch.strided or is_traceable_wrapper_subclass(tensor):
             raise UncapturableError("it uses a special kind of tensor")
         key = memory_of(tensor)
         if key not in self._refs:
@@ -147,7 +149,7 @@ class Recorder(TorchDispatchMode):
             func = aten.clone.default  # since each call may change it
         elif any(each.device.type != self._device.type for each in self._new(args)):
             raise UncapturableError("it holds a tensor on another device")
-        for generator in found((args, kwargs), torch.Generator):
+        for generator in found((args, kwargs), Generator):
             self._note_generator(generator)
         if torch.Tag.nondeterministic_seeded in func.tags and self._device.type == "cpu":
             return self._draw(func, args, kwargs)
@@ -196,7 +198,7 @@ class Recorder(TorchDispatchMode):
         fills = name.endswith("_")
         return self._add_step(aten.copy_.default, (args[0], drawn), {}) if fills else drawn
 
-    def _note_generator(self, generator: torch.Generator) -> None:
+    def _note_generator(self, generator: Generator) -> None:
         # The dispatcher may wrap one generator in several objects.
         if all(known._cdata != generator._cdata for known in self.generators):  # type: ignore[attr-defined]
             with self._pausing():
@@ -245,7 +247,7 @@ def memory_of(tensor: Tensor) -> tuple[Any, ...]:
     return StorageWeakRef(tensor.untyped_storage()), tensor.storage_offset(), Layout.of(tensor)
 
 
-def default_generator(device: torch.device) -> torch.Generator:
+def default_generator(device: torch.device) -> Generator:
     """Return the generator from which torch draws on this device, if it is given none."""
     if device.type == "cuda":
         return torch.cuda.default_generators[device.index or torch.cuda.current_device()]

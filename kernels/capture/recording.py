@@ -37,6 +37,7 @@ class Recording:
     digest: str  # the same for any recording of the same work
     kept: list[Tensor]  # what the function holds itself, such as weights
     sources: list[Source]
+    examples: list[Tensor]  # of the inputs that are not kept
     generators: list[torch.Generator]
     signature: list[Any]
     guards: list[Guard]
@@ -112,6 +113,7 @@ def record(
         digest=hashlib.sha256(tape.text().encode() + recorder.constants.digest()).hexdigest(),
         kept=list(kept.values()),
         sources=list(recorder.sources.values()),
+        examples=[*(recorder.given[ref] for ref in given), *recorder.made_by_sources],
         generators=list(recorder.generators),
         signature=_signature(arguments, values),
         guards=guards,

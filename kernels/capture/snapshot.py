@@ -9,7 +9,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Generator, Tensor
 
 from .errors import UncapturableError
 from .numbers import Number
@@ -67,7 +67,7 @@ class Snapshot:
 
     def _visit(self, path: Path, value: Any) -> None:
         self.values[path] = _fingerprint(value)
-        if isinstance(value, (*_PLAIN, Number, ModuleType)) or id(value) in self._seen:
+        if isinstance(value, (*_PLAIN, Number, ModuleType, Generator)) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if isinstance(value, Tensor):

@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 from typing import Any, BinaryIO, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from typing_extensions import override
 
 
@@ -76,7 +76,7 @@ class Tape:
 
     def text(self) -> str:
         """Return the whole tape as text, which is the same in any process."""
-        steps = replaced([tuple(step) for step in self.steps], torch.Generator, lambda _: "rng")
+        steps = replaced([tuple(step) for step in self.steps], Generator, lambda _: "rng")
         return repr((self.inputs, steps, self.outputs))
 
     @cached_property

@@ -4,7 +4,6 @@ import itertools
 import math
 import random
 import time
-from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,8 +11,6 @@ import psutil
 import pytest
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from playfield.kernels.capture import (
     Captured,
@@ -24,8 +21,6 @@ from playfield.kernels.capture import (
     recomputed,
     varying,
 )
-from playfield.kernels.capture.cuda_graph import CudaGraph
-from playfield.kernels.capture.recorder import Recorder
 
 from helpers import interpret_tapes
 
@@ -235,47 +230,6 @@ def test_the_faster_way_is_taken_only_if_timing_is_allowed(timed, monkeypatch):
 
     either = Captured("it", function, None, CPU, "never", repeatable=not timed)
     assert [either({}, 0)["shortcut"] for _ in range(30)][-10:] == [not timed] * 10
-
-
-class FakeGraph(TorchDispatchMode):
-    """As a CUDA graph does, it does nothing in a capture, and replays on the same addresses."""
-
-    def capture_begin(self, capture_error_mode):
-        self.calls = []
-        self.stack = ExitStack()
-        self.stack.enter_context(Recorder(CPU, []).rehearsing())
-        self.stack.enter_context(self)
-
-    def capture_end(self):
-        self.stack.close()
-
-    def register_generator_state(self, generator):
-        pass
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **kwargs or {})
-        if not func.is_view:
-            self.calls.append((func, args, kwargs or {}, result))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        for func, args, kwargs, old in self.calls:
-            for a, b in zip(tree_leaves(old), tree_leaves(func(*args, **kwargs)), strict=True):
-                if a is not None:
-                    a.copy_(b)
-
-
-@pytest.mark.parametrize("twist", ["a schedule", "a tensor that is bound anew", "dropout"])
-def test_a_cuda_graphs_fixed_addresses_are_filled_and_read(twist, monkeypatch, caplog):
-    stream = SimpleNamespace(synchronize=lambda: None)
-    fakes = {"CUDAGraph": FakeGraph, "Stream": lambda _: stream, "stream": nullcontext}
-    for name, fake in (fakes | {"synchronize": lambda _: None}).items():
-        monkeypatch.setattr(torch.cuda, name, fake)
-    monkeypatch.setattr(
-        Captured, "_build", lambda _, variant, __: CudaGraph(variant.recording, CPU)
-    )
-    assert assert_as_eager(CAPTURED[twist]) >= 25 and not caplog.records
 
 
 def test_a_real_compilation_is_right_and_cached_and_leaves_nothing(monkeypatch, tmp_path, caplog):

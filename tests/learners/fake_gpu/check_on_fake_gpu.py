@@ -13,6 +13,7 @@ from playfield.actors.runner import PolicyRunner
 from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.core.device import LearnerContext
 from playfield.learners.core.factories import make_learner, make_policy
+from playfield.learners.core.updater import Updater
 from playfield.learners.core.worker import LearnerWorker
 from playfield.replay.table import Reader
 
@@ -74,6 +75,30 @@ def test_an_update_never_waits_and_keeps_to_its_budget(case, precision, learners
                 assert budget / 2 < len(seen.launches) <= budget
 
 
+def test_a_captured_update_is_one_graph_and_equals_the_eager_one(case, caplog):
+    one_branch = {"rainbow": {"target_sync_updates": 100}, "styles": {"steps": 100}}
+    settings = RANDOM.get(case.algo, {}) | one_branch.get(case.algo, {})
+    precision = "fp16" if case.algo == "rainbow" else "bf16"
+    context = LearnerContext(case.spec, 0, CUDA, precision)
+    learners = [
+        make_learner(case.configure(capture=capture, **settings), context)
+        for capture in ("never", "auto")
+    ]
+    eager, captured = map(Updater, learners)
+    batch = {name: x.cuda() for name, x in case.make_batch(np.random.default_rng(0)).items()}
+    for phase in BUDGETS[case.algo]:
+        for learner in learners:
+            learner.begin_phase(phase)
+        captured.disturb()
+        for update in range(8 if phase == "controller" else 6):
+            expected = eager.learn(batch, update / 30)["loss"].item()
+            with gpu.watching() as seen:
+                loss = captured.learn(batch, update / 30)["loss"]
+            assert loss.item() == pytest.approx(expected, rel=0.02, abs=1e-3, nan_ok=True)
+        assert seen.waits == [] and "graph" in seen.launches and len(seen.launches) < 35
+    assert not caplog.records
+
+
 class Repeats(Reader):
     def __init__(self, case):
         rng = np.random.default_rng(0)
@@ -95,7 +120,7 @@ class Repeats(Reader):
 
 def make_worker(case, device):
     # With a large epsilon a step is in proportion to the gradient, and rounding stays small.
-    config = case.configure(adam_epsilon=1, learning_rate=0.05)
+    config = case.configure(adam_epsilon=1, learning_rate=0.05, capture="never")
     learner = make_learner(config, LearnerContext(case.spec, 0, torch.device(device)))
     reader = Repeats(case)
     return LearnerWorker(learner, dict.fromkeys(BUDGETS[case.algo], reader)), reader
@@ -147,16 +172,19 @@ def test_a_policy_acts_as_on_a_cpu(case, streams):
     learner.learn(batch := case.make_batch(np.random.default_rng(0)), 0)
     frames = batch.get("obs", batch.get("frames")).flatten(0, -2).numpy()
 
+    frames = np.resize(frames, (42, frames.shape[1]))
+
     def play(device, dtype=torch.float32):
         policy = make_policy(config, PolicyContext(case.spec, 0, torch.device(device), dtype))
         runner = PolicyRunner(policy, ActorContext(0, 1, streams, 3))
         runner.load(learner.weights())
         state, played = runner.initial_state(3), {}
-        for step, obs in enumerate(frames[:12].reshape(2, 3, case.spec.obs.stack, -1)):
+        for step, obs in enumerate(frames.reshape(7, 3, case.spec.obs.stack, -1)):
             timestep = TimeStep(obs, np.ones(3), np.arange(3) >= step, np.ones(3, np.int64))
             played |= {f"{step} {n}": x for n, x in runner.outputs(timestep, state).items()}
             action, extras, state = runner.act(timestep, state)
             played |= {f"{step} {n}": x for n, x in (extras | {"action": action}).items()}
+        assert (runner._captured.replays > 0) == (device == "cuda" and streams is not None)
         return played
 
     expected = play("cpu")

@@ -5,7 +5,7 @@ It refuses what a GPU would, and lists each op that would be launched and each w
 It knows nothing of streams, so it cannot show that they are ordered.
 """
 
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from types import SimpleNamespace
 from typing import ClassVar
@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from playfield.kernels import native
+from playfield.kernels.capture.recorder import Recorder
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 aten = torch.ops.aten
@@ -204,6 +205,44 @@ class FakeGpu(TorchDispatchMode):
 gpu = FakeGpu()
 
 
+class Graph(TorchDispatchMode):
+    """As a CUDA graph does, it changes nothing in a capture, and replays on the same addresses."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.generators = [], set()
+
+    def register_generator_state(self, generator):
+        self.generators.add(generator._cdata)
+
+    def capture_begin(self, capture_error_mode):
+        self.stack = ExitStack()
+        self.stack.enter_context(Recorder(CUDA, []).rehearsing())  # which undoes the effects
+        self.stack.enter_context(self)
+
+    def capture_end(self):
+        self.stack.close()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        generator = kwargs.get("generator")
+        assert generator is None or generator._cdata in self.generators
+        result = op(*args, **kwargs)
+        if not op.is_view and op.namespace != "prim":
+            self.calls.append((op, args, kwargs, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        with gpu.watching() as seen:
+            for op, args, kwargs, old in self.calls:
+                for a, b in zip(tree_leaves(old), tree_leaves(op(*args, **kwargs)), strict=True):
+                    if isinstance(a, Tensor):
+                        a.copy_(b)
+        assert seen.waits == []  # no capture would allow one
+        gpu.launches[len(gpu.launches) - len(seen.launches) :] = ["graph"]
+
+
 def plug_in():
     """Make torch use the fake for the rest of this process."""
     from torch.optim import optimizer
@@ -225,6 +264,8 @@ def plug_in():
     for name in ("Stream", "Event", "current_stream"):
         setattr(torch.cuda, name, MagicMock())
     torch.cuda.stream = torch.cuda.device = lambda _: nullcontext()
+    torch.cuda.CUDAGraph = Graph
+    torch.cuda.default_generators = (torch.default_generator,)
     torch.Generator = Generator
     native._kernels[CUDA] = native.kernel_for(CPU)
     for module in (optimizer, _foreach_utils):
