@@ -242,7 +242,7 @@ def test_joins_a_cluster_and_leaves_it_running(host):
 
     host.until(lambda: not host.processes("ray::Actor") + host.processes("ray::Learner"))
     driver = host.start(*ENDLESS, "--address", address, "--steps=12000")
-    host.until(lambda: host.latest("env_steps") > 0, driver)
+    host.until(lambda: host.processes("ray::Evaluator"), driver)
     host.processes("ray::Evaluator")[0].kill()  # the final evaluation gets another
     assert (driver.communicate(timeout=180)[1], driver.returncode) == ("", 0)
     assert host.summary()["evaluation"]["mean"] == 1

@@ -1,6 +1,7 @@
 """Plain Atari games run on ALE's C++ vector env, or with one thread on a stand-in for it."""
 
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium as gym
@@ -66,7 +67,7 @@ class AtariEnvs(Envs):
         grayscale = config.grayscale is not False
 
         def emulator(height: int, width: int, grayscale: bool) -> Emulator:
-            if min(threads, len(seeds)) == 1:
+            if min(threads, len(seeds)) == 1 and find_spec("cv2"):  # ALE has its own OpenCV
                 shape = height, width
                 return SerialEmulators(options["game"], np.array(seeds), protocol, shape, grayscale)
             # ALE's defaults hide raw rewards and mishandle lives, so every option is passed.
