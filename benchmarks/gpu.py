@@ -41,10 +41,10 @@ PARTS = {
         algo: Part("learners.check", 120)
         for algo in ("dt-rwkv", "curiosity", "styles", "rainbow", "a2c")
     },
-    "rainbow-speed": Part("runs.rainbow_speed", 80, is_timed=True),
-    "baseline": Part("runs.baseline", 90, is_timed=True),
-    "update-speed": Part("learners.time_updates", 80, is_timed=True),
-    "a2c-speed": Part("runs.a2c_speed", 80, is_timed=True),
+    "rainbow-speed": Part("runs.rainbow_speed", 90, is_timed=True),
+    "baseline": Part("runs.baseline", 100, is_timed=True),
+    "update-speed": Part("learners.time_updates", 100, is_timed=True),
+    "a2c-speed": Part("runs.a2c_speed", 100, is_timed=True),
     "pong": Part("runs.pong", 100, is_timed=True),
     "wkv-speed": Part("wkv.time", 60, is_timed=True),
 }

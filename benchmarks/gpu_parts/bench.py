@@ -38,6 +38,10 @@ class Bench:
         """Record what has no target."""
         self._report(text, is_shown=is_shown)
 
+    def fail(self, text: str) -> None:
+        """Record a failure that has no figure."""
+        self._report(f"FAILED: {text}", met=False)
+
     @contextmanager
     def attempt(self, what: str) -> Iterator[None]:
         """Record an error as a failure and go on, since time on a GPU is dear."""
@@ -46,7 +50,7 @@ class Bench:
         except Exception as error:
             print(f"[{self.part}] {traceback.format_exc()}", end="")
             cause = " ".join(str(error).split())[:300]
-            self._report(f"{what}: FAILED with {type(error).__name__}: {cause}", met=False)
+            self.fail(f"{what}: {type(error).__name__}: {cause}")
 
     def recorded(self, what: str) -> float | None:
         """Return the figure that an earlier part gave this name, if any did."""

@@ -18,10 +18,10 @@ from playfield.benchmarks.gpu_parts.trainee import Trainee
 from playfield.benchmarks.wkv_peers import time_in_turns
 from playfield.learners.core.data_parallel import DataParallel
 
-UPDATES = 6  # in one call
+UPDATES = 8  # in one call, which is enough to record a graph, check it and replay it
 LOSS_BOUND = 0.03
 REPEAT_BOUND = 0.05  # a GPU's sums have no fixed order, and bf16 magnifies the difference
-UPDATE_BOUNDS = {"fp32": 0.05, "fp16": 0.1, "bf16": 0.2}  # a GPU's fp32 convolutions are TF32
+UPDATE_BOUNDS = {"fp32": 0.1, "fp16": 0.1, "bf16": 0.2}  # cuDNN's fp32 has only fp16's digits
 # With so large an epsilon a step is in proportion to the gradient, so a wrong one would show.
 _LINEAR_STEPS: dict[str, Any] = {"adam_epsilon": 1, "learning_rate": 0.003}
 
@@ -54,15 +54,21 @@ class _Learned(NamedTuple):
 
 def _learn(trainee: Trainee, moments: list[tuple[str, float]] | None = None) -> _Learned:
     """Train in these phases and at these points of the budget, or early and late in each phase."""
-    before, _ = trainee.worker.save()
+    before = _everything(trainee)
     losses = []
     for phase, progress in moments or product(trainee.phases, (0, 0.9)):
         trainee.enter(phase)
         losses.append(trainee.train(UPDATES, progress).metrics["loss"])
-    after, state = trainee.worker.save()
+    after = _everything(trainee)
     steps = [(after[name] - before[name]).ravel() for name in after if name.endswith("weight")]
-    means = [array.ravel() for name, array in state.items() if name.endswith("/exp_avg")]
+    means = [array.ravel() for name, array in after.items() if name.endswith("/exp_avg")]
     return _Learned(np.array(losses), np.concatenate(steps), np.concatenate(means))
+
+
+def _everything(trainee: Trainee) -> Weights:
+    """Curiosity's model is not among the weights that actors get, but in the rest of the state."""
+    weights, state = trainee.worker.save()
+    return weights | state
 
 
 def _gap(actual: np.ndarray, expected: np.ndarray) -> float:
@@ -77,7 +83,7 @@ def _count_changed(saved: tuple[Weights, Weights], again: tuple[Weights, Weights
 def check(bench: Bench) -> None:
     """Compare the part's algorithm in each precision with the CPU's fp32, and restore it."""
     algo = bench.part
-    expected = _learn(_steady(algo, "cpu", "fp32"))
+    expected = _learn(_steady(algo, "cpu", "fp32", capture="never"))
     for precision, bound in UPDATE_BOUNDS.items():
         with bench.attempt(precision):
             trainee = _steady(algo, bench.device, precision)
@@ -120,8 +126,7 @@ def _count_waits(trainee: Trainee, updates: int) -> int:
 def _check_notices(bench: Bench, what: str, trainee: Trainee) -> None:
     """A learner gives notice when it has fallen back on a slower way."""
     for notice in trainee.notices:
-        bench.note(f"{what}: {notice}")
-    bench.check(f"{what}, notices", len(trainee.notices), 0)
+        bench.fail(f"{what}: {notice}")
 
 
 class _NoMessages(DataParallel):
@@ -147,12 +152,32 @@ def check_collectives(bench: Bench) -> None:
 
 
 def time_updates(bench: Bench) -> None:
-    """Time the updates of each `cluster` preset, with the decoding and copying of their batches."""
-    for algo, case in CASES.items():
+    """Compare the captured updates of each `cluster` preset with eager ones, and time both, with
+    the decoding and copying of their batches. Noise and dropout are on, and must be drawn alike."""
+    for algo in CASES:
         with bench.attempt(algo):
-            trainee = Trainee(algo, bench.device, **({} if bench.on_gpu else case.small))
-            updates = trainee.config.publish_every_updates if bench.on_gpu else 2
-            for phase in trainee.phases:
-                trainee.enter(phase)
-                ms = time_in_turns({"eager": partial(trainee.train, updates)}, 0.1)
-                bench.note(f"{algo}, {phase}: {ms['eager'] / updates:.2f} ms an update")
+            _race(bench, algo)
+
+
+def _race(bench: Bench, algo: str) -> None:
+    settings = _LINEAR_STEPS | ({} if bench.on_gpu else dict(CASES[algo].small))
+    eager, captured = (
+        Trainee(algo, bench.device, capture=c, **settings) for c in ("never", "auto")
+    )
+    updates = eager.config.publish_every_updates if bench.on_gpu else 1
+    for phase in eager.phases:
+        what = f"{algo}, {phase}" if len(eager.phases) > 1 else algo
+        moments = [(phase, progress) for progress in (0, 0.1, 0.85, 0.9)]
+        gap = _learn(captured, moments).gap(_learn(eager, moments))
+        bench.check(f"{what}, gap between captured and eager updates", gap, REPEAT_BOUND)
+        eager.train(updates, 0.9)  # so that both reach the next phase with the same history
+        share = captured.train(updates, 0.9).metrics["captured_updates"]
+        if bench.on_gpu:  # a CPU compiles only in a long run
+            bench.check(f"{what}, share of updates that are not replays", 1 - share, 0.1)
+        jobs = {"eager": eager, "captured": captured}
+        ms = time_in_turns({n: partial(each.train, updates, 0.9) for n, each in jobs.items()}, 0)
+        bench.note(
+            f"{what}: {ms['captured'] / updates:.2f} ms an update, and "
+            f"{ms['eager'] / updates:.2f} with --capture never"
+        )
+    _check_notices(bench, algo, captured)

@@ -10,17 +10,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ale_py.vector_env import AtariVectorEnv
 
+from playfield.actors.config import EnvConfig
+from playfield.actors.envs.make import make_envs
 from playfield.benchmarks.common import ROOT
 from playfield.benchmarks.gpu_parts.bench import Bench
+from playfield.learners.rainbow.config import PRESETS
 
-PONG = "--env=PongNoFrameskip-v4"
+PONG_ID = "PongNoFrameskip-v4"
+PONG = f"--env={PONG_ID}"
 FRAMES_PER_STEP = 4
 RAINBOW_FRAMES = "Rainbow `cluster`, frames a second"
-SECONDS = 25  # of training in a timed run
-SETTLING_SECONDS = 6  # after the first update, while the actors' head start is used up
-_SHORT = "--actors=2", "--envs-per-actor=4", "--learner-threads=1"
-_EVALUATED = "--eval-episodes=1", "--no-video", "--max-episode-steps=100"
+SECONDS = 35  # of training in a timed run
+SETTLING_SECONDS = 12  # after the first update, while graphs are built and more actors start
+_FALLBACKS = "runs eagerly", "is using plain PyTorch", "cannot infer on the GPU"
+
+
+def _short(bench: Bench) -> list[str]:
+    """Return the flags of a small run whose actors infer on the device, and which is evaluated."""
+    workers = "--actors=2", "--envs-per-actor=4", "--learner-threads=1"
+    evaluation = "--eval-episodes=1", "--no-video", "--max-episode-steps=100"
+    return [*workers, f"--actor-device={bench.device}", *evaluation]
 
 
 def _launch(bench: Bench, *words: str, checkout: Path = ROOT) -> None:
@@ -32,6 +43,8 @@ def _launch(bench: Bench, *words: str, checkout: Path = ROOT) -> None:
         line = ""
         for line in process.stdout or ():
             print(f"[{bench.part}] {line}", end="")
+            if any(sign in line for sign in _FALLBACKS):
+                bench.fail(line.strip())
     if process.returncode:
         raise RuntimeError(line)
 
@@ -60,7 +73,7 @@ def _check_trained(bench: Bench, run: str, updates: int) -> None:
 def resume(bench: Bench) -> None:
     """Train Rainbow in fp16, resume it with its replay, and evaluate it on the CPU."""
     flags = "--algo=rainbow", PONG, "--precision=fp16", "--warmup-steps=500", "--steps=1500"
-    _train(bench, "rainbow", *flags, *_SHORT, *_EVALUATED)
+    _train(bench, "rainbow", *flags, *_short(bench))
     _check_trained(bench, "rainbow", 40)
     _launch(
         bench, "resume", "rainbow", "--steps=2500", f"--device={bench.device}", "--address=local"
@@ -71,7 +84,7 @@ def resume(bench: Bench) -> None:
 
 def offline(bench: Bench) -> None:
     """Record a dataset with A2C, and train each algorithm that reads one."""
-    _train(bench, "a2c", "--algo=a2c", PONG, "--steps=2000", "--record=data", *_SHORT, *_EVALUATED)
+    _train(bench, "a2c", "--algo=a2c", PONG, "--steps=2000", "--record=data", *_short(bench))
     _check_trained(bench, "a2c", 4)
     for algo in ("dt-rwkv", "styles"):
         with bench.attempt(algo):
@@ -84,15 +97,13 @@ def rounds(bench: Bench) -> None:
     """Take Curiosity twice through its phases."""
     env = f"--env={__package__}.dot:Dot-v0", "--frame-size=36", "--doom-variables=none"
     phases = "--collect-episodes=20", "--model-updates=20", "--controller-steps=2000"
-    _train(
-        bench, "curiosity", "--algo=curiosity", *env, *phases, "--steps=6000", *_SHORT, *_EVALUATED
-    )
+    _train(bench, "curiosity", "--algo=curiosity", *env, *phases, "--steps=6000", *_short(bench))
     _check_trained(bench, "curiosity", 50)
 
 
 def _frames_per_second(bench: Bench, algo: str, checkout: Path = ROOT) -> float:
     """Train the `cluster` preset on Pong, and return its steady speed."""
-    seconds = SECONDS if bench.on_gpu else 2 * SETTLING_SECONDS
+    seconds = SECONDS if bench.on_gpu else 10
     flags = [f"--algo={algo}", "--preset=cluster", PONG, f"--minutes={seconds / 60}"]
     flags += ["--eval-episodes=0", "--log-every-seconds=0.5"]
     if algo == "rainbow" and not bench.on_gpu:
@@ -107,8 +118,12 @@ def _frames_per_second(bench: Bench, algo: str, checkout: Path = ROOT) -> float:
     updates = (last["updates"] - first["updates"]) / elapsed
     actors = max(row.get("actors", 0) for row in learning)
     waited = np.mean([row["data_wait"] for row in steady or learning if "data_wait" in row])
+    replays = np.mean(
+        [row.get("captured_updates", 0) for row in steady or learning if "loss" in row]
+    )
     bench.note(
         f"Over {elapsed:.0f} s: {actors:.0f} actor(s), {updates:,.0f} updates a second, "
+        f"{replays:.0%} of them replays; "
         f"{waited:.0%} of the learner's calls spent on data"
     )
     return float(FRAMES_PER_STEP * (last["env_steps"] - first["env_steps"]) / elapsed)
@@ -128,27 +143,35 @@ def baseline(bench: Bench) -> None:
         bench.target("Speed over the other checkout", ours / theirs, 3)
 
 
-def _emulate(barrier: Any) -> float:
+def _emulate(barrier: Any, is_ours: bool) -> float:
     """Return the frames a second of one core that only steps 16 envs, at random."""
-    from ale_py.vector_env import AtariVectorEnv
-
-    envs = AtariVectorEnv("pong", 16, num_threads=1, stack_num=1, frameskip=FRAMES_PER_STEP)
-    envs.reset(seed=0)
+    envs: Any
+    if is_ours:
+        envs = make_envs(EnvConfig.model_validate({"env": PONG_ID}), range(16))
+    else:
+        envs = AtariVectorEnv("pong", 16, num_threads=1, stack_num=1, frameskip=FRAMES_PER_STEP)
+        envs.reset(seed=0)
     rng = np.random.default_rng(0)
+    envs.step(rng.integers(6, size=16))
     barrier.wait()
     started = time.perf_counter()
     steps = 0
-    while (elapsed := time.perf_counter() - started) < 3:
+    while (elapsed := time.perf_counter() - started) < 2:
         envs.step(rng.integers(6, size=16))
         steps += 16
     return FRAMES_PER_STEP * steps / elapsed
 
 
 def a2c_speed(bench: Bench) -> None:
-    """Time A2C's `cluster` preset beside the bare emulator on every core."""
+    """Time A2C's `cluster` preset beside the bare emulator on every core. That is stepped by ALE's
+    vector env or by Playfield's, whichever is faster."""
     cores = len(os.sched_getaffinity(0))
     with multiprocessing.Manager() as manager, multiprocessing.Pool(cores) as pool:
-        bare = sum(pool.map(_emulate, [manager.Barrier(cores)] * cores, chunksize=1))
+        barrier = manager.Barrier(cores)
+        bare = max(
+            sum(pool.starmap(_emulate, [(barrier, is_ours)] * cores, chunksize=1))
+            for is_ours in (False, True)
+        )
     frames = _frames_per_second(bench, "a2c")
     what = f"A2C `cluster` makes {frames:,.0f} frames a second; share of the emulator's {bare:,.0f}"
     bench.target(what, frames / bare, 0.8)
@@ -157,8 +180,6 @@ def a2c_speed(bench: Bench) -> None:
 def pong(bench: Bench) -> None:
     """Run the default command, and score its last checkpoint. It may take up to twice its target,
     so that a miss says by how much."""
-    from playfield.learners.rainbow.config import PRESETS
-
     steps = PRESETS["quick"]["steps"] if bench.on_gpu else 6000
     budget = f"--steps={steps}", "--minutes=1", f"--eval-episodes={10 if bench.on_gpu else 1}"
     _train(bench, "pong", "--algo=rainbow", PONG, *budget, "--no-video", "--log-every-seconds=2")
