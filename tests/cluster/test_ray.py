@@ -299,7 +299,9 @@ def doom(tmp_path_factory):
     program += (sys.executable, ROOT / "launch.py")
     driver = host.start(*ENDLESS, "--env=doom/basic", "--learners=2", "--actors=1", program=program)
     try:
-        host.until(lambda: host.latest("updates") > 0 and host.latest("seconds") > 3, driver)
+        assert any(line.startswith("Dashboard") for line in driver.stdout)  # which starts last
+        since = host.latest("seconds")
+        host.until(lambda: host.latest("updates") and host.latest("seconds") > since + 2, driver)
         yield host, driver, isolated
     finally:
         host.kill_all()
