@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -15,17 +16,19 @@ from .compilation import Compilation
 from .cuda_graph import CudaGraph
 from .errors import UncapturableError
 from .fastest import Fastest, without_shortcuts
-from .recording import Function, Program, Recording, Values, record
-from .snapshot import Snapshot
+from .recording import Function, Program, Recording, Values, is_number, record
+from .snapshot import Path, Snapshot
 
 Mode = Literal["auto", "always", "never"]
 
 _log = logging.getLogger(__name__)
 
 _FIRST_CALL = 3  # by then optimizers have their state, and caches are filled
-_MISSES_TO_RECORD = 3  # in a row; a rare branch, such as a target's sync, just runs eagerly
+_MISSES_TO_RECORD = 3  # so a rare branch, such as a target's sync, just runs eagerly
+_MISS_FORGIVEN = 0.25  # by each call that fits a variant
 _MOST_VARIANTS = 4
-_MOST_IDLE_RECORDINGS = 8  # in a row, none of which came to be trusted
+_CALLS_TO_PAY = 256  # for the recording and the checks of a variant
+_MOST_BRIEF_RECORDINGS = 8  # in a row
 _CHECKS_TO_PASS = 2
 _CHECKS_TO_FAIL = 4  # a tie that rounding breaks the other way fails one now and then
 _REPLAYS_BETWEEN_AUDITS = 10_000
@@ -45,6 +48,7 @@ class _Variant:
 
     recording: Recording
     fastest: Fastest
+    recorded_at: int
     compilation: Compilation | None = None
     program: Program | None = None
     passed: int = 0
@@ -80,13 +84,14 @@ class Captured:
         self._is_timed = device.type == "cpu" and not repeatable
         self._eager_ways = Fastest(self._is_timed)
         self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
-        self._current: tuple[_Variant, Snapshot] | None = None  # known to suit the present state
+        self._state: Snapshot | None = None  # which holds for as long as only replays run
+        self._suiting: list[_Variant] = []
         self._calls = 0
         self._next_look: float = _FIRST_CALL_ON_A_CPU if self._is_patient else _FIRST_CALL
         if mode == "never":
             self._next_look = math.inf
-        self._misses = _MISSES_TO_RECORD - 1
-        self._idle_recordings = 0
+        self._misses: float = _MISSES_TO_RECORD - 1
+        self._brief_recordings = 0
         self._start: tuple[float, float] | None = None  # the clock, and the progress
         self._is_worth_compiling = not self._is_patient
 
@@ -111,7 +116,8 @@ class Captured:
 
     def disturb(self) -> None:
         """Note that other code has run, which may have changed the owner."""
-        self._current = None
+        self._state = None
+        self._suiting = []
 
     def _eager(self, arguments: Values) -> Values:
         self.disturb()
@@ -125,6 +131,9 @@ class Captured:
         assert variant.program
         self.replays += 1
         variant.replays += 1
+        if len(self._suiting) > 1:
+            changed = set(variant.recording.carried)
+            self._suiting = [v for v in self._suiting if changed.issubset(v.recording.carried)]
         return variant.recording.replay(variant.program, arguments, state)
 
     def _find_ready(self, arguments: Values, progress: float) -> tuple[_Variant, Snapshot] | None:
@@ -132,14 +141,17 @@ class Captured:
         if self._is_patient and self._repeatable and not self._is_worth_it(progress):
             self._look_later()
             return None
-        if not (
-            self._current and self._current[0].recording.holds_for(arguments, self._current[1])
-        ):
-            self._current = self._find(arguments)
-        if self._current is None:
+        if self._state is None:
+            self._state = Snapshot(self._owner)
+            self._suiting = [each for each in self._variants if each.recording.suits(self._state)]
+        state = self._state
+        holding = (each for each in self._suiting if each.recording.holds_for(arguments, state))
+        variant = next(holding, None) or self._after_a_miss(arguments)
+        if variant is None:
             return None
-        self._misses = 0
-        variant, _ = self._current
+        self._misses = max(self._misses - _MISS_FORGIVEN, 0)
+        if self._calls >= variant.recorded_at + _CALLS_TO_PAY:
+            self._brief_recordings = 0
         variant.program = variant.program or self._build(variant, progress)
         if variant.program is None:
             self._look_later()
@@ -147,36 +159,39 @@ class Captured:
         if variant.passed < _CHECKS_TO_PASS or variant.replays >= _REPLAYS_BETWEEN_AUDITS:
             # This catches a constant that came from something unwatched, such as a clock.
             variant.replays = 0
-            again = self._record(arguments, variant.recording)
+            again = self._record(arguments, variant.recording.carried)
             if again.digest != variant.recording.digest:
                 raise UncapturableError("its operators or constants differ from call to call")
-        return self._current
+        return variant, state
 
-    def _find(self, arguments: Values) -> tuple[_Variant, Snapshot] | None:
-        state = Snapshot(self._owner)
-        for variant in self._variants:
-            if variant.recording.suits(state) and variant.recording.holds_for(arguments, state):
-                return variant, state
+    def _after_a_miss(self, arguments: Values) -> _Variant | None:
+        """Record a new variant, if calls that fit none have become common."""
+        assert self._state
         self._misses += 1
         if self._misses < _MISSES_TO_RECORD:
             return None
-        self._idle_recordings += 1
-        if self._idle_recordings > _MOST_IDLE_RECORDINGS:
+        self._misses = 0
+        self._brief_recordings += 1
+        if self._brief_recordings > _MOST_BRIEF_RECORDINGS:
             raise UncapturableError(
-                "its shapes or branches keep changing, or it needs the exact value of a changing "
-                "number, as the math module does; playfield.recomputed can wrap that"
+                "no graph fits for long: it keeps changing shapes, replacing modules, or needing "
+                "the exact value of a changing number"
             )
-        recording = self._record(arguments)
-        variant = _Variant(recording, Fastest(self._is_timed and self._is_patient))
+        # A number that another branch changes, such as a count of syncs, becomes an input too.
+        state = self._state
+        changed = self._variants[0].recording.state.differences(state) if self._variants else []
+        numbers = [path for path in changed if path in state.slots and is_number(state.read(path))]
+        recording = self._record(arguments, numbers)
+        variant = _Variant(recording, Fastest(self._is_timed and self._is_patient), self._calls)
         for other in self._variants:
             if other.recording.digest == recording.digest:
                 variant.compilation = other.compilation
         self._variants.appendleft(variant)
-        return variant, state
+        self._suiting.append(variant)
+        return variant
 
-    def _record(self, arguments: Values, like: Recording | None = None) -> Recording:
+    def _record(self, arguments: Values, carried: Sequence[Path]) -> Recording:
         with without_shortcuts():
-            carried = like.carried if like else ()
             return record(self._function, self._owner, arguments, self._device, carried)
 
     def _build(self, variant: _Variant, progress: float) -> Program | None:
@@ -186,7 +201,6 @@ class Captured:
             may_start = wait = True
         elif len(variant.recording.tape.steps) > _MOST_STEPS:
             self._next_look = self._calls + 100 * _CALLS_BETWEEN_LOOKS  # another phase may differ
-            self._idle_recordings = 0
             return None
         else:
             may_start = self._is_worth_it(progress)
@@ -217,8 +231,6 @@ class Captured:
         results, agree = compare(variant.recording, variant.program, eager, arguments, self._owner)
         variant.passed += agree
         variant.failed += not agree
-        if variant.passed == _CHECKS_TO_PASS:
-            self._idle_recordings = 0
         if variant.failed == _CHECKS_TO_FAIL:
             self._give_up(UncapturableError("its replays differ from eager calls"))
         return results
@@ -228,4 +240,4 @@ class Captured:
         _log.warning("%s runs eagerly, and not as one graph: %s", self._name, lines[0])
         self._next_look = math.inf
         self._variants.clear()
-        self._current = None
+        self.disturb()

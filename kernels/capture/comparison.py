@@ -26,7 +26,7 @@ def compare(
     owner: object,
 ) -> tuple[Values, bool]:
     """Replay a call, undo that, and make it eagerly. Return its results, and whether both agree."""
-    state = Snapshot(owner)
+    state = Snapshot(owner, restorable=True)
     given = [each for each in arguments.values() if isinstance(each, Tensor)]
     originals = [(each, each.clone()) for each in (*recording.kept, *given)]
     seeds = [generator.get_state() for generator in recording.generators]
@@ -65,7 +65,8 @@ def _error(replayed: Any, eager: Any, start: Any, least: float) -> tuple[float, 
     )
     sizes = torch.stack([(a - b).norm(), (b - c).norm(), b.norm()]) / max(b.numel(), 1) ** 0.5
     error, change, size = sizes.tolist()
-    return error, change, _ROUNDING * size + least
+    is_left_out = isinstance(start, Tensor) and torch.equal(replayed, start)
+    return error, change, 0 if is_left_out else _ROUNDING * size + least
 
 
 def _are_small(errors: Sequence[tuple[float, float, float]]) -> bool:

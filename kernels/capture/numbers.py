@@ -31,6 +31,11 @@ class Number:
         self.formula = formula
         self._guards = guards
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So `isinstance` takes the branch that it would for the plain number."""
+        return type(self.value)
+
     def apply(self, function: Callable[..., Any], *args: Any) -> "Number":
         """Return `function` of these numbers, of which any may vary."""
         formulas = list(map(formula_of, args))
@@ -102,9 +107,9 @@ def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[.
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    setattr(Number, f"__{_name}__", _method(getattr(operator, _name)))
-    setattr(Number, f"__r{_name}__", _method(getattr(operator, _name), reflected=True))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor"):
+    setattr(Number, f"__{_name.strip('_')}__", _method(getattr(operator, _name)))
+    setattr(Number, f"__r{_name.strip('_')}__", _method(getattr(operator, _name), reflected=True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs"):
     setattr(Number, f"__{_name}__", _method(getattr(operator, _name)))
 for _function in (round, math.floor, math.ceil):

@@ -17,12 +17,13 @@ from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper
 from typing_extensions import override
 
 from .errors import UncapturableError
-from .numbers import Number, as_tensor, formula_of
+from .numbers import Guard, Number, as_tensor, formula_of
 from .tape import Layout, Ref, Step, Tape, found, replaced
 
 aten = torch.ops.aten
 Source = Callable[[Sequence[float]], Tensor]  # makes an input of a tape, from a call's numbers
 _READS = {"item", "tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}
+_SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 _MASKS = (torch.bool, torch.uint8)
 _active: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
 
@@ -39,14 +40,18 @@ def drawn(
 ) -> Tensor:
     """Return `draw(rng)` on a device. Each replay draws anew."""
 
-    def source(generator: np.random.Generator) -> Tensor:
-        return torch.from_numpy(draw(generator)).to(device)
-
     recorder = _active.get()
     if recorder is None:
-        return source(rng)
+        return torch.from_numpy(draw(rng)).to(device)
+    guards = len(recorder.guards)
     # The rehearsal draws from a copy, so that any other use of `rng` in it stands out.
-    return recorder.add_source(lambda _: source(rng), lambda _: source(copy.deepcopy(rng)))
+    example = draw(copy.deepcopy(rng))
+    if len(recorder.guards) > guards:
+        raise UncapturableError("a function that draws depends on a changing number")
+    return recorder.add_source(
+        lambda _: torch.from_numpy(draw(rng)).to(device),
+        lambda _: torch.from_numpy(example).to(device),
+    )
 
 
 def varying(number: float | Tensor) -> float | Tensor:
@@ -62,6 +67,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.given: dict[Ref, Tensor] = {}  # the inputs that were there before the call
         self.sources: dict[Ref, Source] = {}  # the other inputs
+        self.guards: list[Guard] = []
         self.made_by_sources: list[Tensor] = []
         self.generators: dict[Generator, Tensor] = {}  # with their states before the call
         self.constants = hashlib.sha256()  # of the tensors that were made from Python's data
@@ -162,6 +168,8 @@ class Recorder(TorchDispatchMode):
         name = str(func)
         if torch.Tag.inplace_view in func.tags:  # the old shape may live on in another object
             name = name.replace("_.", ".")
+            if memory_of(args[0])[0] not in self._made:
+                raise UncapturableError(f"it reshapes a lasting tensor in place, with {func}")
         refs, keyword_refs = replaced((args, kwargs), Tensor, self.ref)
         for argument, value in zip(func._schema.arguments, args, strict=False):
             if argument.alias_info and argument.alias_info.is_write:
@@ -227,6 +235,8 @@ class _Guarding(TorchFunctionMode):
     ) -> Any:
         if getattr(func, "__name__", "") in _READS:
             raise UncapturableError("it reads a tensor's values in Python")
+        if func == _SET_DATA:
+            raise UncapturableError("it assigns to a tensor's `data`, in place of using copy_")
         args, kwargs = replaced((args, kwargs or {}), Number, self._recorder.add_number)
         return func(*args, **kwargs)
 

@@ -26,7 +26,7 @@ Program = Callable[[list[Tensor]], list[Tensor]]  # does what a tape does
 
 def is_number(value: Any) -> TypeGuard[float]:
     """Tell whether a value may vary under one tape. A bool is taken for a switch, and may not."""
-    return isinstance(value, int | float | Number) and not isinstance(value, bool)
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Recording:
     state: Snapshot
     carried: list[Path]
     results: list[str]
-    formulas: list[Formula | None]  # of each result and carried slot; None for the tape's outputs
+    trained: list[Tensor]  # whose gradients a replay leaves in `grad`
+    formulas: list[Formula | None]  # of the results, slots and gradients; None for a tensor
 
     def suits(self, state: Snapshot) -> bool:
         """Tell whether all in Python that the function does not carry is as it was."""
@@ -70,10 +71,13 @@ class Recording:
         values = _values(arguments, state, self.carried)
         tensors = iter(program(self.inputs(values)))
         numbers = list(filter(is_number, values))
-        outputs = [next(tensors) if each is None else each(numbers) for each in self.formulas]
-        for path, value in zip(self.carried, outputs[len(self.results) :], strict=True):
-            state.write(path, value)
-        return dict(zip(self.results, outputs, strict=False))
+        outputs = iter([next(tensors) if f is None else f(numbers) for f in self.formulas])
+        results = {name: next(outputs) for name in self.results}
+        for path in self.carried:
+            state.write(path, next(outputs))
+        for tensor in self.trained:
+            tensor.grad = next(outputs)
+        return results
 
 
 def record(
@@ -84,11 +88,11 @@ def record(
     carried: Sequence[Path] = (),
 ) -> Recording:
     """Rehearse a call, and leave everything as it was. `owner` holds the function's state."""
-    state = Snapshot(owner)
+    state = Snapshot(owner, restorable=True)
+    carried = [path for path in state.values if path in carried]  # in one order, for the digest
     values = _values(arguments, state, carried)
     recorder = Recorder(device, list(filter(is_number, values)))
-    guards: list[Guard] = []
-    stand_ins = _stand_ins(values, guards)
+    stand_ins = _stand_ins(values, recorder.guards)
     given = [recorder.ref(each) for each in stand_ins if isinstance(each, Tensor)]
     try:
         for path, value in zip(carried, stand_ins[len(arguments) :], strict=True):
@@ -100,6 +104,10 @@ def record(
         more = [path for path in before.differences(after) if path not in carried]
         _check_effects(before, after, more, recorder)
         outputs = [*results.values(), *map(after.read, carried)]
+        # Storing the gradients takes time, and only a user's code might read them in a later call.
+        trained = [each for each, old in before.gradients if each.grad is not old]
+        trained = trained if before.names_gradients else []
+        outputs += [each.grad for each in trained]
     finally:
         state.restore()
     if more:
@@ -116,10 +124,11 @@ def record(
         examples=[*(recorder.given[ref] for ref in given), *recorder.made_by_sources],
         generators=list(recorder.generators),
         signature=_signature(arguments, values),
-        guards=guards,
+        guards=list(recorder.guards),
         state=state,
         carried=list(carried),
         results=list(results),
+        trained=trained,
         formulas=[None if isinstance(each, Tensor) else formula_of(each) for each in outputs],
     )
 
@@ -172,7 +181,10 @@ def _check_effects(
         old, new = before.values.get(path), after.values.get(path)
         if old is None or new is None or path not in before.slots:
             raise UncapturableError(f"it changes {name_of(path)}")
-        if not (is_number(value := after.read(path)) or isinstance(value, Tensor)):
+        value = after.read(path)
+        if isinstance(value, torch.nn.Parameter):
+            raise UncapturableError(f"it replaces the parameter {name_of(path)}")
+        if not (is_number(value) or isinstance(value, Tensor)):
             raise UncapturableError(f"it changes {name_of(path)}, which is no number or tensor")
     read = {memory_of(tensor) for tensor in recorder.given.values()}
     for tensor, old in before.gradients:

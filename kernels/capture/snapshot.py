@@ -1,7 +1,9 @@
 """A replay runs no Python, so all that a function could read or change there must be watched."""
 
 import random
+import site
 import sys
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -17,7 +19,8 @@ from .recorder import memory_of
 
 Path = tuple[Any, ...]  # the keys that lead to a value
 _MOST_VALUES = 200_000
-_MOST_ARRAY_BYTES = 1 << 16  # of an array whose contents are watched
+_MOST_ARRAY_BYTES = 1 << 26
+_INSTALLED = tuple(site.getsitepackages())
 _PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
 # The code of these keeps no state of an algorithm's in globals, and would be long to walk.
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "pydantic", "torch", __name__.partition(".")[0]}
@@ -27,7 +30,9 @@ class Snapshot:
     """A snapshot holds the Python values that can be reached from an object. That includes the
     globals which its methods name. Of a tensor it holds only where it is in memory."""
 
-    def __init__(self, owner: object) -> None:
+    def __init__(self, owner: object, restorable: bool = False) -> None:
+        self.names_gradients = False  # whether a user's code mentions `grad`
+        self._restorable = restorable
         self.values: dict[Path, Any] = {}  # each in a form that can be compared
         self.slots: dict[Path, tuple[Any, Any]] = {}  # the dict or list, and the key in it
         self.draws: dict[Path, Any] = {}  # the states of random generators
@@ -60,6 +65,7 @@ class Snapshot:
 
     def restore(self) -> None:
         """Make everything as it was when the snapshot was taken."""
+        assert self._restorable
         for undo in self._undo:
             undo()
         for tensor, gradient in self.gradients:
@@ -67,7 +73,7 @@ class Snapshot:
 
     def _visit(self, path: Path, value: Any) -> None:
         self.values[path] = _fingerprint(value)
-        if isinstance(value, (*_PLAIN, Number, ModuleType, Generator)) or id(value) in self._seen:
+        if isinstance(value, (*_PLAIN, Number, Generator)) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if isinstance(value, Tensor):
@@ -81,8 +87,12 @@ class Snapshot:
         elif isinstance(value, random.Random):
             self._watch_draws(path, value.getstate, value.setstate)
         elif isinstance(value, np.ndarray):
-            if value.nbytes <= _MOST_ARRAY_BYTES and value.flags.writeable:
+            if self._restorable and value.flags.writeable:
                 self._undo.append(partial(np.copyto, value, value.copy()))
+        elif isinstance(value, ModuleType):
+            file = vars(value).get("__file__") or _INSTALLED[0]
+            if not (_is_library(value.__name__) or file.startswith(_INSTALLED)):
+                self._follow_globals(path, vars(value), [n for n in vars(value) if n[:2] != "__"])
         elif isinstance(value, dict | list | set | deque):
             self._undo.append(partial(_refill, value, value.copy()))
             self._follow(path, value)
@@ -111,13 +121,13 @@ class Snapshot:
                 self._follow_attribute(path, code, "cell_contents")
         elif isinstance(code, FunctionType):
             self._follow(path, (*(code.__closure__ or ()), *(code.__defaults__ or ())))
-            if not _is_library(code):
-                names = sorted(_names_in(code.__code__) & code.__globals__.keys())
-                for name in names:
-                    old = code.__globals__[name]
-                    self._undo.append(partial(code.__globals__.__setitem__, name, old))
-                self._follow(path, code.__globals__, names)
-        elif not _is_library(code):
+            if not _is_library(code.__module__):
+                names = _names_in(code.__code__)
+                self.names_gradients |= "grad" in names
+                self._follow_globals(
+                    path, code.__globals__, sorted(names & code.__globals__.keys())
+                )
+        elif not _is_library(code.__module__):
             self._follow(path, code.__bases__)
             for name, value in vars(code).items():
                 if isinstance(value, staticmethod | classmethod | property):
@@ -136,6 +146,10 @@ class Snapshot:
             if isinstance(holder, dict | list):
                 self.slots[inner] = holder, key
             self._waiting.append((inner, value))
+
+    def _follow_globals(self, path: Path, namespace: dict[str, Any], names: list[str]) -> None:
+        self._undo.append(partial(namespace.update, {name: namespace[name] for name in names}))
+        self._follow(path, namespace, names)
 
     def _follow_attribute(self, path: Path, holder: Any, name: str) -> None:
         value = getattr(holder, name, None)
@@ -161,15 +175,19 @@ def name_of(path: Path) -> str:
 
 
 def _fingerprint(value: Any) -> Any:
+    if isinstance(value, Number | type):
+        return id(value)
     if isinstance(value, _PLAIN):
         return type(value), repr(value)  # under which NaN equals itself, and 1 is not 1.0
     if isinstance(value, Tensor):
         has_gradient = value.is_leaf and value.grad is not None
         return memory_of(value), value.requires_grad, has_gradient
     if isinstance(value, np.ndarray):
-        return value.tobytes() if value.nbytes <= _MOST_ARRAY_BYTES else id(value)
-    if isinstance(value, Number | type):
-        return id(value)
+        if not value.flags.writeable:
+            return id(value)
+        if value.nbytes > _MOST_ARRAY_BYTES:
+            raise UncapturableError("it holds a NumPy array that is too large to watch")
+        return value.shape, zlib.crc32(value.tobytes())
     return id(value.__code__) if isinstance(value, FunctionType) else type(value)
 
 
@@ -182,8 +200,8 @@ def _refill(container: Any, contents: Any) -> None:
         (container.update if isinstance(container, dict | set) else container.extend)(contents)
 
 
-def _is_library(code: Any) -> bool:
-    return (code.__module__ or "").partition(".")[0] in _LIBRARIES
+def _is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES
 
 
 def _names_in(code: CodeType) -> set[str]:

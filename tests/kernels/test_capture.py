@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 import time
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import psutil
@@ -26,6 +26,8 @@ from helpers import interpret_tapes
 
 CPU = torch.device("cpu")
 CALLS = 0
+OTHER = ModuleType("other")
+OTHER.__file__ = __file__
 
 
 class Model:
@@ -44,7 +46,7 @@ class Model:
         self.count = 0
         self.epsilon = 1.0
         self.mean = torch.zeros(3)
-        self.table = np.zeros(3, np.float32)
+        self.table = np.zeros((30_000, 3), np.float32)
         self.history = []
         self.rng = np.random.default_rng(0)
         self.generator = torch.Generator().manual_seed(0)
@@ -102,7 +104,30 @@ def rarely_appends(model, x, progress):
     return x + sum(model.history)
 
 
+def counts_its_syncs(model, x, progress):
+    if model.count % 13 == 12:
+        model.epsilon += 1
+    return x * model.epsilon
+
+
+def rarely_reads_gradients(model, x, progress):
+    return x + 9 * model.net[3].weight.grad.sum() if model.count % 13 == 12 else x
+
+
+def counts_in_a_module(model, x, progress):
+    OTHER.calls = OTHER.calls + 1 if model.count else 0
+    return x + 5 if OTHER.calls % 13 == 12 else x
+
+
 CAPTURED = {
+    "every second call": lambda model, x, progress: -x if model.count % 2 else x,
+    "a count of rare branches": counts_its_syncs,
+    "the last call's gradients": rarely_reads_gradients,
+    "a module's counter": counts_in_a_module,
+    "a test of type": lambda model, x, progress: (
+        x * (progress if isinstance(progress, float) else 0)
+    ),
+    "two conditions": lambda model, x, progress: x + ((progress > 0.2) & (progress < 0.9)),
     "a schedule": lambda model, x, progress: x * (1 - max(0.0, 2 * progress - 1)),
     "a cosine": lambda model, x, progress: x * recomputed(math.cos, 3 * progress),
     "a rare branch": lambda model, x, progress: x + 5 if model.count % 13 == 12 else x,
@@ -122,7 +147,7 @@ CAPTURED = {
 @pytest.mark.parametrize("twist", CAPTURED)
 def test_replays_follow_what_changes_from_call_to_call(twist, monkeypatch, caplog):
     interpret_tapes(monkeypatch)
-    assert assert_as_eager(CAPTURED[twist]) >= 25 and not caplog.records
+    assert assert_as_eager(CAPTURED[twist]) >= 22 and not caplog.records
 
 
 def appends(model, x, progress):
@@ -132,7 +157,7 @@ def appends(model, x, progress):
 
 def changes_an_array(model, x, progress):
     model.table += 1
-    return x + torch.from_numpy(model.table)
+    return x + torch.from_numpy(model.table[-1])
 
 
 def counts_in_its_class(model, x, progress):
@@ -145,7 +170,19 @@ def holds_an_iterator(model, x, progress):
     return x + 5 if next(model.steps) % 13 == 0 else x
 
 
+def assigns_data(model, x, progress):
+    model.net[0].weight.data = model.net[0].weight.data.clamp(-0.3, 0.3)
+    return x
+
+
+def draws_by_a_tensor(model, x, progress):
+    return x + drawn(model.rng, lambda rng: rng.random(3) < x[0].numpy(), CPU)
+
+
 REFUSED = {
+    "assigns to a tensor's `data`": assigns_data,
+    "it reads a tensor's": draws_by_a_tensor,
+    "draws depends": lambda model, x, p: x + drawn(model.rng, lambda r: r.random(3) < p, CPU),
     "values in Python (line": lambda model, x, progress: x * x.max().item(),
     "reads a tensor's values": lambda model, x, progress: torch.from_numpy(x.numpy() + 1),
     "values in Python": lambda model, x, progress: -x if x.sum() > 0 else x,
@@ -191,7 +228,7 @@ def test_a_batch_of_another_size_runs_eagerly(monkeypatch):
     assert 25 <= assert_as_eager(decays, rows=lambda call: 4 if call % 9 == 8 else 5) < 34
 
 
-@pytest.mark.parametrize("fault", ["no effect", "wrong outputs", "no compiler"])
+@pytest.mark.parametrize("fault", ["no effect", "one left out", "wrong outputs", "no compiler"])
 def test_a_program_that_differs_is_never_used(fault, monkeypatch, caplog):
     class Faulty:
         def __init__(self, recording):
@@ -200,6 +237,11 @@ def test_a_program_that_differs_is_never_used(fault, monkeypatch, caplog):
         def program(self, may_start, wait):
             if fault == "no compiler":
                 raise OSError("there is no compiler")
+            if fault == "one left out":  # a bias, whose step is small beside its size
+                first = [layout.shape for layout in self.tape.inputs.values()].index((1,))
+                return lambda ins: self.tape.run(
+                    [*ins[:first], ins[first].clone(), *ins[first + 1 :]]
+                )
             if fault == "no effect":
                 return lambda inputs: self.tape.run([each.clone() for each in inputs])
             return lambda inputs: [2 * each for each in self.tape.run(inputs)]

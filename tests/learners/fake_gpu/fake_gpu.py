@@ -215,7 +215,7 @@ class Graph(TorchDispatchMode):
     def register_generator_state(self, generator):
         self.generators.add(generator._cdata)
 
-    def capture_begin(self, capture_error_mode):
+    def capture_begin(self, pool, capture_error_mode):
         self.stack = ExitStack()
         self.stack.enter_context(Recorder(CUDA, []).rehearsing())  # which undoes the effects
         self.stack.enter_context(self)
@@ -257,6 +257,9 @@ def plug_in():
         "device_count": 1,
         "get_device_name": "a fake GPU",
         "synchronize": None,
+        "graph_pool_handle": None,
+        "get_sync_debug_mode": 0,
+        "set_sync_debug_mode": None,
         "manual_seed_all": None,
     }
     for name, answer in answers.items():
