@@ -16,7 +16,7 @@ import numpy as np
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs
-from playfield.benchmarks.common import machine, peer, steady_progress, verdict
+from playfield.benchmarks.common import compile_graphs, machine, peer, steady_progress, verdict
 from playfield.benchmarks.tables import against, publish, timing_parser
 
 ENVS = 16
@@ -25,6 +25,11 @@ PARAMETERS = 1_687_719
 SB3 = ("--threads 2", "--threads 1", "--threads 2 --subprocesses")
 IMPALA = ("--runners 1", "--runners 2")
 PONG = ("--actors=1", f"--envs-per-actor={ENVS}", "--emulator-threads=2")
+RECIPE = (
+    *("--algo=a2c", "--preset=plain", f"--rollout-steps={ROLLOUT_STEPS}", "--max-lag-updates=11"),
+    *("--tower=nature", "--hidden-units=512", "--no-layer-norm", "--no-center-inputs"),
+)
+COMPILING_STEPS = 4000
 TARGET = 3
 
 
@@ -39,11 +44,7 @@ def time_peer(module: str, arrangement: str, seconds: int, venv: str = "peers") 
 
 def playfield(env_flags: Sequence[str], seconds: int) -> float:
     """Return our steps per second, with these flags for the env and the actors."""
-    network = "--tower=nature", "--hidden-units=512", "--no-layer-norm", "--no-center-inputs"
-    limiter = f"--rollout-steps={ROLLOUT_STEPS}", "--max-lag-updates=11"
-    steps, updates, elapsed = steady_progress(
-        "--algo=a2c", "--preset=plain", *network, *limiter, *env_flags, seconds=seconds
-    )
+    steps, updates, elapsed = steady_progress(*RECIPE, *env_flags, seconds=seconds)
     # Steps count only as far as they were trained on.
     speed = min(steps, updates * ENVS * ROLLOUT_STEPS) / elapsed
     print(f"Playfield: {speed:.0f} steps/s", flush=True)
@@ -68,6 +69,7 @@ def main() -> int:
     args = timing_parser(__doc__, 20).parse_args()
     print(machine())
     fastest = max(SB3, key=lambda arrangement: time_peer("sb3_a2c", arrangement, 10))
+    compile_graphs(*RECIPE, *PONG, steps=COMPILING_STEPS)
     turns = [
         (time_peer("sb3_a2c", fastest, args.seconds), playfield(PONG, args.seconds))
         for _ in range(args.rounds)

@@ -27,9 +27,10 @@ def _command(args: Iterable[object], root: Path = ROOT) -> list[str]:
     return [sys.executable, str(root / "launch.py"), *map(str, args)]
 
 
-def launch(*args: object) -> str:
+def launch(*args: object, root: Path = ROOT) -> str:
     """Run launch.py as a user would, and return what it printed."""
-    return subprocess.run(_command(args), check=True, stdout=subprocess.PIPE, text=True).stdout
+    command = _command(args, root)
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 class Watched:
@@ -97,13 +98,21 @@ def quick_budget(algo: str, minutes: float) -> tuple[str, str]:
     return f"--steps={ALGORITHMS[algo].presets['quick']['steps']}", f"--minutes={minutes - 0.1}"
 
 
-def steady_progress(*flags: str, seconds: int, settle_seconds: int = 5) -> list[float]:
+def compile_graphs(*flags: str, steps: int) -> None:
+    """Put this recipe's graphs into the cache, as the first minute of any long run does."""
+    quiet = ("--device=cpu", "--eval-episodes=0", "--capture=always")
+    launch(*flags, *quiet, f"--steps={steps}", "--out", new_folder("compiling"))
+
+
+def steady_progress(
+    *flags: str, seconds: int, settle_seconds: int = 5, root: Path = ROOT
+) -> list[float]:
     """Train on the CPU. Return the steps, updates and seconds from one segment's arrival to
     another's, once the actors' head start is used up."""
     run = RunFolder(new_folder("speed"))
     end = settle_seconds + seconds
     quiet = ("--device=cpu", "--eval-episodes=0", "--log-every-seconds=0.1")
-    launch(*flags, *quiet, f"--minutes={end / 60}", "--out", run.path)
+    launch(*flags, *quiet, f"--minutes={end / 60}", "--out", run.path, root=root)
     window = (row for row in run.metrics() if settle_seconds < row["seconds"] < end)
     first, *_, last = (row for row in window if "actor_busy" in row)
     return [last[key] - first[key] for key in ("env_steps", "updates", "seconds")]

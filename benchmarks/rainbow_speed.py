@@ -8,7 +8,7 @@ About 12 minutes on two cores.
 import sys
 from statistics import median
 
-from playfield.benchmarks.common import machine, peer, steady_progress, verdict
+from playfield.benchmarks.common import compile_graphs, machine, peer, steady_progress, verdict
 from playfield.benchmarks.tables import against, publish, timing_parser
 
 ARRANGEMENTS = (
@@ -23,7 +23,14 @@ ARRANGEMENTS = (
 )
 # Of the `paper` network without noise. RLlib's value stream has one output where ours has 51.
 PARAMETERS = 3_473_413
-TARGET = 7
+RECIPE = (
+    "--algo=rainbow",
+    "--preset=paper",
+    "--no-noisy",
+    "--warmup-steps=1000",
+    "--capacity=50000",
+)
+TARGETS = {"bf16": 7, "fp32": 4}  # RLlib computes in fp32
 
 
 def rllib(arrangement: str, seconds: int) -> float:
@@ -35,17 +42,14 @@ def rllib(arrangement: str, seconds: int) -> float:
     return _report(f"RLlib {arrangement}", result["steps_per_second"], result["ratio"])
 
 
-def playfield(seconds: int) -> float:
+def playfield(precision: str, seconds: int) -> float:
     """Return our steps per second."""
     steps, updates, elapsed = steady_progress(
-        *("--algo=rainbow", "--preset=paper", "--no-noisy"),
-        *("--warmup-steps=1000", "--capacity=50000"),
-        seconds=seconds,
-        settle_seconds=15,
+        *RECIPE, f"--precision={precision}", seconds=seconds, settle_seconds=15
     )
     # Steps count only as far as they were trained on.
     speed = min(steps, updates * 32 / 8) / elapsed
-    return _report("Playfield", speed, updates * 32 / steps)
+    return _report(f"Playfield in {precision}", speed, updates * 32 / steps)
 
 
 def _report(name: str, speed: float, ratio: float) -> float:
@@ -62,17 +66,24 @@ def main() -> int:
     args = parser.parse_args()
     print(machine())
     fastest = args.arrangement or max(ARRANGEMENTS, key=lambda arrangement: rllib(arrangement, 20))
+    precisions = list(TARGETS) if "with bf16" in machine() else ["fp32"]
+    for precision in precisions:
+        compile_graphs(*RECIPE, f"--precision={precision}", steps=2000)
     # Taking turns spreads any drift of the machine over both sides.
-    turns = [(rllib(fastest, args.seconds), playfield(args.seconds)) for _ in range(args.rounds)]
-    theirs, ours = map(median, zip(*turns, strict=True))
-    met = verdict("Playfield over RLlib", ours / theirs, TARGET)
-    rows = [
-        ("", "Steps/s", "Over RLlib"),
-        (f"RLlib's DQN, with `{fastest}`", f"{theirs:.1f}", ""),
-        ("Playfield", f"**{ours:.1f}**", against(f"{ours / theirs:.1f}×", f"{TARGET}×", met)),
+    turns = [
+        (rllib(fastest, args.seconds), *(playfield(each, args.seconds) for each in precisions))
+        for _ in range(args.rounds)
     ]
+    theirs, *speeds = map(median, zip(*turns, strict=True))
+    rows = [("", "Steps/s", "Over RLlib"), (f"RLlib's DQN, with `{fastest}`", f"{theirs:.1f}", "")]
+    met = []
+    for precision, ours in zip(precisions, speeds, strict=True):
+        target = TARGETS[precision]
+        met.append(verdict(f"Playfield in {precision} over RLlib", ours / theirs, target))
+        cell = against(f"{ours / theirs:.1f}×", f"{target}×", met[-1])
+        rows.append((f"Playfield in {precision}", f"**{ours:.1f}**", cell))
     publish("rainbow-speed", rows, args)
-    return not met
+    return not all(met)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ of 84x84. About 10 minutes on two cores.
 import sys
 from statistics import median
 
-from playfield.benchmarks.a2c_speed import PONG, playfield, time_peer
-from playfield.benchmarks.common import machine
+from playfield.benchmarks.a2c_speed import COMPILING_STEPS, PONG, RECIPE, playfield, time_peer
+from playfield.benchmarks.common import compile_graphs, machine
 from playfield.benchmarks.tables import publish, timing_parser
 
 ARRANGEMENTS = ("--workers 2", "--workers 2 --splits 2", "--workers 1 --serial")
@@ -31,6 +31,7 @@ def compare(game: str, seconds: int, rounds: int) -> list[str]:
         return time_peer("sample_factory_appo", f"{arrangement} {flag}", seconds, "sample-factory")
 
     fastest = max(ARRANGEMENTS, key=lambda arrangement: theirs(arrangement, 10))
+    compile_graphs(*RECIPE, *flags, steps=COMPILING_STEPS)
     turns = [(theirs(fastest, seconds), playfield(flags, seconds)) for _ in range(rounds)]
     appo, ours = map(median, zip(*turns, strict=True))
     return [game, f"{appo:,.0f}, with `{fastest}`", f"{ours:,.0f}", f"**{ours / appo:.2f}×**"]

@@ -34,7 +34,7 @@ _CHECKS_TO_FAIL = 4  # a tie that rounding breaks the other way fails one now an
 _REPLAYS_BETWEEN_AUDITS = 10_000
 
 # These are for a CPU, where compiling takes half a minute.
-_FIRST_CALL_ON_A_CPU = 128  # by then running means have settled on their step size
+_FIRST_CALL_ON_A_CPU = 128  # so that a tiny run is spared the recording
 _CALLS_BETWEEN_LOOKS = 32
 _MOST_STEPS = 1_000  # of a tape; compiling a longer one would take minutes
 _SECONDS_BEFORE, _SECONDS_LEFT = 5, 60  # of a run that is worth it

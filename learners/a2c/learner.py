@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from typing_extensions import override
 
+from playfield.kernels.capture import varying
 from playfield.learners.a2c.config import A2CConfig
 from playfield.learners.a2c.loss import Targets, vtrace_advantages
 from playfield.learners.a2c.network import ActorCritic
@@ -129,7 +130,7 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
         old_scale = self.network.return_scale
         # What has overflowed in fp16 must not reach the running figures.
         returns = targets.value.nan_to_num(0, 0, 0) * old_scale + old_mean
-        share = 1 / min(self.updates + 1, _SCALE_UPDATES)
+        share = varying(1 / min(self.updates + 1, _SCALE_UPDATES))
         self.mean.lerp_(self._parallel.average(returns, targets.mask), share)
         variance = self._parallel.average((returns - self.mean).square(), targets.mask)
         self.variance.lerp_(variance, share)
