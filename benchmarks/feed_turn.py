@@ -72,7 +72,8 @@ def idle_worker(job: dict[str, Any], frames: np.ndarray, package: str) -> Any:
         idle = SimpleNamespace(update=lambda *_: ({"loss": loss}, priorities))
         return workers.Trainer(idle, devices.Compute(device, "fp32"), reader, obs)
     context = devices.LearnerContext(SimpleNamespace(obs=obs), 0, device)
-    learner = module("learners.core.learner", "").Learner(None, torch.nn.Identity(), context)
+    config = SimpleNamespace(capture="never", inline=False)
+    learner = module("learners.core.learner", "").Learner(config, torch.nn.Identity(), context)
     learner.learn = lambda *_: {"loss": loss, "priorities": priorities}
     return workers.LearnerWorker(learner, {"train": reader})
 
