@@ -13,10 +13,10 @@ setup: .venv/.installed
 	mkdir -p $(@D)
 	ln -s ../.. $@
 
-# Without the tools for development.
+# Without the tools for development, ONNX or W&B.
 setup-node: .venv/.installed-node
 
-.venv/.installed: EXTRAS := dev
+.venv/.installed: EXTRAS := dev onnx wandb
 .venv/.installed .venv/.installed-node: pyproject.toml constraints.txt | .venv/package/playfield
 	@test -n "$(PYTHON)" || { echo "Playfield needs Python 3.11 or 3.12; name one with PYTHON=" >&2; exit 2; }
 	$(PYTHON) -m venv .venv
