@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from typing_extensions import override
@@ -27,17 +27,31 @@ if TYPE_CHECKING:
     from playfield.actors.runner import PolicyRunner
 
 
+class FinishedEpisode(NamedTuple):
+    """This much is logged of a training episode."""
+
+    step: int  # its last one, among the steps of one call to `collect`
+    score: float  # raw
+    length: int
+    info: dict[str, float]
+
+
 @dataclass
 class Collected:
     """This is what one call to `collect` did."""
 
     steps: int = 0
-    scores: list[float] = field(default_factory=list)  # raw, of the episodes that ended
+    episodes: list[FinishedEpisode] = field(default_factory=list)
     weights_version: int = 0
     spent: Spent = field(default_factory=Spent)
     lost_episodes: int = 0
     last_fault: str = ""  # why one was last lost
     notices: tuple[str, ...] = ()  # for the user, if the actor is not playing as planned
+
+    @property
+    def scores(self) -> list[float]:
+        """Return the scores of the episodes that ended."""
+        return [episode.score for episode in self.episodes]
 
 
 class Actor(Worker):
@@ -61,6 +75,7 @@ class Actor(Worker):
         self._width = context.width
         self._sends = True
         self._rows = 0
+        self._began = np.zeros(len(self._streams), np.int64)  # the row of each episode's opening
         self._version = 0
         self._progress = 0.0
         self._scores = deque[float](maxlen=5)
@@ -176,11 +191,23 @@ class Actor(Worker):
             )
             for rollout, sequence in zip(whole.split(self._width), sequences, strict=True):
                 self._table.add(replace(rollout, sequence=sequence))
-        self._rows += length
-        # The newest row also opens the next rollout, and is counted there.
-        collected.steps += int((~rows.first[:-1]).sum())
-        collected.scores += rows.score[:-1][ended[:-1]].tolist()
+        self._count(rows, ended, collected)
+
+    def _count(self, rows: Step, ended: np.ndarray, collected: Collected) -> None:
+        """Add a segment's steps and episodes to `collected`. Its newest row also opens the next
+        segment, and is counted there."""
+        first = rows.first[:-1]
+        row_numbers = self._rows + np.arange(len(first))[:, None]
+        began = np.maximum.accumulate(np.where(first, row_numbers, self._began))
+        steps = collected.steps + np.cumsum(~first).reshape(first.shape)
+        columns = steps, rows.score[:-1], row_numbers - began, rows.info[:-1]
+        finished = zip(*(column[ended[:-1]].tolist() for column in columns), strict=True)
+        for step, score, length, info in finished:
+            collected.episodes.append(FinishedEpisode(step, score, length, info or {}))
+        collected.steps = int(steps[-1, -1])
         collected.lost_episodes += int((rows.first[1:] & ~ended[:-1]).sum())
+        self._began = began[-1]
+        self._rows += len(first)
 
     def _outcomes(self, rows: Step) -> dict[str, np.ndarray]:
         """Return the rewards and the ends of returns, as the learner is to see them."""

@@ -68,6 +68,8 @@ class Evaluation:
             f"{self.distinct} of them distinct "
             f"(lowest {min(self.scores):g}, highest {max(self.scores):g})"
         )
+        if len(self.scores) == 1:
+            text = f"score {score_text(self.mean)} in one episode"
         if len(self.means) > 1:
             each = (f"{name}: {score_text(mean)}" for name, mean in self.means.items())
             text += "; " + ", ".join(each)
@@ -142,17 +144,26 @@ class Evaluator(Worker):
     ) -> None:
         """Begin an evaluation, dropping any unfinished one. Each of the policy's players gets the
         same `episodes`. `film` records the first, and a `window` shows all in turn."""
+        import torch
+
         self.close()
         self._playing = self._play(weights, episodes, seed, film, window)
+        self._random_state = torch.Generator().manual_seed(seed).get_state()
 
     def advance(self, seconds: float = 1.0) -> Evaluation | None:
         """Play for about this long, and return the result once every episode is over."""
+        import torch
+
         assert self._playing is not None
         deadline = time.monotonic() + seconds
-        while True:
+        # A plug-in may draw from torch's global generator, which an inline run's learner uses too.
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(self._random_state)
             result = next(self._playing)
-            if result is not None or time.monotonic() >= deadline:
-                return result
+            while result is None and time.monotonic() < deadline:
+                result = next(self._playing)
+            self._random_state = torch.get_rng_state()
+        return result
 
     @override
     def close(self) -> None:

@@ -26,7 +26,7 @@ from playfield.actors.interfaces import ActorContext, Weights
 from playfield.benchmarks.common import machine
 from playfield.cluster.backends.backend import Backend, Resources
 from playfield.cluster.backends.connection import open_backend
-from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
+from playfield.cluster.driver.evaluations import Evaluations
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.metrics.monitor import Monitor
@@ -130,8 +130,8 @@ def drive(
     with tempfile.TemporaryDirectory() as name:
         run = RunFolder(Path(name))
         monitor = Monitor(config, counters, run, terminal)
-        evaluator = CheckpointEvaluator(config, workers, run, monitor)
-        driver = Driver(config, backend, workers, schedule, counters, run, evaluator, monitor)
+        evaluations = Evaluations(config, workers, run, monitor, counters)
+        driver = Driver(config, backend, workers, schedule, counters, run, evaluations, monitor)
         publishing = 0.0
 
         def publish_when_due() -> bool:

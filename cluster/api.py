@@ -3,13 +3,14 @@ when asked to. The command line is a thin layer over them."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from playfield.cluster.backends.signals import passing_on_signals
 from playfield.cluster.caller import Callback, Caller
 from playfield.cluster.metrics.loggers import Logger
+from playfield.cluster.program import present_command, started_by
 from playfield.cluster.run.result import Run
 from playfield.cluster.run.saved import read_config_file
 from playfield.cluster.tasks.evaluate import RunEvaluation, evaluate_run
@@ -18,6 +19,7 @@ from playfield.cluster.tasks.train import resume_run, train_run
 from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.build import left_to_the_env
 from playfield.replay.common.errors import InputError
+from playfield.replay.common.text import storable
 from playfield.replay.common.trust import is_trusting, trusting
 
 if TYPE_CHECKING:
@@ -59,7 +61,8 @@ def train(
             settings = left_to_the_env(config) | settings
         elif config is not None:
             settings = read_config_file(Path(config), settings) | settings
-        return Run(train_run(settings, None if out is None else _place(out), caller).place)
+        with _called_as("train", settings | {"out": out}):
+            return Run(train_run(settings, None if out is None else _place(out), caller).place)
 
 
 def resume(
@@ -83,7 +86,9 @@ def resume(
         **settings: A new total of `steps` or `minutes`, or where to run, such as `inline=True`.
     """
     with _call(trust), closing(_caller(verbose, callback, loggers)) as caller:
-        resume_run(_place(run), checkpoint, settings, caller, reschedule, update_code)
+        options = {"checkpoint": checkpoint, "reschedule": reschedule, "update_code": update_code}
+        with _called_as("resume", {"run": _place(run)} | options | settings):
+            resume_run(_place(run), checkpoint, settings, caller, reschedule, update_code)
         return Run(_place(run))
 
 
@@ -164,6 +169,13 @@ def load(
 def _call(trust: bool) -> Iterator[None]:
     with trusting(trust or is_trusting()), passing_on_signals():
         yield
+
+
+def _called_as(function: str, keywords: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """A program's own arguments may hold secrets, so its run records only the call."""
+    values = {n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in keywords.items()}
+    arguments = ", ".join(f"{name}={value!r}" for name, value in storable(values).items())
+    return started_by(present_command() or f"playfield.{function}({arguments})")
 
 
 def _caller(verbose: bool, callback: Callback | None, loggers: Sequence[Logger]) -> Caller:

@@ -15,6 +15,7 @@ from typing_extensions import override
 
 from playfield.actors.config import MAX_ACTIONS, EnvConfig
 from playfield.actors.envs.in_force import describe_env
+from playfield.actors.envs.info import numbers_in
 from playfield.actors.envs.interfaces import Envs, EpisodeLostError, Step, rules_of
 from playfield.actors.envs.views import Observer
 from playfield.actors.envs.working_folder import envs_own_folder
@@ -28,8 +29,8 @@ MAX_LOSSES_IN_A_ROW = 10  # of one env, with neither a whole episode nor a long 
 LONG_EPISODE_STEPS = 250
 RETRY_SECONDS = 0.005  # doubles with each loss, since a simulator may take a moment to come back
 
-# One env's views, reward, score, and whether it terminated or was truncated.
-Outcome = tuple[list[np.ndarray], float, float, bool, bool]
+# One env's views, reward and score, whether it terminated or was truncated, and its info.
+Outcome = tuple[list[np.ndarray], float, float, bool, bool, object]
 
 
 class GymEnvs(Envs):
@@ -76,6 +77,7 @@ class GymEnvs(Envs):
         score = np.zeros(count)
         terminated = np.zeros(count, bool)
         truncated = np.zeros(count, bool)
+        infos: list[object] = [None] * count
         views_by_env = []
         with self._calling_envs():
             for i in range(count):
@@ -84,7 +86,7 @@ class GymEnvs(Envs):
                     first[i] = True
                     views = self._begin_episode(i)
                 else:
-                    views, reward[i], score[i], terminated[i], truncated[i] = outcome
+                    views, reward[i], score[i], terminated[i], truncated[i], infos[i] = outcome
                 views_by_env.append(views)
             life_lost = self._lives_lost() & ~first
         frame = self._observer.pack(views_by_env)
@@ -94,7 +96,10 @@ class GymEnvs(Envs):
         self._scores = score
         self._filmed_frame = frame[0]
         self._losses[self._ended | (self._lengths >= LONG_EPISODE_STEPS)] = 0
-        return Step(frame, reward, score, first, terminated, truncated, life_lost)
+        final_info = np.empty(count, object)
+        for ended in np.flatnonzero(self._ended):
+            final_info[ended] = numbers_in(infos[ended])
+        return Step(frame, reward, score, first, terminated, truncated, life_lost, final_info)
 
     @override
     def restart(self) -> None:
@@ -202,7 +207,7 @@ class GymEnvs(Envs):
             score = float(info[self._score_key]) if self._score_key else self._scores[i] + reward
             if not math.isfinite(reward + score):
                 raise PlayfieldError("the env returned a reward or score that is not finite")
-            return self._observer.read(obs), reward, score, bool(terminated), bool(truncated)
+            return self._observer.read(obs), reward, score, bool(terminated), bool(truncated), info
         except BaseException as error:
             self._recover(i, error, wait=False)
             return None

@@ -62,6 +62,7 @@ class Step(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray  # never together with `terminated`
     life_lost: np.ndarray
+    info: np.ndarray  # of objects: the numbers of the env's `info` at an episode's end, or None
 
 
 class Envs(Protocol):

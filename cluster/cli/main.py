@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -15,6 +16,7 @@ from playfield.cluster.backends.signals import Interrupted, unwinding_on_signals
 from playfield.cluster.cli.commands import COMMANDS, INTERNAL_COMMANDS
 from playfield.cluster.cli.commands.train import train
 from playfield.cluster.cli.parser import TRACEBACK, TRUST
+from playfield.cluster.program import program, started_by
 from playfield.replay.common import trust
 from playfield.replay.common.errors import (
     InputError,
@@ -33,7 +35,8 @@ def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     spin_briefly()
     try:
-        with unwinding_on_signals(), trust.trusting(TRUST in argv):
+        command = shlex.join([*program(), *map(without_secrets, argv)])
+        with unwinding_on_signals(), trust.trusting(TRUST in argv), started_by(command):
             return _run_command(argv)
     except Exception as error:
         _report(error, with_traceback=TRACEBACK in argv or sys.flags.dev_mode)

@@ -10,7 +10,7 @@ from playfield.actors.actor import Collected
 from playfield.actors.interfaces import Weights
 from playfield.cluster.backends.backend import Backend
 from playfield.cluster.driver.actor_pool import ActorPool
-from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
+from playfield.cluster.driver.evaluations import Evaluations
 from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.pending_calls import PendingCalls, StalledError
 from playfield.cluster.driver.phases import PhaseSchedule
@@ -50,7 +50,7 @@ class Driver:
         schedule: PhaseSchedule,
         counters: Counters,
         run: RunFolder,
-        evaluator: CheckpointEvaluator,
+        evaluations: Evaluations,
         monitor: Monitor,
         demand: ActorDemand | None = None,
         publish_seconds: float = 0,
@@ -66,7 +66,7 @@ class Driver:
         self._schedule = schedule
         self._counters = counters
         self._run = run
-        self._evaluator = evaluator
+        self._evaluations = evaluations
         self._monitor = monitor
         patience = config.stall_seconds
         shards = range(len(workers.shards))
@@ -86,7 +86,7 @@ class Driver:
         self._interrupted: Callable[[], bool] = lambda: False
         self._failing = False
         self._last_fault = ""
-        self._saver = Saver(config, counters, run, workers, evaluator, monitor)
+        self._saver = Saver(config, counters, run, workers, evaluations, monitor)
 
     @property
     def actors(self) -> int:
@@ -135,7 +135,9 @@ class Driver:
                 self._saver.begin(self._snapshot())
                 self._monitor.validated(self._workers.validate())
             self._follow_speeds()
-            self._hand_out()
+            self._add_points()
+            if not self._evaluations.is_behind:
+                self._hand_out()
             self._take_in()
 
     def _finish_recording(self, hurry: Callable[[], bool]) -> None:
@@ -159,6 +161,7 @@ class Driver:
             self._workers.seal_shards()
             save()
         with suppress(Exception):
+            self._add_points()
             self._monitor.log()
             self._finish_recording(lambda: True)
 
@@ -186,6 +189,9 @@ class Driver:
         self._publish_at = now + self._publish_seconds
         return True
 
+    def _add_points(self) -> None:
+        self._evaluations.add_points(self._counters, sum(self._learners[0].calls.values()))
+
     def _hand_out(self) -> None:
         counters, limiter = self._counters, self._schedule.limiter
         progress = self._config.schedule_progress(counters)
@@ -193,7 +199,11 @@ class Driver:
         # Every rank gets the same calls, and the first reports for all.
         first = self._learners[0]
         while len(first) < CALLS_IN_FLIGHT and not self._interrupted():
-            updates = limiter.updates_to_run(counters, sum(first.calls.values()))
+            in_flight = sum(first.calls.values())
+            updates = limiter.updates_to_run(counters, in_flight)
+            if self._config.offline:  # its points are counted in updates
+                before_point = self._evaluations.next_point - counters.updates - in_flight
+                updates = int(min(updates, before_point))
             if not updates:
                 break
             is_due = self._schedule.phase.has_actors and self._should_publish(updates)
@@ -215,7 +225,7 @@ class Driver:
         pings = [future for pending in self._shards for future in pending.calls]
         futures = self._work() + pings + self._pool.pings_in_flight()
         if not self._failing:
-            futures += self._evaluator.futures()
+            futures += self._evaluations.futures()
         done = set(self._backend.wait(futures, timeout=0.5))
         self._counters.seconds = clock.now() - self._origin
         for index, shard in enumerate(self._shards):
@@ -236,7 +246,7 @@ class Driver:
         for collected in self._pool.take_in(done, self._failing or self._interrupted()):
             self._on_collected(collected)
         if not self._failing:
-            self._evaluator.take_in(done)
+            self._evaluations.take_in(done)
         self._monitor.tick(self._config.progress(self._counters))
 
     def _on_trained(self, trained: Trained) -> None:
@@ -252,8 +262,9 @@ class Driver:
 
     def _on_collected(self, collected: Collected) -> None:
         counters = self._counters
+        self._monitor.played(collected.episodes)
         counters.env_steps += collected.steps
-        counters.episodes += len(collected.scores)
+        counters.episodes += len(collected.episodes)
         scores = counters.recent_scores + collected.scores
         counters.recent_scores = scores[-self._config.recent_games :]
         if lost := collected.lost_episodes:
@@ -306,6 +317,7 @@ class Driver:
         # With nothing in flight, the counters, the learner and the replay describe one moment.
         while self._work():
             self._take_in()
+        self._add_points()
         if self._pool.has_stragglers:
             self._workers.seal_shards()
         self._workers.flush()

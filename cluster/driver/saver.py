@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from functools import partial
 
-from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
+from playfield.cluster.driver.evaluations import Evaluations
 from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.workers import ShardLostError, Workers
 from playfield.cluster.metrics.monitor import Monitor
@@ -32,14 +32,14 @@ class Saver:
         counters: Counters,
         run: RunFolder,
         workers: Workers,
-        evaluator: CheckpointEvaluator,
+        evaluations: Evaluations,
         monitor: Monitor,
     ) -> None:
         self._config = config
         self._counters = counters
         self._run = run
         self._workers = workers
-        self._evaluator = evaluator
+        self._evaluations = evaluations
         self._monitor = monitor
         self._time_to_save = Every(60 * config.save_every_minutes, counters.seconds)
         self._again_at = math.inf
@@ -58,17 +58,17 @@ class Saver:
         is_due = self._time_to_save(seconds) or seconds > self._again_at
         if self._writing and (is_due or self._writing.outcome.done()):
             checkpoint = self.finish()
-            if checkpoint and self._evaluator.checkpoint is None:
-                self._evaluator.start(checkpoint, film=False)
+            if checkpoint and self._evaluations.checkpoint is None:
+                self._evaluations.add_checkpoint(checkpoint)
         return is_due
 
     def begin(self, files: Files) -> None:
         """Start to write a snapshot that has just been taken."""
         self._again_at = math.inf
-        self._evaluator.may_prune = False
+        self._evaluations.may_prune = False
         counters = self._counters.model_copy(deep=True)
         # Inline, an env may change the working directory at any moment.
-        write = partial(self._write, self._run.absolute(), counters, self._evaluator.checkpoint)
+        write = partial(self._write, self._run.absolute(), counters, self._evaluations.checkpoint)
         self._writing = _Writing(write, files)
 
     def finish(self) -> Checkpoint | None:
@@ -78,7 +78,7 @@ class Saver:
         outcome = self._writing.outcome
         outcome.exception()  # which waits, and leaves the save to `cancel` if the user insists
         self._writing = None
-        self._evaluator.may_prune = True
+        self._evaluations.may_prune = True
         self._workers.end_save()
         try:
             return self._note(*outcome.result())
@@ -91,7 +91,7 @@ class Saver:
 
     def save(self, files: Files) -> Checkpoint:
         """Write a snapshot in this thread, as the run ends."""
-        spare = self._evaluator.checkpoint
+        spare = self._evaluations.checkpoint
         return self._note(*self._write(self._run, self._counters, spare, files))
 
     def leave(self, error: BaseException) -> None:

@@ -16,7 +16,7 @@ from playfield.cluster.backends.connection import open_backend
 from playfield.cluster.backends.sharing import dataset_ref, share
 from playfield.cluster.backends.signals import Interrupted, deferred_signals
 from playfield.cluster.caller import Caller
-from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
+from playfield.cluster.driver.evaluations import Evaluations
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
 from playfield.cluster.driver.rescue import patiently, save_what_can_be_saved
@@ -27,10 +27,12 @@ from playfield.cluster.metrics.banner import banner, remarks_on_schedules
 from playfield.cluster.metrics.curve import plot_curve
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.metrics.profile import bottleneck, describe_time, time_shares
+from playfield.cluster.metrics.weights_and_biases import wandb_logger
 from playfield.cluster.program import program
 from playfield.cluster.run.experiment import Experiment, examine
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import claim
+from playfield.cluster.run.provenance import record_stretch
 from playfield.cluster.run.resolve import default_preset, parent_of, resolve_config
 from playfield.cluster.run.rewind import rewind
 from playfield.learners.core.checkpoint import Checkpoint, Counters
@@ -126,6 +128,8 @@ class Training:
             self._start = checkpoint = rewind(run, checkpoint)
             run.write_config(config)
             claim(run, config, is_new, checkpoint.path.name if checkpoint else None)
+            remarks = list(self._experiment.remarks_on_weights)
+            stretch = record_stretch(run, config, config.position(self._counters), remarks)
             with suppress(OSError, PlayfieldError):  # it is tried again at each save
                 run.sync()
             device = self._facts["learner"]
@@ -135,6 +139,8 @@ class Training:
             )
             self._caller.on_claim(True)
             try:
+                logging = wandb_logger(config, run, stretch, self._terminal.print)
+                self._wandb = stack.enter_context(logging)
                 final, evaluation = self._train_through_losses(weights)
                 self._caller.on_claim(False)
                 self._conclude(self._status(), final, evaluation)
@@ -176,7 +182,10 @@ class Training:
         self._facts = {"actors": plan.actors, "shards": plan.shards, "learner": learner}
         if checkpoint:
             weights = self._workers.restore(checkpoint)
-            return weights if counters.updates or self._config.parent else None
+            is_trained = counters.updates or self._config.parent or self._config.init_from
+            return weights if is_trained else None
+        if self._experiment.initial:
+            return self._workers.weights()
         parent = parent_of(self._config)
         return self._workers.restore_learner(parent) if parent else None
 
@@ -244,9 +253,9 @@ class Training:
             counters,
             run,
             self._terminal,
-            [self._backend.logger(run.path.resolve().name), self._caller],
+            [self._backend.logger(run.path.resolve().name), self._wandb, self._caller],
         )
-        evaluator = CheckpointEvaluator(config, self._workers, run, monitor)
+        evaluations = Evaluations(config, self._workers, run, monitor, counters)
         demand = ActorDemand(plan.actors, plan.max_actors) if plan.follows_speeds else None
         driver = Driver(
             config,
@@ -255,7 +264,7 @@ class Training:
             schedule,
             counters,
             run,
-            evaluator,
+            evaluations,
             monitor,
             demand,
             plan.publish_seconds,
@@ -264,26 +273,36 @@ class Training:
             driver.publish(weights)
         with monitor.running():
             try:
-                final = driver.train(self._in_a_hurry, lambda: self._caller.wants_to_stop)
-            except (LearnerError, WorkerLostError, TimedOutError):
-                raise  # the learner is broken, gone or silent
-            except (Exception, KeyboardInterrupt) as error:
-                # One that names no signal is an env's own, and not the user's insisting.
-                if isinstance(error, Exception) or not error.args:
-                    driver.wind_down(self._rescue)
-                raise
-            self._facts["actors"] = max(plan.actors, driver.actors)
-            evaluator.result = evaluator.problem = None
-            if not self._in_a_hurry():
-                monitor.show("evaluating")
-                evaluator.start(final, film=config.video)
-                self._label_episodes()
-            while evaluator.futures() and not self._in_a_hurry():
-                evaluator.take_in(self._backend.wait(evaluator.futures(), timeout=0.5))
+                final = self._drive(driver)
+                self._facts["actors"] = max(plan.actors, driver.actors)
+                self._evaluate(final, evaluations, monitor)
+            finally:
+                evaluations.keep_unfinished()
         self._facts |= monitor.held_out
-        if evaluator.problem:
-            self._facts["evaluation_error"] = without_secrets(evaluator.problem)
-        return final, evaluator.result
+        if evaluations.problem:
+            self._facts["evaluation_error"] = without_secrets(evaluations.problem)
+        return final, evaluations.result
+
+    def _drive(self, driver: Driver) -> Checkpoint:
+        try:
+            return driver.train(self._in_a_hurry, lambda: self._caller.wants_to_stop)
+        except (LearnerError, WorkerLostError, TimedOutError):
+            raise  # the learner is broken, gone or silent
+        except (Exception, KeyboardInterrupt) as error:
+            # One that names no signal is an env's own, and not the user's insisting.
+            if isinstance(error, Exception) or not error.args:
+                driver.wind_down(self._rescue)
+            raise
+
+    def _evaluate(self, final: Checkpoint, evaluations: Evaluations, monitor: Monitor) -> None:
+        """Score the points that are still waiting, and then the final checkpoint."""
+        evaluations.result = evaluations.problem = None
+        if not self._in_a_hurry():
+            monitor.show("evaluating")
+            evaluations.add_checkpoint(final, film=self._config.video)
+            self._label_episodes()
+        while evaluations.is_busy and not self._in_a_hurry():
+            evaluations.take_in(self._backend.wait(evaluations.futures(), timeout=0.5))
 
     def _rescue(self) -> None:
         self._rescued = save_what_can_be_saved(

@@ -181,6 +181,10 @@ class Workers:
         )
         return weights[0]
 
+    def weights(self) -> Weights:
+        """Return the learner's weights."""
+        return self.result(self.learners[0].call(LearnerWorker.weights), "starting the learner")
+
     def validate(self) -> dict[str, float]:
         """Return the learner's figures for the held-out data."""
         return self.result(
@@ -326,6 +330,7 @@ class Workers:
             rows_per_shard=plan.rows_per_shard,
             dataset=self._data.dataset,
             prepared=self._experiment.prepared.value,
+            initial=self._experiment.initial,
         )
         cpus = plan.learner_claim.cpus if claims else 0
         claim = replace(plan.learner_claim, node=plan.homes[rank], cpus=cpus)

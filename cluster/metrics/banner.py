@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.settings import Mark
+from playfield.cluster.driver.evaluations import interim_episodes_of, interval_of
 from playfield.cluster.driver.placement import Plan
 from playfield.cluster.driver.workers import SharedData
 from playfield.cluster.run.experiment import Experiment
@@ -35,6 +36,7 @@ def banner(
     )
     yield from _data_lines(config, experiment.spec)
     yield from experiment.prepared.remarks
+    yield from experiment.remarks_on_weights
     if config.marked(Mark.PLAY):
         yield f"Plays with {config.play_summary()}"
     envs = config.envs_per_actor * plan.on_gpu.width
@@ -49,6 +51,9 @@ def banner(
         f"Saving every {config.save_every_minutes:g} minutes, with {config.eval_episodes} "
         "evaluation episodes; Ctrl-C saves and exits"
     )
+    if interval := interval_of(config):
+        episodes = interim_episodes_of(config)
+        yield f"Evaluating every {interval:,} {config.unit}, on {episodes} episode(s)"
     if data.record_place:
         yield f"Recording the episodes to {data.record_place}"
     if checkpoint:

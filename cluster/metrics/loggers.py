@@ -3,14 +3,13 @@
 import json
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from typing_extensions import override
 
 from playfield.cluster.metrics import events
-
-POSITION = ("seconds", "env_steps", "updates")  # which every line of metrics has
+from playfield.cluster.metrics.names import grouped
 
 
 class Logger:
@@ -18,7 +17,7 @@ class Logger:
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
         """Take one line of metrics. `step` counts env steps, or updates if the run has no actors.
-        For an evaluation it is that of the checkpoint, and so may be earlier than the last."""
+        For an evaluation it is that of the weights, and so may be earlier than the last."""
 
     def video(self, path: Path) -> None:
         """Take the .mp4 file of an evaluation."""
@@ -52,7 +51,7 @@ class FileLogger(Logger):
 
 
 class JsonLinesLogger(FileLogger):
-    """This logger writes `metrics.jsonl`, and tells the user when it starts to fall behind."""
+    """This logger writes a file of JSON lines, and tells the user when it starts to fall behind."""
 
     def __init__(self, path: Path, say: Callable[[str], None]) -> None:
         super().__init__(path)
@@ -60,8 +59,12 @@ class JsonLinesLogger(FileLogger):
 
     @override
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        self.write_all([scalars])
+
+    def write_all(self, rows: Iterable[Mapping[str, float]]) -> None:
+        """Append a line for each row."""
         was_failing = self._problem
-        self._append(f"{json.dumps(scalars)}\n".encode())
+        self._append("".join(f"{json.dumps(row)}\n" for row in rows).encode())
         if self._problem and not was_failing:
             self._say(f"{self._problem}; the run goes on, and will write these lines later")
 
@@ -79,5 +82,4 @@ class TensorBoardLogger(FileLogger):
 
     @override
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
-        values = {name: value for name, value in scalars.items() if name not in POSITION}
-        self._append(events.scalars(step, values))
+        self._append(events.scalars(step, grouped(scalars)))

@@ -8,27 +8,24 @@ from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
 
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskProgressColumn,
-    TextColumn,
-)
-
+from playfield.actors.actor import FinishedEpisode
 from playfield.actors.evaluation import Evaluation
 from playfield.cluster.driver.every import Every
-from playfield.cluster.metrics.loggers import POSITION, JsonLinesLogger, Logger, TensorBoardLogger
+from playfield.cluster.metrics.live import LiveView
+from playfield.cluster.metrics.loggers import JsonLinesLogger, Logger, TensorBoardLogger
+from playfield.cluster.metrics.names import POSITION
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.terminal import Terminal
 from playfield.learners.core.checkpoint import Counters
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.stopwatch import Spent
-from playfield.replay.common.text import score_text
 
 _RESTARTS = ("actor_restarts", "shard_restarts", "learner_restarts")
 # A plug-in's metric of such a name gets a prefix.
 _OURS = {*POSITION, *_RESTARTS, "episodes", "lost_episodes", "score", "top_score", "eval_score"}
-_OURS |= {"steps_per_second", "updates_per_second"}
+_OURS |= {"steps_per_second", "updates_per_second", "episode_length", "eval_env_steps"}
+_LINES_IN_A_BUDGET = 50  # at the least, so that a short run has a curve too
+MAX_INFO_NAMES = 100  # whose means are metrics; scores.jsonl has all
 _RATE_SECONDS = 30  # speeds are taken over this long
 
 
@@ -52,39 +49,36 @@ class Monitor:
         self._loggers = list(loggers)
         self._logged = counters.seconds
         self._time_to_log = Every(config.log_every_seconds, counters.seconds)
+        steps_between_lines = (config.steps or math.inf) / _LINES_IN_A_BUDGET
+        self._step_to_log = Every(steps_between_lines, config.position(counters))
         self._history = deque([(counters.seconds, counters.env_steps, counters.updates)])
         self._busy: dict[str, float] = defaultdict(float)
         self._values: dict[str, list[float]] = defaultdict(list)
         self._progress = 0.0
-        self._loss = math.nan
         self._said: set[str] = set()
+        self._is_unsaid = False  # whether a line of metrics has come since the last printed line
+        self._scores_file = JsonLinesLogger(run.scores_file, self.say)
+        self._episodes: list[dict[str, float]] = []  # that are not in that file yet
+        self._info_names: set[str] = set()
+        self._view = LiveView(terminal, run.metrics())
         self.phase = ""
         self.held_out: dict[str, float] = {}  # the latest figures
-        self._bar = Progress(
-            BarColumn(12),
-            TaskProgressColumn(),
-            TextColumn("{task.description}", markup=False),
-            console=terminal,
-            auto_refresh=False,
-            transient=True,
-            disable=not terminal.is_terminal,
-        )
-        self._task = self._bar.add_task("", total=1)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Keep the run's log files open, and the live view on the screen."""
-        first_step = self._config.position(self._counters) + 1
+        position = self._config.position(self._counters)
         files = (
             JsonLinesLogger(self._run.metrics_file, self.say),
-            TensorBoardLogger(self._run.path, first_step),
+            TensorBoardLogger(self._run.path, first_step=position + 1 if position else 0),
         )
         self._loggers[:0] = files
         try:
-            with self._bar:
+            with self._view.bar:
                 yield
         finally:
-            for file in files:
+            self._write_episodes()
+            for file in (*files, self._scores_file):
                 file.close()
 
     def filmed(self, path: Path) -> None:
@@ -110,9 +104,24 @@ class Monitor:
             self._busy[f"{role}_busy"] += seconds / among
         self._busy["essential_cores"] += spent.essential_cpu_seconds
         values = _finite(values)
-        self._loss = values.get("loss", self._loss)
+        self._view.loss = values.get("loss", self._view.loss)
         for name, value in values.items():
             self._values[f"{role}_{name}" if name in _OURS else name].append(value)
+
+    def played(self, episodes: Iterable[FinishedEpisode]) -> None:
+        """Log the episodes that ended in a call whose steps are about to be counted."""
+        counters = self._counters
+        for step, score, length, info in episodes:
+            row = {"env_steps": counters.env_steps + step, "seconds": round(counters.seconds, 3)}
+            row |= {"score": score, "length": length}
+            self._values["episode_length"].append(length)
+            for name, value in info.items():
+                row[f"info_{name}"] = value
+                if len(self._info_names) < MAX_INFO_NAMES:
+                    self._info_names.add(name)
+                if name in self._info_names:
+                    self._values[f"info_{name}"].append(value)
+            self._episodes.append(row)
 
     def tick(self, progress: float) -> None:
         """Refresh the live view, and write a line of metrics if one is due."""
@@ -123,16 +132,35 @@ class Monitor:
             while len(history) > 2 and counters.seconds - history[0][0] > _RATE_SECONDS:
                 history.popleft()
             self.show(self._status())
-        if self._time_to_log(counters.seconds):
+            self._write_episodes()
+        is_time = self._time_to_log(counters.seconds)
+        if self._step_to_log(self._config.position(counters)):
+            self._write_means()
+        if is_time:
             self.log()
 
     def show(self, status: str) -> None:
-        """Set the text of the live line."""
-        self._bar.update(self._task, completed=self._progress, description=status, refresh=True)
+        """Redraw the live view, with this text above the latest results."""
+        if self._terminal.is_terminal:
+            self._view.show(self._progress, status, self._results(with_trend=True))
 
     def log(self) -> None:
+        """Write a line of metrics. Where there is no live view, print its text."""
+        self._write_means()
+        if self._is_unsaid and not self._terminal.is_terminal:
+            parts = self._results(with_trend=False), self._status()
+            self.say(f"{self._progress:4.0%} {' | '.join(filter(None, parts))}")
+        self._is_unsaid = False
+
+    def _write_episodes(self) -> None:
+        if self._episodes:
+            self._scores_file.write_all(self._episodes)
+            self._episodes.clear()
+
+    def _write_means(self) -> None:
         """Write a line of metrics: the means since the last one."""
         counters = self._counters
+        self._write_episodes()
         if not self._values:
             return
         steps_per_second, updates_per_second = self._rates()
@@ -149,14 +177,14 @@ class Monitor:
         self._logged = counters.seconds
         self._values.clear()
         self._busy.clear()
-        if not self._terminal.is_terminal:
-            self.say(f"{self._progress:4.0%} {self._status()}")
+        self._is_unsaid = True
 
     def evaluated(self, at: Counters, result: Evaluation) -> None:
-        """Report the evaluation of the checkpoint that was saved `at` these counters."""
-        position = {"eval_env_steps": at.env_steps, "eval_updates": at.updates}
+        """Report the evaluation of the weights that the run had `at` these counters."""
+        position = {f"eval_{name}": getattr(at, name) for name in POSITION}
         each = {f"eval_score_{name.replace(' ', '_')}": m for name, m in result.means.items()}
-        self._write({"eval_score": result.mean} | each | position, at)
+        episodes = len(result.scores) // self._config.players
+        self._write({"eval_score": result.mean, "eval_episodes": episodes} | each | position, at)
         self.say(f"Evaluation at {self._config.position(at):,} {self._config.unit}: {result}")
 
     def validated(self, held_out: dict[str, float]) -> None:
@@ -170,6 +198,7 @@ class Monitor:
     def _write(self, row: dict[str, float], at: Counters | None = None) -> None:
         """A logger's step is that of `at`, if the figures are not about the present."""
         scalars = {name: getattr(self._counters, name) for name in POSITION} | _finite(row)
+        self._view.take(scalars)
         for logger in self._loggers:
             logger.write(self._config.position(at or self._counters), scalars)
 
@@ -180,6 +209,10 @@ class Monitor:
         elapsed = max(counters.seconds - seconds, 1e-9)
         return (counters.env_steps - steps) / elapsed, (counters.updates - updates) / elapsed
 
+    def _results(self, with_trend: bool) -> str:
+        scores = self._counters.recent_scores
+        return self._view.results(fmean(scores) if scores else None, with_trend)
+
     def _status(self) -> str:
         config, counters = self._config, self._counters
         done = config.position(counters)
@@ -188,12 +221,10 @@ class Monitor:
         left = 60 * (config.minutes or math.inf) - counters.seconds
         if config.steps and speed:
             left = min(left, (config.steps - done) / speed)
-        score = score_text(fmean(counters.recent_scores)) if counters.recent_scores else "-"
         time_left = timedelta(seconds=round(max(left, 0))) if left < 1e9 else "-"
         decimals = 1 if speed < 100 else 0
         parts = [
             self.phase,
-            f"loss {self._loss:.3f}" if config.offline else f"score {score}",
             f"{done:,} {config.unit}",
             f"{speed:,.{decimals}f} {config.unit}/s",
             f"{time_left} left",

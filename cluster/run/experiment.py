@@ -9,12 +9,15 @@ from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.envs.make import has_emulator_threads, probe
 from playfield.cluster.backends.backend import Resources
 from playfield.cluster.driver.placement import Plan, Workload, make_plan
+from playfield.cluster.metrics.weights_and_biases import check_wandb
 from playfield.cluster.run.from_dataset import check_dataset
+from playfield.cluster.run.init_from import initial_weights
 from playfield.cluster.run.plugin_check import blaming_plugins, check_plugins
 from playfield.cluster.run.saved import open_run, remarks_on_saved
 from playfield.learners.core.algorithm import Prepared, SavedRun
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.factories import make_phases
+from playfield.learners.core.initial_weights import InitialWeights
 from playfield.learners.core.phase import Phase, fed_table
 from playfield.learners.core.registry import algorithm_of
 
@@ -28,6 +31,7 @@ class Experiment:
     frame_bytes: float  # compressed
     prepared: Prepared = field(default_factory=Prepared)
     weights: int | None = None  # of the network, where a plug-in had to be built to count them
+    initial: InitialWeights | None = None
 
     def phases(self) -> list[Phase]:
         """Return the run's phases, with rate limiters that have not begun."""
@@ -38,6 +42,11 @@ class Experiment:
     def has_recording_phase(self) -> bool:
         """Tell whether the run learns from episodes that it records into a dataset of its own."""
         return any(phase.records for phase in self.phases())
+
+    @property
+    def remarks_on_weights(self) -> tuple[str, ...]:
+        """Return the lines that say which of another run's weights this one starts from."""
+        return self.initial.remarks if self.initial else ()
 
     @property
     def saves_replay(self) -> bool:
@@ -54,9 +63,10 @@ class Experiment:
         return make_plan(self.config, workload, nodes, may_grow)
 
 
-def examine(config: Config, given: Collection[str] = ()) -> Experiment:
+def examine(config: Config, given: Collection[str] = (), is_saved: bool = False) -> Experiment:
     """Try the env and the plug-ins. Check that the env follows the settings that were `given`, and
-    that it fits any dataset."""
+    that it fits any dataset. A run that `is_saved` has weights of its own to start from."""
+    check_wandb(config)
     spec, frame_bytes = probe(config)
     if given:  # a run that is resumed has been asked for before
         refuse_ignored(asked_for(config, given), spec)
@@ -64,9 +74,9 @@ def examine(config: Config, given: Collection[str] = ()) -> Experiment:
     in_force = config.model_copy(update=spec.settings | {"automatic": _chosen_by_env(config, spec)})
     with blaming_plugins(config):
         prepared = algorithm_of(config).prepare(config, spec, _open_other_run)
-    return Experiment(
-        in_force, spec, frame_bytes, prepared, check_plugins(in_force, spec, prepared)
-    )
+    weights = check_plugins(in_force, spec, prepared)
+    initial = None if is_saved else initial_weights(in_force, spec)
+    return Experiment(in_force, spec, frame_bytes, prepared, weights, initial)
 
 
 def asked_for(config: Config, given: Collection[str]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from playfield.cluster.metrics.loggers import POSITION
+from playfield.cluster.run.logs import Row, read_metrics, read_scores
 from playfield.cluster.run.mirror import Mirror
 from playfield.learners.core.checkpoint import Arrays, Checkpoint, Counters
 from playfield.learners.core.config.composed import Config
@@ -27,7 +27,6 @@ from playfield.replay.common.stores import check_place, is_uri, scratch_folder
 from playfield.replay.common.text import storable, without_secrets
 
 ABANDONED = "abandoned"  # in the name of a checkpoint that was set aside
-_EVALUATION = ("eval_score", "eval_env_steps")
 
 
 class Best(BaseModel):
@@ -62,31 +61,6 @@ def config_text(config: Config, only: Collection[str] | None = None) -> str:
     return yaml.safe_dump(storable(settings), sort_keys=False, width=math.inf)
 
 
-def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
-    """Yield the rows of a file of metrics. A kill can leave its last line unfinished."""
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                row = json.loads(line)
-            except ValueError:
-                if not (line.strip() and line.endswith("\n")):
-                    continue
-                row = None
-            if not _is_row(row):
-                raise InputError(
-                    f"{path} is broken: line {number} should be a JSON object of numbers, "
-                    f"with {', '.join(POSITION)} among them"
-                )
-            yield row
-
-
-def _is_row(row: Any) -> bool:
-    if not isinstance(row, dict) or not all(isinstance(v, int | float) for v in row.values()):
-        return False
-    needed = POSITION + (_EVALUATION if row.keys() & set(_EVALUATION) else ())
-    return row.keys() >= set(needed)
-
-
 class RunFolder:
     """This class reads and writes the files of one run."""
 
@@ -97,6 +71,8 @@ class RunFolder:
         self.mirror = Mirror(path, uri) if uri else None
         self.config_file = path / "config.yaml"
         self.metrics_file = path / "metrics.jsonl"
+        self.scores_file = path / "scores.jsonl"
+        self.unscored_folder = path / "unscored"  # weights that still wait for their evaluation
         self.error_file = path / "error.log"
         self.episodes_file = path / "episodes.csv"
         self._summary_file = path / "summary.json"
@@ -125,7 +101,15 @@ class RunFolder:
         `learner`."""
         if not is_uri(place):
             return cls(Path(place))
-        unwanted = ("replay-", "events.", "video.", "dataset", "recorded", "history")
+        unwanted: tuple[str, ...] = (
+            "replay-",
+            "events.",
+            "video.",
+            "dataset",
+            "recorded",
+            "history",
+        )
+        unwanted += ("unscored", "wandb")
         folder = scratch_folder()
         Mirror(folder, place).fetch(unwanted if learner else (*unwanted, "learner."))
         return cls(folder, place)
@@ -207,9 +191,13 @@ class RunFolder:
         """Tell whether the run has spent its budget and been evaluated."""
         return self.summary().get("status") == "finished"
 
-    def metrics(self) -> Iterator[dict[str, Any]]:
+    def metrics(self) -> Iterator[Row]:
         """Yield the lines of `metrics.jsonl`."""
-        return read_metrics(self.metrics_file) if self.metrics_file.exists() else iter(())
+        return read_metrics(self.metrics_file)
+
+    def scores(self) -> Iterator[Row]:
+        """Yield the lines of `scores.jsonl`, one for each training episode."""
+        return read_scores(self.scores_file)
 
     def set_aside(self, name: str, stamp: str) -> None:
         """Rename a checkpoint, so that it counts as neither the latest nor the best."""

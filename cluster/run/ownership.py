@@ -81,6 +81,8 @@ def sensitive(config: Config) -> dict[str, str]:
             named[name] = place
     if config.address not in (None, "local"):
         named["address"] = str(config.address)
+    if config.wandb:
+        named["wandb"] = config.wandb
     return named
 
 

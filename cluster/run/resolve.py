@@ -103,7 +103,7 @@ def source_of(config: Config, given: Mapping[str, Any], dataset: Path) -> dict[s
         return None
     passed_on = ((ENV_SETTINGS | _FOR_THE_SOURCE) & given.keys()) | {"env"}
     # Its steps are always given, so that a budget of minutes does not replace them.
-    own = {"record": str(dataset), "steps": build_config(source).steps}
+    own = {"record": str(dataset), "steps": build_config(source).steps, "eval_every_steps": 0}
     if config.wrapper:  # the dataset must be played under the very same one
         own["code"] = config.code
     return source | config.model_dump(include=set(passed_on)) | own

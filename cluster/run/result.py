@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from playfield.cluster.run.folder import RunFolder
+from playfield.cluster.run.provenance import read_provenance
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import is_uri
 from playfield.replay.common.text import without_secrets
@@ -48,6 +49,16 @@ class Run:
     def metrics(self) -> list[dict[str, float]]:
         """Return the lines of `metrics.jsonl`, oldest first, as `pandas.DataFrame` takes them."""
         return list(self._folder.metrics())
+
+    @property
+    def scores(self) -> list[dict[str, float]]:
+        """Return the lines of `scores.jsonl`, one for each training episode, oldest first."""
+        return list(self._folder.scores())
+
+    @property
+    def provenance(self) -> list[dict[str, Any]]:
+        """Return the command and the code of the run's start, and of each resume."""
+        return [stretch.model_dump() for stretch in read_provenance(self._folder)]
 
     @property
     def checkpoints(self) -> list[str]:

@@ -2,45 +2,59 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from playfield.cluster.run.folder import ABANDONED, RunFolder, read_metrics, stamped
+from playfield.cluster.run.folder import ABANDONED, RunFolder, stamped
+from playfield.cluster.run.logs import Row, read_metrics, read_scores
 from playfield.learners.core.checkpoint import Checkpoint, Counters
-from playfield.replay.common.files import rename, write_atomically
+from playfield.replay.common.files import rename, whole_file
 
-Row = dict[str, Any]
+
+class _Log(NamedTuple):
+    """This is one of the run's logs, with the way to read it as far as some counters."""
+
+    path: Path
+    read: Callable[[Path], Iterator[Row]]
+    up_to: Callable[[Counters, Iterable[Row]], Iterator[Row]]
+
+    def aside(self, run: RunFolder, stamp: str) -> Path:
+        return run.checkpoints_folder / f"{self.path.stem}-{stamp}.jsonl"
 
 
 def rewind(run: RunFolder, checkpoint: Checkpoint | None) -> Checkpoint | None:
     """Make the checkpoint the run's latest, or go back to the start. Return it as it is then."""
     stamp = stamped(ABANDONED)
     names = run.checkpoint_names()
-    rows = list(run.metrics())
     name = checkpoint.path.name if checkpoint else ""
     later = names[names.index(name) + 1 :] if name in names else names
-    history = rows
+    saved = checkpoint.manifest.counters if checkpoint else None
     revived = None
-    if checkpoint and name not in names:  # it was set aside, and its metrics with it
-        own = _metrics_file(run, name.partition("-")[2])
-        history = list(read_metrics(own)) if own.exists() else rows
+    if checkpoint and name not in names:  # it was set aside, and its logs with it
         revived = run.next_checkpoint_path()
         shutil.rmtree(_hidden(revived), ignore_errors=True)
         shutil.copytree(checkpoint.path, _hidden(revived))
-    kept = list(_up_to(checkpoint.manifest.counters, history)) if checkpoint else []
 
-    if later or revived or len(kept) < len(rows):
-        _write_metrics(_metrics_file(run, stamp), rows)
+    logs = (
+        _Log(run.metrics_file, read_metrics, _metrics_up_to),
+        _Log(run.scores_file, read_scores, _scores_up_to),
+    )
+    for log in logs:
+        if log.path.exists() and (later or revived or _goes_past(log, saved)):
+            _write(log.aside(run, stamp), log.read(log.path))
     for each in later:
         run.set_aside(each, stamp)
     if revived:
         rename(_hidden(revived), revived)
         checkpoint = Checkpoint(revived)
-    if run.metrics_file.exists():
-        _write_metrics(run.metrics_file, kept)
+    for log in logs:
+        own = log.aside(run, name.partition("-")[2])
+        history = own if revived and own.exists() else log.path
+        if history.exists():
+            _write(log.path, log.up_to(saved, log.read(history)) if saved else ())
     if checkpoint and later:  # the best may have been among them
-        for row in kept:
+        for row in run.metrics():
             if _scored_position(row) == _position(checkpoint.manifest.counters):
                 run.offer_as_best(checkpoint, row["eval_score"])
 
@@ -51,14 +65,21 @@ def rewind(run: RunFolder, checkpoint: Checkpoint | None) -> Checkpoint | None:
     return checkpoint
 
 
-def _up_to(saved: Counters, rows: Sequence[Row]) -> Iterator[Row]:
-    """An evaluation is logged when it ends, which is after the checkpoint that it scores."""
-    position = saved.model_dump(include={"seconds", "env_steps", "updates"})
+def _goes_past(log: _Log, saved: Counters | None) -> bool:
+    return any(saved is None or not any(log.up_to(saved, [row])) for row in log.read(log.path))
+
+
+def _metrics_up_to(saved: Counters, rows: Iterable[Row]) -> Iterator[Row]:
+    """An evaluation is logged when it ends, which is after the weights that it scores."""
     for row in rows:
         if row["seconds"] <= saved.seconds:
             yield row
         elif (scored := _scored_position(row)) and scored <= _position(saved):
-            yield row | position
+            yield row | saved.model_dump(include={"seconds", "env_steps", "updates"})
+
+
+def _scores_up_to(saved: Counters, rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if row["env_steps"] <= saved.env_steps)
 
 
 def _position(counters: Counters) -> tuple[int, int]:
@@ -66,17 +87,14 @@ def _position(counters: Counters) -> tuple[int, int]:
 
 
 def _scored_position(row: Row) -> tuple[int, int] | None:
-    """The position of the checkpoint that a row evaluates. The earliest runs logged no updates."""
+    """The position of the weights that a row evaluates. The earliest runs logged no updates."""
     return (row["eval_env_steps"], row.get("eval_updates", 0)) if "eval_score" in row else None
 
 
-def _metrics_file(run: RunFolder, stamp: str) -> Path:
-    return run.checkpoints_folder / f"metrics-{stamp}.jsonl"
-
-
-def _write_metrics(path: Path, rows: Sequence[Row]) -> None:
+def _write(path: Path, rows: Iterable[Row]) -> None:
     path.parent.mkdir(exist_ok=True)
-    write_atomically(path, "".join(json.dumps(row) + "\n" for row in rows).encode())
+    with whole_file(path) as file:
+        file.writelines(f"{json.dumps(row)}\n".encode() for row in rows)
 
 
 def _hidden(path: Path) -> Path:

@@ -1,7 +1,9 @@
 """A run goes on from any stage, on any machine that can hold it."""
 
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from playfield.actors.recording import header_at
@@ -13,6 +15,7 @@ from playfield.cluster.driver.training import Training
 from playfield.cluster.run.experiment import Experiment, examine
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import read_record, require_trust
+from playfield.cluster.run.provenance import read_provenance
 from playfield.cluster.run.recorded_dataset import branch_dataset, other_owner
 from playfield.cluster.run.saved import remarks_on_saved, saved_settings
 from playfield.learners.core.checkpoint import Checkpoint, Counters
@@ -46,11 +49,12 @@ def resume_training(
     saved = saved_settings(run, checkpoint)
     config = settings_to_resume(run, checkpoint, saved, changes)
     counters = Counters()
-    list(run.metrics())  # a broken file is named before anything starts
+    # A broken file is named before anything starts.
+    deque(chain(run.metrics(), run.scores(), read_provenance(run)), maxlen=0)
     if checkpoint:
         checkpoint.verify()
         counters = _counters_to_resume(run, checkpoint, build_config(saved), config, reschedule)
-    experiment = examine(config)
+    experiment = examine(config, is_saved=checkpoint is not None)
     remarks = [*remarks_on_saved(checkpoint, config, experiment.spec)] if checkpoint else []
     if not checkpoint:
         remarks.append(f"{run.place} stopped before its first save, so it starts over")

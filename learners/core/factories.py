@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import ActorContext
 from playfield.learners.core.config.composed import Config
+from playfield.learners.core.initial_weights import InitialWeights
 from playfield.learners.core.phase import Phase, check_phases
 from playfield.learners.core.registry import algorithm_of
 from playfield.replay.common.errors import InputError
@@ -68,11 +69,17 @@ def make_runner(config: Config, spec: EnvSpec, actor: ActorContext) -> "PolicyRu
     return PolicyRunner(make_policy(config, context), actor)
 
 
-def make_learner(config: Config, context: "LearnerContext") -> "Learner[Any, Any]":
+def make_learner(
+    config: Config, context: "LearnerContext", initial: InitialWeights | None = None
+) -> "Learner[Any, Any]":
     """Build the run's learner. All learners of a run start with the same weights."""
     from playfield.learners.core.learner import Learner
 
     network = make_network(config, context.spec, context.seed).to(context.device)
+    if initial:  # before the learner copies the network, as it may for a target
+        initial.load_into(network)
+        if initial.state is not None:
+            algorithm_of(config).load_statistics(network, initial.state)
     learner = algorithm_of(config).learner(config, network, context)
     _check_type(config, "learner", learner, Learner)
     return learner

@@ -19,6 +19,7 @@ from playfield.actors.shared_gpu import GpuAddress
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.divergence import DivergenceCheck
 from playfield.learners.core.factories import make_learner, make_phases
+from playfield.learners.core.initial_weights import InitialWeights
 from playfield.replay.common.errors import LearnerError, PlayfieldError, describe, fitting
 from playfield.replay.common.handle import Worker
 from playfield.replay.common.notices import collecting_notices
@@ -57,6 +58,7 @@ class LearnerJob:
     rows_per_shard: int = 0
     dataset: DatasetRef | None = None
     prepared: Any = None
+    initial: InitialWeights | None = None
 
     def start(self) -> "LearnerWorker":
         """Build the learner and its readers in this process."""
@@ -89,7 +91,7 @@ class LearnerJob:
                 readers[table] = table.reader(reading)
         by_phase = {name: readers[table] for name, table in tables.items() if table}
         with collecting_notices() as notices:
-            worker = LearnerWorker(make_learner(config, context), by_phase)
+            worker = LearnerWorker(make_learner(config, context, self.initial), by_phase)
         worker.first_notices = notices
         worker.use_shards(self.shards)
         return worker
@@ -155,7 +157,7 @@ class LearnerWorker(Worker):
         self._reader = self._readers_by_phase.get(name, self._reader)
         self._updater.disturb()
         self._learner.begin_phase(name)
-        return self._weights()
+        return self.weights()
 
     def train(self, updates: int, progress: float, publish: bool = True) -> Trained:
         """Run some updates. The device is only waited for after the last."""
@@ -177,7 +179,7 @@ class LearnerWorker(Worker):
             self._context.parallel.check_in_step(self._learner.network.parameters())
         self._latest = metrics
         with watch("transfer"):
-            weights = self._weights() if publish else None
+            weights = self.weights() if publish else None
             priorities = results.priorities()
             if priorities is not None:
                 self._reader.update(packed, self._divergence.usable(priorities))
@@ -213,7 +215,7 @@ class LearnerWorker(Worker):
 
     def save(self) -> tuple[Weights, Weights]:
         """Return the weights, and the rest of the learner's state."""
-        return self._weights(), self._learner.state_dict()
+        return self.weights(), self._learner.state_dict()
 
     def restore(self, weights: Weights, state: Weights) -> None:
         """Go on from what `save` returned."""
@@ -221,7 +223,8 @@ class LearnerWorker(Worker):
         with fitting():
             self._learner.restore(weights, state)
 
-    def _weights(self) -> Weights:
+    def weights(self) -> Weights:
+        """Return a copy of the weights, which must be finite."""
         weights = self._learner.weights()
         # A buffer, such as an attention mask, may be infinite on purpose.
         trained = dict(self._learner.network.named_parameters())

@@ -38,6 +38,7 @@ class Encoder(nn.Module):
     """
 
     input_dtype: torch.dtype  # outside autocast
+    calibrated: tuple[str, ...] = ()  # the input towers that came from another run as they are
 
     def __init__(self, spec: ObsSpec, config: NetworkConfig) -> None:
         super().__init__()
@@ -64,10 +65,16 @@ class Encoder(nn.Module):
 
     def calibrate(self, obs: Tensor, parallel: DataParallel) -> None:
         """Learn how to centre and scale the inputs from these first observations."""
-        if self._vectors:
-            self.vectors.calibrate(self._numbers(obs), parallel)
-        for tower, (view, place) in zip(self._towers, self._images, strict=True):
-            tower.calibrate(pixels_of(view, obs[..., place]), parallel)
+        inputs = [pixels_of(view, obs[..., place]) for view, place in self._images]
+        inputs += [self._numbers(obs)] if self._vectors else []
+        for (name, tower), own in zip(self.input_towers().items(), inputs, strict=True):
+            if name not in self.calibrated:
+                tower.calibrate(own, parallel)
+
+    def input_towers(self) -> dict[str, Any]:
+        """Return the towers that read the observations, under their names in this module."""
+        towers = {f"towers.{number}": tower for number, tower in enumerate(self._towers)}
+        return towers | ({"vectors": self.vectors} if self._vectors else {})
 
     def prepare(self, obs: Tensor) -> Prepared:
         """Do the first part of `forward`, which several passes over one batch can then share."""

@@ -29,7 +29,7 @@ class ThreeLives:
         t = self.t = (self.t + 1) % 4
         frame = np.array([t], np.float32).view(np.uint8)
         values = (frame, [0, 10, 50, 200][t], [0, 10, 60, 260][t], t == 0, t == 3, False, t > 0)
-        return Step(*(np.array([value]) for value in values))
+        return Step(*(np.array([value]) for value in (*values, None)))
 
 
 @pytest.mark.parametrize(

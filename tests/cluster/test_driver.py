@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from playfield.actors.actor import Collected
-from playfield.cluster.driver.checkpoint_evaluator import CheckpointEvaluator
+from playfield.cluster.driver.evaluations import Evaluations
 from playfield.cluster.driver.every import Every
 from playfield.cluster.driver.loop import Driver
 from playfield.cluster.driver.phases import PhaseSchedule
@@ -163,8 +163,8 @@ def drive(monkeypatch, tmp_path):
         config, counters, folder = world.config, world.counters, RunFolder(tmp_path)
         monitor = Monitor(config, counters, folder, Terminal())
         stack.enter_context(monitor.running())
-        evaluator = CheckpointEvaluator(config, None, folder, monitor)
-        parts = world.schedule, counters, folder, evaluator, monitor, world.demand
+        evaluations = Evaluations(config, None, folder, monitor, counters)
+        parts = world.schedule, counters, folder, evaluations, monitor, world.demand
         Driver(config, world, world, *parts, config.publish_every_seconds or 0).train(bool)
         return world
 

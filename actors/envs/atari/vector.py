@@ -104,6 +104,7 @@ class AtariEnvs(Envs):
         self._lives = np.zeros(len(seeds), np.int64)
         self._lengths = np.zeros(len(seeds), np.int64)
         self._scores = np.zeros(len(seeds))
+        self._no_info = np.full(len(seeds), None)
 
         rules = protocol.rules(config)
         self._limit = config.step_limit(entry.max_episode_steps, rules.step_limit)
@@ -144,7 +145,8 @@ class AtariEnvs(Envs):
         is_gray = obs.ndim == 4
         screen = obs if is_gray else obs[:, 0].transpose(0, 3, 1, 2)
         frame = self.spec.obs.pack({"screen": screen})
-        return Step(frame, reward, self._scores, first, terminated, self._capped, life_lost)
+        ends = terminated, self._capped
+        return Step(frame, reward, self._scores, first, *ends, life_lost, self._no_info)
 
     @override
     def restart(self) -> None:

@@ -21,7 +21,12 @@ from playfield.replay.common.errors import InputError, unknown
 Checked = TypeVar("Checked", bound=Settings)
 MAX_FILE_BYTES = 1_000_000
 # What a run that was saved without these settings did in their place.
-_AS_BEFORE_THEY_EXISTED = {"image_bytes": True, "scale_inputs": False, "normalize_values": False}
+_AS_BEFORE_THEY_EXISTED = {
+    "image_bytes": True,
+    "scale_inputs": False,
+    "normalize_values": False,
+    "eval_every_steps": 0,
+}
 # What release 0.1.0 wrote for every env, where these settings are now automatic.
 _FORMER_DEFAULTS = "grayscale=true frame_skip=4 max_noops=30 max_episode_steps=27000"
 

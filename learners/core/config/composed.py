@@ -132,6 +132,8 @@ class Config(OptimizerConfig, NetworkConfig, RunConfig, EnvConfig):
             size = getattr(self, name) or 0
             if size % self.learners:
                 raise ValueError(f"{name} = {size} cannot be shared by {self.learners} learners")
+        if self.init_from and self.parent:
+            raise ValueError("init_from and finetune exclude each other")
         if all(getattr(self, name) is None for name in ("steps", *self.marked(Mark.BUDGET))):
             raise ValueError("a run needs steps or minutes")
         return self

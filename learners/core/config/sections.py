@@ -1,6 +1,8 @@
 """Every algorithm has these sections of settings, beside the env's."""
 
+import math
 import os
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -9,6 +11,8 @@ from playfield.actors.settings import Count, Mark, PluginSettings, Settings
 from playfield.learners.nets.towers import TOWERS
 from playfield.replay.common.plugins import is_reference
 from playfield.replay.common.stores import is_uri
+
+MAX_EVALUATIONS = 10_000  # by steps, in one run
 
 
 def _absolute(folder: str | None) -> str | None:
@@ -36,6 +40,11 @@ class RunConfig(Settings):
     """Stop after this many environment steps, or updates if the run only reads a dataset."""
     minutes: Annotated[float | None, Mark.RESUMABLE, Mark.BUDGET] = Field(None, gt=0)
     """Stop after this much training time. Given alone, it replaces the preset's steps."""
+
+    name: Annotated[str | None, Mark.RESUMABLE] = Field(None, min_length=1, max_length=200)
+    """A label for the run, which reports and W&B show."""
+    init_from: Annotated[Place, Mark.RESUMABLE] = None
+    """Start from those weights of this run, or of this one of its checkpoints, that fit."""
 
     record: Annotated[Place, Mark.RESUMABLE] = None
     """Write the training episodes to a new dataset in this folder or URI."""
@@ -80,18 +89,41 @@ class RunConfig(Settings):
     keep_checkpoints: Count = Field(2, ge=1)
     """Latest checkpoints kept, besides the best."""
     eval_episodes: Count = Field(10, ge=0, le=100_000)
-    """Episodes in each evaluation; 0 turns evaluation and the video off."""
+    """Episodes in the evaluation of a checkpoint; 0 turns all evaluation and the video off."""
+    eval_every_steps: Annotated[Count | None, Mark.RESUMABLE] = Field(None, ge=0, le=10**12)
+    """Evaluate the weights at step 0 and at each multiple of this; auto is a tenth of the budget,
+    and 0 evaluates only checkpoints."""
+    interim_episodes: Annotated[Count | None, Mark.RESUMABLE] = Field(None, ge=1, le=100_000)
+    """Episodes in each of those evaluations; auto is a fifth of eval_episodes, rounded up."""
     video: bool = True
     """Film the first episode of the final evaluation."""
     recent_games: Count = Field(20, ge=1, le=1000)
     """Training episodes that the reported score is the mean of."""
     log_every_seconds: float = Field(10, gt=0)
-    """Time between lines of metrics."""
+    """The most time between lines of metrics. A line also comes at each fiftieth of `steps`."""
+    wandb: Annotated[str | None, Mark.RESUMABLE] = None
+    """Also log to this Weights & Biases project, given as PROJECT or ENTITY/PROJECT."""
     stall_seconds: float = Field(300, gt=0)
     """A worker that is silent for this long counts as lost."""
 
     automatic: Annotated[str | None, Mark.INTERNAL] = None
     """The values that the env chose for settings left to it, as NAME=VALUE."""
+
+    @field_validator("wandb")
+    @classmethod
+    def _check_project(cls, project: str | None) -> str | None:
+        if project is not None and not re.fullmatch(r"([\w.-]+/)?[^/\\#?%:]{1,128}", project):
+            raise ValueError("should be PROJECT or ENTITY/PROJECT, with none of \\ # ? % :")
+        return project
+
+    @model_validator(mode="after")
+    def _check_evaluations(self) -> Self:
+        if self.steps and self.steps > MAX_EVALUATIONS * (self.eval_every_steps or math.inf):
+            raise ValueError(
+                f"eval_every_steps = {self.eval_every_steps:,} would make more than "
+                f"{MAX_EVALUATIONS:,} evaluations of {self.steps:,} steps"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_placement(self) -> Self:

@@ -1,0 +1,106 @@
+"""A run records how it was started, and with which code, each time that it starts or resumes."""
+
+import hashlib
+import json
+import subprocess
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+import playfield
+from playfield.actors.settings import Mark
+from playfield.cluster.program import present_command
+from playfield.cluster.run.folder import RunFolder
+from playfield.learners.core.config.composed import Config
+from playfield.replay.common.errors import InputError
+from playfield.replay.common.files import write_atomically
+from playfield.replay.common.plugins import is_reference
+from playfield.replay.common.text import first_problem
+
+PROVENANCE_FILE = "provenance.json"
+_ROOT = Path(__file__).resolve().parents[2]
+_SOURCE_FOLDERS = ("actors", "cluster", "kernels", "learners", "replay")
+_SOURCE_SUFFIXES = (".py", ".cpp", ".cu", ".h")
+
+
+class Stretch(BaseModel):
+    """A stretch is the training from one start or resume to the next."""
+
+    started: str  # in UTC
+    step: int  # that it began at, in the unit of the run's budget
+    command: str
+    version: str
+    commit: str | None
+    modified: bool  # whether the source differed from that commit
+    source: str  # the hash of Playfield's own source files
+    plugins: dict[str, str]
+    code: str | None  # the hash of the plug-ins' source files
+    remarks: list[str] = []  # about the weights that it started from
+
+
+_STRETCHES = TypeAdapter(list[Stretch])
+
+
+def read_provenance(run: RunFolder) -> list[Stretch]:
+    """Return the run's stretches, oldest first. Releases before 0.4.0 recorded none."""
+    path = run.path / PROVENANCE_FILE
+    if not path.exists():
+        return []
+    try:
+        return _STRETCHES.validate_json(path.read_bytes().decode("utf-8-sig", "replace"))
+    except ValidationError as error:
+        raise InputError(f"{path} is broken: {first_problem(error)}; delete it to go on") from error
+
+
+def record_stretch(run: RunFolder, config: Config, step: int, remarks: list[str]) -> Stretch:
+    """Add the stretch that begins now, and return it."""
+    commit, modified = _commit()
+    named = {name: getattr(config, name) for name in config.marked(Mark.PLUGIN)}
+    stretch = Stretch(
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        step=step,
+        command=present_command(),
+        version=playfield.__version__,
+        commit=commit,
+        modified=modified,
+        source=_source_hash(),
+        plugins={name: value for name, value in named.items() if is_reference(value)},
+        code=config.code,
+        remarks=remarks,
+    )
+    write_atomically(
+        run.path / PROVENANCE_FILE, _STRETCHES.dump_json([*read_provenance(run), stretch], indent=1)
+    )
+    return stretch
+
+
+@cache
+def _source_hash() -> str:
+    """The commit alone would miss edits that are not committed, and a wheel has no commit."""
+    digest = hashlib.sha256()
+    files = (path for folder in _SOURCE_FOLDERS for path in (_ROOT / folder).rglob("[!.]*"))
+    for path in sorted(path for path in files if path.suffix in _SOURCE_SUFFIXES):
+        digest.update(f"{path.relative_to(_ROOT)}\0".encode() + path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _commit() -> tuple[str | None, bool]:
+    """Return the commit of a clone or of an install from a git URL, and whether it was edited."""
+    with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError):
+        if (_ROOT / ".git").exists():
+            changes = _git("status", "--porcelain", "--", *_SOURCE_FOLDERS)
+            return _git("rev-parse", "HEAD"), bool(changes)
+        origin = json.loads(metadata.distribution("playfield").read_text("direct_url.json") or "{}")
+        return origin.get("vcs_info", {}).get("commit_id"), False
+    return None, False
+
+
+def _git(*arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "-C", str(_ROOT), *arguments]
+    done = subprocess.run(command, check=True, capture_output=True, text=True, timeout=30)
+    return done.stdout.strip()
