@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from playfield.actors.policy import PolicyContext as PolicyContext
     from playfield.actors.settings import Mark as Mark
     from playfield.cluster.api import evaluate as evaluate
+    from playfield.cluster.api import export_onnx as export_onnx
     from playfield.cluster.api import load as load
     from playfield.cluster.api import record as record
     from playfield.cluster.api import resume as resume
@@ -62,6 +63,7 @@ _MODULES = {
     "evaluate": "cluster.api",
     "record": "cluster.api",
     "load": "cluster.api",
+    "export_onnx": "cluster.api",
     "Run": "cluster.run.result",
     "Logger": "cluster.metrics.loggers",
     "Agent": "actors.agent",
