@@ -1,102 +1,99 @@
-"""A report is one HTML page that compares runs, and needs no other file."""
+"""A report compares runs on one HTML page, and writes its figures and tables for a paper."""
 
-import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
-from typing import Any
 
-import jinja2
-import numpy as np
-
-from playfield.cluster.metrics.profile import Shares, describe_time
-from playfield.cluster.report.charts import chart, colour
-from playfield.cluster.report.groups import Group, differing_settings, group, protocol_notices
-from playfield.cluster.report.humans import normalised
+from playfield.cluster.report.aggregates import atari5_section, suite_section
+from playfield.cluster.report.baselines import read_baselines
+from playfield.cluster.report.content import IntervalFigure, LineFigure, Section, Table
+from playfield.cluster.report.details import details_section
+from playfield.cluster.report.drawing import draw
+from playfield.cluster.report.groups import Group, code_notices, group_runs
+from playfield.cluster.report.latex import latex_text
+from playfield.cluster.report.output import OutputFolder
+from playfield.cluster.report.page import render_page
+from playfield.cluster.report.protocols import protocol_notices
+from playfield.cluster.report.published import Published
+from playfield.cluster.report.results import env_sections
 from playfield.cluster.report.runs import find_runs
-from playfield.cluster.report.statistics import estimate
+from playfield.cluster.report.suites import find_atari5_suites, find_suites, left_out
+from playfield.cluster.report.tables import Record, csv_text, plotted_points, records
 from playfield.cluster.terminal import Terminal
 from playfield.replay.common.files import check_output_file, write_atomically
-from playfield.replay.common.text import score_text
 
-MAX_VIDEO_BYTES = 50_000_000  # in one page
+_NO_GLYPHS = "The figures' font lacks some characters; set font.family in a matplotlibrc file."
 
 
-def report(places: Sequence[str], out: Path) -> int:
-    """Write the page on the runs at these places, and return the exit code."""
-    check_output_file("out", out, ".html", "an .html")
-    groups = group(find_runs(places))
-    write_atomically(out, _page(groups).encode())
+@dataclass(frozen=True)
+class Report:
+    """This is what `report` has written."""
+
+    page: Path
+    files: list[Path] = field(repr=False)
+    tables: dict[str, list[Record]] = field(repr=False)  # the rows of each CSV file, by its stem
+    notices: list[str]
+
+
+def write_report(
+    places: Sequence[str], page: Path, baselines_file: Path | None, terminal: Terminal
+) -> Report:
+    """Write the report on the runs at these places."""
+    check_output_file("out", page, ".html", "an .html")
+    folder = OutputFolder(page)
+    folder.check()
+    baselines = read_baselines(baselines_file) if baselines_file else []
+
+    groups, repeats = group_runs(find_runs(places))
+    published = Published(baselines, groups)
+    notices = [*repeats, *code_notices(groups), *protocol_notices(groups), *published.notices()]
+    sections = _sections(groups, published)
+    parts = [part for section in sections for part in section.parts]
+    tables = [part for part in parts if isinstance(part, Table)]
+    figures = [part for part in parts if isinstance(part, LineFigure | IntervalFigure)]
+
+    drawings = {}
+    with terminal.bar("figures", len(figures)) as advance:
+        for figure in figures:
+            drawings[figure.name] = draw(figure)
+            advance(1)
+    if any(drawing.lacks_glyphs for drawing in drawings.values()):
+        notices.append(_NO_GLYPHS)
+    html = render_page(sections, drawings, groups, notices, folder.path.name)
+
+    # A figure that has a table of its name shows that table's numbers.
+    numbers = {figure.name: list(plotted_points(figure)) for figure in figures}
+    numbers |= {table.name: records(table) for table in tables}
+    files = {f"{name}.pdf": drawing.pdf for name, drawing in drawings.items()}
+    files |= {f"{name}.csv": csv_text(rows).encode() for name, rows in numbers.items()}
+    files |= {f"{table.name}.tex": latex_text(table).encode() for table in tables}
+    written = folder.write(files)
+    write_atomically(page, html.encode())
+
+    notices += published.protocol_notices()  # the page has these beside the baselines
     count = sum(len(each.runs) for each in groups)
-    Terminal().print(*protocol_notices(groups), f"Wrote {out}, on {count} run(s)")
-    return 0
-
-
-def _page(groups: Sequence[Group]) -> str:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    templates.filters |= {"data": lambda data: base64.b64encode(data).decode(), "colour": colour}
-    templates.globals["score_text"] = score_text
-    by_env: dict[str, list[Group]] = {}
-    for each in groups:
-        by_env.setdefault(each.env, []).append(each)
-    return templates.get_template("page.html").render(
-        groups=groups,
-        variants=list(dict.fromkeys(sorted(each.variant for each in groups))),
-        notices=protocol_notices(groups),
-        overall=list(_overall(groups)),
-        envs=[(env, chart(own), [_row(each) for each in own]) for env, own in by_env.items()],
-        videos=dict(_videos(groups)),
-        settings=differing_settings([each.variant for each in groups]),
+    terminal.print(
+        *notices,
+        f"Wrote {page}, on {count:,} run(s)",
+        f"Wrote {len(figures)} figure(s) as PDF and {len(tables)} tables as CSV and LaTeX "
+        f"in {folder.path}",
     )
+    return Report(page, written, numbers, notices)
 
 
-def _row(own: Group) -> dict[str, Any]:
-    runs, human = own.runs, _human_scores(own)
-    return {
-        "group": own,
-        "score": estimate([np.array(own.scores)]) if own.scores else None,
-        "human": None if human is None else estimate([human]),
-        "steps": fmean(run.steps for run in runs),
-        "minutes": fmean(run.seconds for run in runs) / 60,
-        "time": list(describe_time(_mean_shares([run.time for run in runs if run.time]))),
-    }
+def _sections(groups: Sequence[Group], published: Published) -> list[Section]:
+    """Results over several envs lead. On a single env, its curves come before the comparison."""
+    overall: list[Section] = []
+    single: list[Section] = []
+    for index, suite in enumerate(find_atari5_suites(groups)):
+        overall.append(atari5_section(suite, published, _suffix(index)))
+    for index, suite in enumerate(find_suites(groups)):
+        section = suite_section(suite, published, _suffix(index), left_out(suite, groups))
+        (single if suite.scale == "raw" else overall).append(section)
+    results, curves = env_sections(groups, published)
+    sections = [*overall, results, *single, curves, published.section(), details_section(groups)]
+    return [section for section in sections if section.parts]
 
 
-def _mean_shares(runs: Sequence[Shares]) -> Shares:
-    return {
-        role: {part: fmean(run.get(role, {}).get(part, 0) for run in runs) for part in parts}
-        for role, parts in (runs[0] if runs else {}).items()
-    }
-
-
-def _human_scores(own: Group) -> np.ndarray | None:
-    return normalised(own.game, np.array(own.scores)) if own.scores else None
-
-
-def _overall(groups: Sequence[Group]) -> Iterator[dict[str, Any]]:
-    """Over the Atari games that a variant played under one protocol."""
-    strata: dict[Any, list[tuple[Group, np.ndarray]]] = {}
-    for each in groups:
-        if (human := _human_scores(each)) is not None:
-            strata.setdefault((each.variant, repr(each.rules)), []).append((each, human))
-    for (variant, _), played in strata.items():
-        if len(played) > 1:
-            yield {
-                "variant": variant,
-                "envs": [each.env for each, _ in played],
-                "runs": sum(len(scores) for _, scores in played),
-                "human": estimate([scores for _, scores in played]),
-            }
-
-
-def _videos(groups: Sequence[Group]) -> Iterator[tuple[Group, tuple[int, bytes | None]]]:
-    """The seed of each group's median run and its video, or None where the page is full."""
-    room = MAX_VIDEO_BYTES
-    for each in groups:
-        if filmed := sorted((r for r in each.runs if r.video_bytes), key=lambda r: r.score or 0):
-            run = filmed[(len(filmed) - 1) // 2]
-            fits = run.video_bytes <= room
-            if fits:
-                room -= run.video_bytes
-            yield each, (run.config.seed, run.video() if fits else None)
+def _suffix(index: int) -> str:
+    return f"-{index + 1}" if index else ""

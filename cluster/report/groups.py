@@ -1,22 +1,15 @@
-"""Runs are grouped as the seeds of one experiment, and experiments are told apart."""
+"""The seeds of one variant on one env are a group, in which no seed counts twice."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from playfield.actors.envs.atari.vector import game_of
+import numpy as np
+
 from playfield.cluster.report.runs import Run
+from playfield.cluster.report.variants import Variant, variants_of
 
-_NAMED_SETTINGS = 3  # in a label
-
-
-@dataclass(frozen=True, order=True)
-class Variant:
-    """A variant is one choice of settings, which may have played several envs."""
-
-    number: int
-    label: str
-    settings: Mapping[str, Any] = field(compare=False)
+_MOST_LISTED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +27,7 @@ class Group:
     @property
     def game(self) -> str | None:
         """Return the env's ROM, if it is an Atari game."""
-        return game_of(self.env)
+        return self.runs[0].game
 
     @property
     def finished(self) -> bool:
@@ -42,17 +35,32 @@ class Group:
         return self.runs[0].finished
 
     @property
-    def scores(self) -> list[float]:
+    def label(self) -> str:
+        """Return the words for the group in a legend or a table."""
+        return self.variant.label + ("" if self.finished else " (unfinished)")
+
+    @property
+    def unit(self) -> str:
+        """Return the unit that the runs' progress is shown in."""
+        return self.runs[0].axis[0]
+
+    @property
+    def reach(self) -> float:
+        """Return how far the runs got on average, in that unit."""
+        return float(np.mean([run.steps * run.axis[1] for run in self.runs]))
+
+    @property
+    def scores(self) -> np.ndarray:
         """Return the final scores of the runs that have one."""
-        return [run.score for run in self.runs if run.finished and run.score is not None]
+        return np.array([run.score for run in self.runs if run.finished and run.score is not None])
 
     @property
     def protocol(self) -> dict[str, Any]:
         """Return the rules that the scores are under, or none if the runs have not told them."""
         first = self.runs[0]
         known = {name: value for name, value in first.protocol.items() if name != "env"}
-        games = "evaluation episodes" if first.evaluated else "training episodes"
-        return known | ({"scored on": games} if self.scores else {})
+        episodes = "evaluation episodes" if first.evaluated else "training episodes"
+        return known | ({"scored on": episodes} if self.scores.size else {})
 
     @property
     def rules(self) -> dict[str, Any]:
@@ -60,63 +68,57 @@ class Group:
         return {name: value for name, value in self.protocol.items() if name != "actions"}
 
 
-def group(runs: Sequence[Run]) -> list[Group]:
-    """Sort the runs into groups, by env and then by variant."""
-    choices = list({repr(run.settings): run.settings for run in runs}.values())
-    variants = {
-        repr(settings): Variant(number, _label(number, settings, choices), settings)
-        for number, settings in enumerate(choices, 1)
-    }
-    groups: dict[Any, Group] = {}
-    for run in sorted(runs, key=lambda each: each.config.seed):
-        variant = variants[repr(run.settings)]
-        scoring = (repr(run.protocol), run.evaluated) if run.finished else None
-        key = run.config.env, variant, scoring
-        groups.setdefault(key, Group(variant, [])).runs.append(run)
-    return sorted(groups.values(), key=lambda each: (each.env, each.variant, not each.finished))
-
-
-def _label(number: int, settings: Mapping[str, Any], choices: Sequence[Mapping[str, Any]]) -> str:
-    names = _differing(each for each in choices if each["algo"] == settings["algo"])
-    if len(names) > _NAMED_SETTINGS:
-        names = ["preset"] if "preset" in names else []
-    named = (f"{name} {'auto' if settings[name] is None else settings[name]}" for name in names)
-    return ", ".join([f"{number}: {settings['algo']}", *(each[:40] for each in named)])
-
-
-def _differing(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The names that have more than one value, among the mappings that have them."""
-    values: dict[str, set[str]] = {}
-    for mapping in mappings:
-        for name, value in mapping.items():
-            values.setdefault(name, set()).add(repr(value))
-    return [name for name, seen in values.items() if len(seen) > 1]
-
-
-def differing_settings(variants: Sequence[Variant]) -> list[str]:
-    """Return the settings in which these variants differ."""
-    return _differing(each.settings for each in variants)
-
-
-def protocol_notices(groups: Sequence[Group]) -> list[str]:
-    """Return a line for each rule that differs between runs of one game, or between Atari games."""
-    families: dict[str, list[tuple[Group, dict[str, Any]]]] = {}
-    for each in groups:
-        if each.game:
-            families.setdefault("Atari", []).append((each, each.rules))
-        own = {n: v for n, v in each.protocol.items() if not (each.game and n in each.rules)}
-        families.setdefault(each.game or each.env, []).append((each, own))
+def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[str]]:
+    """Return the groups, by env and then by variant, and a notice of each repeated seed."""
+    variants = variants_of(runs)
+    kept: dict[tuple[Variant, str, int], Run] = {}
     notices = []
-    for family, members in families.items():
-        for name in _differing(protocol for _, protocol in members):
-            users: dict[str, list[str]] = {}
-            for each, protocol in members:
-                if name in protocol:
-                    who = f"variant {each.variant.number} on {each.env}"
-                    users.setdefault(str(protocol[name]), []).append(who)
-            uses = "; ".join(f"{value} for {', '.join(who)}" for value, who in users.items())
+    # The choice must not depend on the score, or repeating a seed would improve the result.
+    for run in sorted(
+        runs, key=lambda each: (True, 0) if each.finished else (False, each.steps), reverse=True
+    ):
+        config = run.config
+        first = kept.setdefault((variants[run], config.env, config.seed), run)
+        if first is not run:
             notices.append(
-                f"The runs on {family} used different protocols, so their scores are not "
-                f"comparable ({name}: {uses})."
+                f"{run.place} is left out: it repeats seed {config.seed} of {first.place}, "
+                "with the same settings and code."
             )
-    return notices
+    groups: dict[Any, Group] = {}
+    for run in sorted(kept.values(), key=lambda each: each.config.seed):
+        scoring = (repr(sorted(run.protocol.items())), run.evaluated) if run.finished else None
+        key = run.config.env, variants[run], scoring
+        groups.setdefault(key, Group(variants[run], [])).runs.append(run)
+    ordered = sorted(groups.values(), key=lambda each: (each.env, each.variant, not each.finished))
+    return ordered, _at_most_a_few(notices)
+
+
+def _at_most_a_few(notices: list[str]) -> list[str]:
+    if len(notices) <= _MOST_LISTED:
+        return notices
+    return [*notices[:3], f"{len(notices) - 3:,} more runs are left out, since they repeat a seed."]
+
+
+def variants_in(groups: Iterable[Group]) -> list[Variant]:
+    """Return the variants of these groups, in the order of the legends."""
+    return sorted({each.variant for each in groups})
+
+
+def code_notices(groups: Sequence[Group]) -> Iterator[str]:
+    """Yield a line if variants ran different code, and one if a run's code changed on the way."""
+    variants = variants_in(groups)
+    codes = dict.fromkeys(variant.settings["code"] for variant in variants)
+    if len(codes) > 1:
+        yield (
+            f"The runs were trained by different code ({listed(codes)}). "
+            "Runs of different code are never pooled."
+        )
+    if mixed := [run.place for each in groups for run in each.runs if len(run.code) > 1]:
+        yield f"These runs were resumed with other code than they began with: {listed(mixed)}."
+
+
+def listed(items: Iterable[str]) -> str:
+    """Return the first few distinct items, and the number of the rest. A label may hold commas."""
+    distinct = list(dict.fromkeys(items))
+    rest = len(distinct) - _MOST_LISTED
+    return "; ".join(distinct[:_MOST_LISTED]) + (f"; and {rest:,} more" if rest > 0 else "")

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from playfield.cluster.report.statistics import Strata, env_means
+
 # (random, human), with up to 30 no-ops and no sticky actions: DeepMind's measurements, as its
 # dqn_zoo lists them.
 SCORES = {
@@ -64,10 +66,24 @@ SCORES = {
     "zaxxon": (32.5, 9173.3),
 }
 
+# The regression weights of Aitchison et al., "Atari-5".
+ATARI5_WEIGHTS = {
+    "battle_zone": 0.3820,
+    "double_dunk": 0.0679,
+    "name_this_game": 0.3108,
+    "phoenix": 0.1241,
+    "qbert": 0.0805,
+}
 
-def normalised(game: str | None, scores: np.ndarray) -> np.ndarray | None:
-    """Return the scores on that scale, or None for a game that has no published ones."""
-    if game is None or game not in SCORES:
-        return None
+
+def normalised(game: str, scores: np.ndarray) -> np.ndarray:
+    """Return the scores of one of the 57 games on that scale."""
     random, human = SCORES[game]
     return np.asarray(100 * (scores - random) / (human - random))
+
+
+def atari5(strata: Strata) -> np.ndarray:
+    """Estimate the median normalised score over all 57 games, from the normalised scores of the
+    five in `ATARI5_WEIGHTS`, in that order."""
+    logs = np.log10(1 + np.maximum(env_means(strata), 0))
+    return np.asarray(10 ** (logs @ np.array(list(ATARI5_WEIGHTS.values()))) - 1)

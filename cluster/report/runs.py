@@ -1,20 +1,30 @@
-"""A report reads each run's settings, summary and metrics, and runs none of its code."""
+"""A report reads each run's settings, summary and scores, and runs none of its code."""
 
+import math
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-import numpy as np
 import yaml
 from pydantic import ConfigDict, model_validator
 from typing_extensions import override
 
+from playfield.actors.config import DEFAULT_FRAME_SKIP
+from playfield.actors.envs.atari.vector import game_of
 from playfield.cluster.grid.folder import SETTINGS_FILE, inside
 from playfield.cluster.metrics.profile import Shares, time_shares
+from playfield.cluster.report.curves import (
+    Curve,
+    History,
+    binned,
+    evaluation_history,
+    training_episodes,
+)
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.from_dataset import fitted_settings
+from playfield.cluster.run.provenance import PROVENANCE_FILE, Stretch, read_provenance
 from playfield.learners.core.config.build import (
     build_config,
     completed,
@@ -30,10 +40,14 @@ from playfield.replay.common.text import storable, without_secrets
 from playfield.replay.datasets.dataset import HEADER, DatasetFolder
 
 MAX_RUNS = 5_000
-_TEXTS = ("config.yaml", "metrics.jsonl", "summary.json")
+_CONFIG, _METRICS = "config.yaml", "metrics.jsonl"
+_TEXTS = (_CONFIG, _METRICS, "summary.json", "scores.jsonl", PROVENANCE_FILE)
 # These change neither what a run learns nor how fast.
-_INCIDENTAL = {"env", "seed", "record", "video", "keep_checkpoints", "log_every_seconds"}
+_INCIDENTAL = {"env", "seed", "name", "record", "video", "keep_checkpoints", "log_every_seconds"}
+_INCIDENTAL |= {"eval_every_steps", "interim_episodes", "wandb"}
 _INCIDENTAL |= {"address", "wait_minutes", "stall_seconds"}
+
+Code = frozenset[tuple[str | None, str | None]]  # hashes of Playfield's source and the plug-ins'
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +57,45 @@ class Run:
     place: str
     config: Config
     settings: dict[str, Any]  # that the seeds of one experiment have in common
+    provenance: list[Stretch]
     protocol: dict[str, Any]  # empty until the run has a summary
     finished: bool
     score: float | None
-    evaluated: bool  # or else the score is that of its last training games
+    evaluated: bool  # or else the score is that of its last training episodes
     steps: int  # or updates, if it only reads a dataset
     seconds: float
-    curve: np.ndarray  # (3, points): those steps, minutes and scores
+    evaluations: History
+    training: History
     time: Shares
     video_bytes: int
     store: Store
     folder: PurePosixPath  # in the store
+
+    @property
+    def game(self) -> str | None:
+        """Return the env's ROM, if it is an Atari game."""
+        return game_of(self.config.env)
+
+    @property
+    def code(self) -> Code:
+        """Return all the code that has trained the run. An earlier release left no hash."""
+        code = {(stretch.source, stretch.code) for stretch in self.provenance}
+        is_whole = self.provenance and self.provenance[0].step == 0
+        return frozenset(code if is_whole else {*code, (None, self.config.code)})
+
+    @property
+    def axis(self) -> tuple[str, int]:
+        """Return the unit that the run's progress is shown in, and how many of it make a step."""
+        if self.config.offline:
+            return "updates", 1
+        if self.game or "sticky_actions" in self.protocol:
+            skip = self.protocol.get("frame_skip") or self.config.frame_skip
+            return "frames", skip or DEFAULT_FRAME_SKIP
+        return "environment steps", 1
+
+    def curve(self, history: History) -> Curve:
+        """Return one of the run's histories along its `axis`."""
+        return Curve(history.steps * self.axis[1], history.score)
 
     def video(self) -> bytes:
         """Read the run's video."""
@@ -64,20 +106,19 @@ def find_runs(places: Sequence[str]) -> list[Run]:
     """Return the runs at these places, each of which is a run or a folder of runs."""
     found: dict[str, Run] = {}
     for place in places:
-        if not (runs := list(_runs_at(place))):
-            raise InputError(f"{place} is neither a run folder nor a folder of runs")
-        found |= {
-            run.place if is_uri(place) else str(Path(run.place).resolve()): run for run in runs
-        }
-        if len(found) > MAX_RUNS:
-            raise InputError(f"a report takes at most {MAX_RUNS:,} runs")
+        for run in _runs_at(place):
+            found.setdefault(run.place if is_uri(place) else str(Path(run.place).resolve()), run)
+            if len(found) > MAX_RUNS:
+                raise InputError(f"a report takes at most {MAX_RUNS:,} runs")
     return list(found.values())
 
 
 def _runs_at(place: str) -> Iterator[Run]:
     store = store_at(place)
     sizes = {PurePosixPath(name): size for name, size in store.sizes().items()}
-    for folder in _run_folders(sizes):
+    if not (folders := _run_folders(sizes)):
+        raise InputError(f"{place} is neither a run folder nor a folder of runs")
+    for folder in folders:
         name = inside(place, str(folder)) if folder.parts else place.rstrip("/")
         try:
             if not is_uri(place):
@@ -100,7 +141,7 @@ def _runs_at(place: str) -> Iterator[Run]:
 def _run_folders(files: Collection[PurePosixPath]) -> list[PurePosixPath]:
     """The top folder, or else those in it and in its grids. A run has metrics beside its config."""
     top = PurePosixPath()
-    runs = [f.parent for f in files if f.name == _TEXTS[1] and f.with_name(_TEXTS[0]) in files]
+    runs = [f.parent for f in files if f.name == _METRICS and f.with_name(_CONFIG) in files]
     homes = {top} | {file.parent for file in files if file.name == SETTINGS_FILE}
     return [top] if top in runs else sorted(run for run in runs if run.parent in homes)
 
@@ -112,25 +153,25 @@ def _read(
     summary = run.summary()
     rows = list(run.metrics())
     unit = "updates" if config.offline else "env_steps"
-    x, y = (f"eval_{unit}", "eval_score") if config.offline else (unit, "score")
-    points = [(row[x], row["seconds"] / 60, row[y]) for row in rows if y in row]
     last = summary or (rows[-1] if rows else {unit: 0, "seconds": 0})
     evaluation = summary.get("evaluation") or {}
     return Run(
-        without_secrets(place),
-        config,
-        _settings(config, run.path / "dataset"),
-        summary.get("protocol") or evaluation.get("protocol", {}),
-        run.finished(),
-        _number(summary.get("score" if evaluation else "training_score")),
-        bool(evaluation),
-        last[unit],
-        last["seconds"],
-        np.array(points, float).reshape(-1, 3).T,
-        time_shares(rows),
-        sizes.get(folder / "video.mp4", 0),
-        store,
-        folder,
+        place=without_secrets(place),
+        config=config,
+        settings=_settings(config, run.path / "dataset"),
+        provenance=read_provenance(run),
+        protocol=dict(summary.get("protocol") or evaluation.get("protocol", {})),
+        finished=run.finished(),
+        score=_finite(summary.get("score" if evaluation else "training_score")),
+        evaluated=bool(evaluation),
+        steps=int(last[unit]),
+        seconds=float(last["seconds"]),
+        evaluations=evaluation_history(rows, unit, config.steps),
+        training=binned(training_episodes(run), min(last[unit], config.steps or last[unit])),
+        time=time_shares(rows),
+        video_bytes=sizes.get(folder / "video.mp4", 0),
+        store=store,
+        folder=folder,
     )
 
 
@@ -157,15 +198,14 @@ class _UnloadedConfig(Config):
         return self
 
 
-def _number(value: Any) -> float | None:
-    return None if value is None else float(value)
+def _finite(value: Any) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
 
 
 def _settings(config: Config, dataset: Path) -> dict[str, Any]:
     settings = storable(left_to_the_env(config.model_dump(exclude=_INCIDENTAL)))
-    settings["code"] = config.code  # runs of different plug-in code are different experiments
     if config.offline and (dataset / HEADER).exists():
-        # Each seed recorded games of its own, and fitted some settings to them.
+        # Each seed recorded episodes of its own, and fitted some settings to them.
         fitted = fitted_settings(config, DatasetFolder(dataset))
         settings |= {name: None for name, value in fitted.items() if settings[name] == value}
         settings["dataset"] = None

@@ -50,8 +50,8 @@ def _in_runs(name: str) -> Path:
     return Path("runs", stamped(name_for(name)))
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts as a formula does."""
+def spreadsheet_cell(value: Any) -> Any:
+    """Return the value for a CSV file. A spreadsheet would run text that starts as a formula."""
     return f"'{value}" if isinstance(value, str) and re.match(r"[\s=+@-]", value) else value
 
 
@@ -178,7 +178,9 @@ class RunFolder:
         text = io.StringIO()
         table = csv.DictWriter(text, rows[0])
         table.writeheader()
-        table.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+        table.writerows(
+            {name: spreadsheet_cell(value) for name, value in row.items()} for row in rows
+        )
         write_atomically(self.episodes_file, text.getvalue().encode())
 
     def summary(self) -> dict[str, Any]:
