@@ -22,12 +22,13 @@ if TYPE_CHECKING:
     from playfield.actors.policy import PolicyContext as PolicyContext
     from playfield.actors.settings import Mark as Mark
     from playfield.cluster.api import evaluate as evaluate
-    from playfield.cluster.api import export_onnx as export_onnx
     from playfield.cluster.api import load as load
     from playfield.cluster.api import record as record
+    from playfield.cluster.api import report as report
     from playfield.cluster.api import resume as resume
     from playfield.cluster.api import train as train
     from playfield.cluster.metrics.loggers import Logger as Logger
+    from playfield.cluster.report import Report as Report
     from playfield.cluster.run.result import Run as Run
     from playfield.kernels.capture import recomputed as recomputed
     from playfield.learners.a2c import A2C as A2C
@@ -63,7 +64,8 @@ _MODULES = {
     "evaluate": "cluster.api",
     "record": "cluster.api",
     "load": "cluster.api",
-    "export_onnx": "cluster.api",
+    "report": "cluster.api",
+    "Report": "cluster.report",
     "Run": "cluster.run.result",
     "Logger": "cluster.metrics.loggers",
     "Agent": "actors.agent",

@@ -2,7 +2,7 @@
 when asked to. The command line is a thin layer over them."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import torch
 
     from playfield.actors.agent import Agent
+    from playfield.cluster.report import Report
     from playfield.replay.datasets.reader import Dataset
 
 Place = str | os.PathLike[str]  # a folder or a URI
@@ -165,27 +166,27 @@ def load(
         return load_agent(_place(run), checkpoint, device, seed, settings)
 
 
-def export_onnx(
-    run: Run | Place,
-    out: Place,
+def report(
+    runs: Run | Place | Iterable[Run | Place],
     *,
-    checkpoint: str = "latest",
-    greedy: bool = False,
+    out: Place = "report.html",
+    baselines: Place | None = None,
     verbose: bool = False,
-    trust: bool = False,
-    **settings: Any,
-) -> Path:
-    """Write a run's agent to the ONNX file `out`, and return its path.
+) -> "Report":
+    """Compare runs on one page, and write its figures and tables to a folder beside it.
 
     Args:
-        greedy: Always take the best action, where the agent would draw one.
-        **settings: The algorithm's settings of play, which are fixed in the file.
+        runs: One or more runs, grids, or folders of either.
+        out: The page, an .html file.
+        baselines: A CSV file of published scores to draw beside the runs'.
     """
-    from playfield.cluster.tasks.export_onnx import export_run
+    from playfield.cluster.report import write_report
 
-    terminal = Terminal(quiet=not verbose)
-    with _call(trust):
-        return export_run(_place(run), checkpoint, _place(out), greedy, settings, terminal)
+    several = runs if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    if not (places := [_place(each) for each in several]):
+        raise InputError("a report needs at least one run")
+    published = None if baselines is None else Path(_place(baselines))
+    return write_report(places, Path(_place(out)), published, Terminal(quiet=not verbose))
 
 
 @contextmanager

@@ -1,9 +1,7 @@
 """The `report` command compares runs."""
 
-from pathlib import Path
-
+import playfield
 from playfield.cluster.cli.parser import Parser
-from playfield.cluster.terminal import Terminal
 
 
 def report(argv: list[str]) -> int:
@@ -24,9 +22,5 @@ def report(argv: list[str]) -> int:
         help="Published scores to draw beside the runs', with the columns agent, game, frames and "
         "score, and optionally protocol and source.",
     )
-    flags = parser.read(argv)
-    from playfield.cluster.report import write_report
-
-    baselines = flags["baselines"] and Path(flags["baselines"])
-    write_report(flags["runs"], Path(flags["out"]), baselines, Terminal())
+    playfield.report(**parser.read(argv), verbose=True)
     return 0
