@@ -27,7 +27,7 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 RUN = [ROOT / "README.md", *sorted(DOCS.glob("custom-*.md"))]
 RUN += [DOCS / f"{name}.md" for name in ("tutorial", "using-an-agent", "plugins", "metrics", "api")]
-RUN += [DOCS / f"{name}.md" for name in ("datasets", "wkv", "onnx")]
+RUN += [DOCS / f"{name}.md" for name in ("datasets", "wkv")]
 
 # These replace what the examples ask for, so that each call takes about a second.
 BRIEF = {"inline": True, "envs_per_actor": 2, "learner_threads": 1, "eval_episodes": 1}
@@ -139,9 +139,9 @@ def test_every_flag_is_in_some_commands_help(cli, capsys, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     algorithms = [*ALGORITHMS, "pqn:PQN", "my_loss:ConservativeRainbow"]
     helps = ""
-    for command in [*COMMANDS, "export onnx", *(f"--algo={name}" for name in algorithms)]:
+    for command in [*COMMANDS, *(f"--algo={name}" for name in algorithms)]:
         with suppress(SystemExit):
-            helps += cli(*command.split(), "--help")[1]
+            helps += cli(command, "--help")[1]
         helps += capsys.readouterr().out
     for module in ("pqn", "my_loss"):
         del sys.modules[module]

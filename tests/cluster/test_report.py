@@ -1,118 +1,78 @@
 import base64
-import json
 import re
-from html.parser import HTMLParser
 from pathlib import Path
+from urllib.parse import unquote
 
-import numpy as np
+import matplotlib
 import pytest
 
-import playfield.actors.envs.make  # noqa: F401
-from playfield.actors.envs.atari.vector import game_of
-from playfield.cluster.report.humans import SCORES
-from playfield.cluster.report.statistics import estimate, interquartile_mean
-from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.config.build import build_config
+import playfield
 
+from fake_runs import BREAKOUT, CARTPOLE, STEPS, Page, fake_run, points, read_csv
 from helpers import ROOT
 from tiny import TINY_DT
 
-PONG, BREAKOUT = "PongNoFrameskip-v4", "BreakoutNoFrameskip-v4"
+
+def test_an_ablation_gets_curves_scores_and_comparisons(cli):
+    for n_step, scores in {1: (10, 20, 30), 3: (30, 40, 80)}.items():
+        for seed, score in enumerate(scores):
+            fake_run(f"grid/{n_step}-{seed}", score, env=CARTPOLE, n_step=n_step, seed=seed)
+    code, stdout, _ = cli("report", "grid")
+    assert code == 0 and stdout.startswith("Wrote report.html, on 6 run(s)\n")
+
+    curve = [row for row in read_csv("evaluation") if row["Line"] == "rainbow, n_step 3"]
+    assert [float(row["x"]) for row in curve] == list(range(0, STEPS + 1, STEPS // 10))
+    assert [float(row["y"]) for row in curve] == pytest.approx(range(0, 51, 5))
+    assert curve[0]["Axis"] == "Environment steps"
+    final = read_csv("scores")[1]
+    assert (final["Score"], final["Score low"]) == (curve[-1]["y"], curve[-1]["y low"])
+    assert sum(row["Line"] == "rainbow, n_step 3" for row in read_csv("training")) == 50
+    [better] = read_csv("improvement")  # of nine pairs, eight are wins and one is a tie
+    assert (better["X"], float(better["P(X > Y)"])) == ("rainbow, n_step 3", pytest.approx(8.5 / 9))
+
+    page = Page()
+    assert "rainbow, n_step 3 3 50.0 [30.0, 80.0]" in page.text
+    assert "0.4.0 c0ffeec0ff playfield --algo rainbow" in page.text
+    assert len(page.sources) == 6 and all(source.startswith("data:") for source in page.sources)
+    linked = {Path(link) for link in page.links if not link.startswith("#")}
+    assert linked == set(Path("report-files").glob("[!.]*"))
+    for pdf in map(Path.read_bytes, Path("report-files").glob("*.pdf")):
+        assert b"/FontFile2" in pdf and b"/Type3" not in pdf and b"/Subtype /Image" not in pdf
 
 
-class Page(HTMLParser):
-    def __init__(self, path="report.html"):
-        super().__init__()
-        self.tags, self.sources, self.words = set(), [], []
-        self.feed(Path(path).read_text())
-        self.text = " ".join(self.words)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.words += data.split()
-
-
-def fake_run(name, score, sticky=0, video=None, status="finished", **settings):
-    run = RunFolder(Path(name))
-    run.path.mkdir(parents=True)
-    run.write_config(config := build_config({"algo": "rainbow", "env": PONG} | settings))
-    rows = [
-        {"seconds": 60 * n, "env_steps": 1000 * n, "updates": n, "score": score * n / 3}
-        for n in (1, 2, 3)
-    ]
-    run.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    protocol = {"env": config.env, "sticky_actions": sticky, "actions": len(config.env)}
-    run.write_summary(rows[-1] | {"status": status, "evaluation": {"protocol": protocol}})
-    if video:
-        (run.path / "video.mp4").write_bytes(video)
-
-
-@pytest.mark.parametrize(
-    ("values", "mean"), [([5], 5), ([1, 2, 9], 4), ([100, 1, 2, -100], 1.5), ([9, 0, 1, 2, 6], 3)]
-)
-def test_the_interquartile_mean(values, mean):
-    assert interquartile_mean(np.array(values)) == mean
-
-
-def test_intervals_hold_the_true_value_about_as_often_as_they_claim():
-    value, (low, high) = estimate([np.random.default_rng(0).normal(size=(400, 20))])
-    assert (low <= value).all() and (value <= high).all()
-    assert 0.9 < ((low < 0) & (high > 0)).mean() < 0.98
-
-
-def test_runs_are_resampled_within_their_game():
-    assert estimate([np.zeros(4), np.ones(4)]).interval.tolist() == [0.5, 0.5]
-    assert estimate([np.zeros(1), np.ones(1)]) == (0.5, None)
-
-
-def test_the_human_scores_are_of_the_57_games_as_ale_names_them():
-    ids = (f"ALE/{game.title().replace('_', '')}-v5" for game in SCORES)
-    assert [game_of(each) for each in ids] == list(SCORES) and len(SCORES) == 57
-    assert all(random < human for random, human in SCORES.values())
-
-
-def test_seeds_are_grouped_and_variants_told_apart(cli):
+def test_atari_is_shown_in_frames_and_aggregated_over_games(cli, capsys):
     for seed, score in enumerate([-21, 14.6, 14.6, 21]):
         fake_run(f"grid/pong{seed}", score, seed=seed, video=b"film %d" % seed)
-        fake_run(f"grid/breakout{seed}", 1.7, env=BREAKOUT, seed=seed, log_every_seconds=1 + seed)
-    fake_run("grid/stopped", -15, seed=9, status="interrupted")
-    fake_run("other", 3, n_step=2)
-    assert cli("report", "grid", "other", "grid/pong0")[:2] == (
-        0,
-        "Wrote report.html, on 10 run(s)\n",
-    )
-    page = Page()
-    assert re.search(r"1: rainbow, n_step 6 0, 1, 2, 3 14.6 \S+ to \S+ 100%", page.text)
-    assert "1: rainbow, n_step 6 9 unfinished" in page.text
-    assert "2: rainbow, n_step 2 0 3.0 67% 3,000 steps 3.0 min" in page.text
+        fake_run(f"grid/breakout{seed}", 1.7, env=BREAKOUT, seed=seed)
+    fake_run("stopped", -15, seed=9, status="interrupted")
+    settings = dict(matplotlib.rcParams)
+    report = playfield.report([Path("grid"), playfield.Run("stopped")])
+    assert capsys.readouterr() == ("", "") and dict(matplotlib.rcParams) == settings
+    assert report.page.exists() and all(file.exists() for file in report.files)
     # Of 0, 0, 0, 0 and -1, 100, 100, 118, the middle four.
-    assert re.search(r"Games 1: rainbow, n_step 6 25% \S+ to \S+ 8 ", page.text)
-    assert "n_step 6 2 Runs" in page.text and "different protocols" not in page.text
-    assert all(source.startswith("data:") for source in page.sources)
-    assert [base64.b64decode(s.partition(",")[2]) for s in page.sources if "video" in s[:12]] == [
-        b"film 1"
-    ]
-
-
-def test_different_protocols_are_named_and_never_pooled(cli):
-    fake_run("runs/a", 20)
-    fake_run("runs/b", 10, sticky=0.25, seed=1)
-    fake_run("runs/c", 10, sticky=0.25, env="ALE/Alien-v5")
-    notice = f"sticky_actions: 0.25 for variant 1 on ALE/Alien-v5, variant 1 on {PONG}; 0 for"
-    assert notice in cli("report", "runs")[1] and notice in (text := Page().text)
-    assert "rainbow 0 20.0" in text and "rainbow 1 10.0" in text
+    [overall] = report.tables["aggregates"]
+    assert (overall["IQM (%)"], overall["Runs"]) == (pytest.approx(25), 8)
+    assert points(report, "aggregate-curve", "rainbow")[-1] == pytest.approx((4 * STEPS, 25))
+    assert {row["Axis"] for row in report.tables["evaluation"]} == {"Frames"}
+    scores = [(row["Agent"], row["Score"]) for row in report.tables["scores"]]
+    assert scores == [("rainbow", 1.7), ("rainbow", 14.6), ("rainbow (unfinished)", None)]
+    videos = [source.partition(",")[2] for source in Page().sources if "video" in source[:12]]
+    assert list(map(base64.b64decode, videos)) == [b"film 1"]
 
 
 def test_users_text_stays_text_and_large_videos_are_left_out(cli, monkeypatch):
-    monkeypatch.setattr("playfield.cluster.report.MAX_VIDEO_BYTES", 3)
-    fake_run("<script>a", 1, env='"><script>$x_{$', video=b"film")
-    assert cli("report", "<script>a", "--out=PAGE.HTML")[0] == 0
-    page = Page("PAGE.HTML")
-    assert not page.tags & {"script", "video"} and '"><script>$x_{$' in page.text
-    assert "too large" in page.text
+    monkeypatch.setattr("playfield.cluster.report.page.MAX_VIDEO_BYTES", 3)
+    monkeypatch.setitem(matplotlib.rcParams, "text.usetex", True)
+    name = "=<script>$\\x_{$ ../中\x1b"
+    fake_run("<script>a", 1, env='"><script>$x_{$', name=name, video=b"film")
+    code, stdout, stderr = cli("report", "<script>a", "--out=A #1.HTML")
+    assert (code, stderr) == (0, "") and "font lacks" in stdout
+    page = Page("A #1.HTML")
+    assert not page.tags & {"script", "video"} and "too large" in page.text
+    assert '"><script>$x_{$' in page.text and name[:-1] + "\\x1b" in page.text
+    assert all(Path(unquote(link)).exists() for link in page.links if not link.startswith("#"))
+    assert all(re.fullmatch(r"[a-z.-]+", file.name) for file in Path("A #1-files").iterdir())
+    assert ",'=<script>" in Path("A #1-files/scores.csv").read_text()
 
 
 def test_released_runs_and_runs_at_a_uri_are_read(cli):
@@ -120,25 +80,49 @@ def test_released_runs_and_runs_at_a_uri_are_read(cli):
     released = [path.parent for path in (ROOT / "tests" / "formats").glob("*/config.yaml")]
     code, stdout, _ = cli("report", Path("grid").absolute().as_uri(), *released)
     assert code == 0 and f"on {len(released) + 1} run(s)" in stdout and released
-    assert "video" in Page().tags
+    assert "video" in Page().tags and "c0ffee" in Page().text
+    assert sum(row["Panel"].startswith("Pong") for row in read_csv("training")) == 50
 
 
-def test_seeds_that_recorded_their_own_games_are_one_variant(cli):
+def test_runs_that_were_logged_by_the_clock_lead_with_their_training_curves(cli):
+    for seed in (0, 1):
+        fake_run(f"runs/{seed}", 9, seed=seed, sources=())
+    report = playfield.report("runs")
+    assert [y for _, y in points(report, "training", "rainbow")] == [3, 6, 9]
+    assert Page().text.index("training.pdf") < Page().text.index("evaluation.pdf")
+
+
+def test_a_run_that_has_only_begun_is_listed(cli):
+    fake_run("run", 1, sources=())
+    Path("run/summary.json").unlink()
+    Path("run/metrics.jsonl").write_text("")
+    assert playfield.report("run").tables["scores"][0]["Agent"] == "rainbow (unfinished)"
+
+
+def test_seeds_that_recorded_their_own_episodes_are_one_variant(cli):
     for seed in (0, 1):
         flags = ("--env=CartPole-v1", "--source-steps=1500", "--steps=2", "--eval-episodes=1")
         assert cli(*TINY_DT, *flags, "--inline", "--no-video", f"--seed={seed}")[0] == 0
-    assert cli("report", "runs")[0] == 0 and "1: dt-rwkv 0, 1 " in Page().text
+    [row] = playfield.report("runs").tables["scores"]
+    assert (row["Agent"], row["Seeds"], row["Updates"]) == ("dt-rwkv", 2, 2)
 
 
 def test_a_folder_of_runs_may_hold_grids_and_a_config_file(cli):
-    for name in ("runs/one", "runs/one/source", "runs/grid/a", "runs/grid/b"):
-        fake_run(name, 1)
+    for seed, name in enumerate(("runs/one", "runs/one/source", "runs/grid/a", "runs/grid/b")):
+        fake_run(name, 1, seed=seed)
     for file in ("runs/config.yaml", "runs/grid/grid.json"):
         Path(file).write_text("{}")
-    assert "on 3 run(s)" in cli("report", "runs")[1] and "source" not in Page().text
+    assert "on 3 run(s)" in cli("report", "runs")[1] and "one/source" not in Page().text
 
 
-def test_a_broken_run_is_named(refuses):
+@pytest.mark.parametrize("file", ["metrics.jsonl", "scores.jsonl", "provenance.json"])
+def test_a_broken_run_is_named(file, refuses):
     fake_run("runs/a", 1)
-    Path("runs/a/metrics.jsonl").write_text('{"score": 1}\n')
-    refuses("report", "runs", naming="cannot read the run runs/a")
+    Path("runs/a", file).write_text('{"score": 1}\n')
+    refuses("report", "runs", naming=f"cannot read the run runs/a: runs/a/{file} is broken")
+
+
+@pytest.mark.parametrize("runs", [[], 3, [None]])
+def test_the_function_refuses_what_is_no_run(runs, cli):
+    with pytest.raises(playfield.InputError):
+        playfield.report(runs)

@@ -1,1 +1,0 @@
-"""One step of any policy is exported to ONNX here. Read step, draws, graph and check."""
