@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from playfield.actors.config import EnvConfig
 from playfield.actors.envs.interfaces import EnvSpec
+from playfield.actors.export.draws import draws_in_use, exports_no_draw
 from playfield.actors.interfaces import PolicyOutput, TimeStep
 from playfield.kernels.capture import drawn, varying
 
@@ -89,6 +90,8 @@ class Policy(Generic[AnyConfig, AnyNetwork]):
 
     def epsilon_greedy(self, q_values: Tensor, epsilon: float | Tensor) -> Tensor:
         """Take the best action of each row (N, A), or with probability `epsilon` a random one."""
+        if exports_no_draw(epsilon):
+            return q_values.argmax(1)
         count = len(q_values)
         random_actions = self.random_actions(count)
         explores = self.draw(lambda rng: rng.random(count)) < varying(epsilon)
@@ -99,9 +102,13 @@ class Policy(Generic[AnyConfig, AnyNetwork]):
 
         The largest logit after Gumbel noise is such a draw.
         """
+        if exports_no_draw(temperature):
+            return logits.argmax(1)
         shape = tuple(logits.shape)
         return (logits + temperature * self.draw(lambda rng: rng.gumbel(size=shape))).argmax(1)
 
     def draw(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
         """Return `draw(self.rng)` on the device, in a way that a captured graph can repeat."""
+        if stand_in := draws_in_use():
+            return cast(Tensor, draw(cast(np.random.Generator, stand_in)))
         return drawn(self.rng, draw, self.context.device)

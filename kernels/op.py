@@ -40,7 +40,9 @@ def wkv(
         reset = reset.bool().contiguous()
     # The kernels have only a backward derivative.
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    tile = 0 if dtype == torch.float64 or transformed else _tile(k.device)
+    # ONNX has no such op. The first test spares eager calls the import of torch.onnx.
+    for_onnx = torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+    tile = 0 if dtype == torch.float64 or transformed or for_onnx else _tile(k.device)
     if not tile:
         return wkv_reference(time_decay, time_first, k.to(dtype), v.to(dtype), state, reset)
 

@@ -7,7 +7,7 @@ from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.a2c.network import ActorCritic
 from playfield.learners.core.config.sections import NetworkConfig
 from playfield.learners.curiosity.config import VIEW, CuriosityConfig, variable_names
-from playfield.learners.nets.encoder import Encoder, Obs
+from playfield.learners.nets.encoder import Encoder, Obs, Views
 from playfield.learners.nets.precision import autocast
 from playfield.replay.spec import ObsSpec, View
 
@@ -23,11 +23,12 @@ class StateModel(nn.Module):
         super().__init__()
         self._remembers = config.memory
         self._num_actions = spec.num_actions
+        self._num_variables = len(variable_names(spec))
         self._place = next(place for view, place in spec.obs.places.items() if view.name == VIEW)
         self.encoder = Encoder(spec.obs, config)
         inputs = config.hidden_units + spec.num_actions, config.lstm_units
         self.cells = nn.ModuleList(nn.LSTMCell(size, config.lstm_units) for size in inputs)
-        self.head = nn.Linear(config.lstm_units, len(variable_names(spec)) * len(CHANGES))
+        self.head = nn.Linear(config.lstm_units, self._num_variables * len(CHANGES))
         self._amplify(config.hidden_units)
 
     @torch.no_grad()
@@ -83,8 +84,10 @@ class StateModel(nn.Module):
             states.append(state)
         return self.predict(torch.stack(states)), state
 
-    def variables(self, obs: Tensor) -> Tensor:
-        """Return the newest game variables (..., V) of `obs` (..., stack, bytes)."""
+    def variables(self, obs: Tensor | Views) -> Tensor:
+        """Return the newest game variables (..., V) of `obs` (..., stack, bytes), or of views."""
+        if not isinstance(obs, Tensor):
+            return obs[VIEW][:, -self._num_variables :]
         return obs[..., -1, self._place].contiguous().view(torch.float32)
 
 

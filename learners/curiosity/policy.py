@@ -1,5 +1,7 @@
 """The controller acts, and the state model steps along with it, on the action that was chosen."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -50,9 +52,7 @@ class CuriosityPolicy(Policy[CuriosityConfig, CuriosityNetwork]):
     ) -> PolicyOutput[Tensor]:
         model = self.network.model
         features, before, inputs = self._observe(timestep, state)
-        action, extras, _ = self._controller.act(
-            timestep._replace(obs=as_obs(inputs)), {}, exploration
-        )
+        action, extras, _ = self._controller.act(_showing(inputs, timestep), {}, exploration)
         after = model.step(features, action, before)
         extras = extras | {
             "inputs": inputs,
@@ -65,7 +65,7 @@ class CuriosityPolicy(Policy[CuriosityConfig, CuriosityNetwork]):
     @override
     def outputs(self, timestep: TimeStep[Tensor], state: PolicyState) -> dict[str, Tensor]:
         _, _, inputs = self._observe(timestep, state)
-        return self._controller.outputs(timestep._replace(obs=as_obs(inputs)), {})
+        return self._controller.outputs(_showing(inputs, timestep), {})
 
     def _observe(
         self, timestep: TimeStep[Tensor], state: PolicyState
@@ -92,3 +92,9 @@ class CuriosityPolicy(Policy[CuriosityConfig, CuriosityNetwork]):
         happened = changes(state["variables"], now)
         outcome = happened[0].numpy(force=True), surprise(log_probs, happened).item()
         return beside(screen, self._names, values, log_probs[0].exp().numpy(force=True), outcome)
+
+
+def _showing(inputs: Tensor, timestep: TimeStep[Any]) -> TimeStep[Any]:
+    """Return the controller's time step. An export has views in place of packed frames."""
+    is_packed = isinstance(timestep.obs, Tensor)
+    return timestep._replace(obs=as_obs(inputs) if is_packed else {"state": inputs})

@@ -1,0 +1,1 @@
+"""One step of any policy is exported to ONNX here. Read step, draws, graph and check."""
