@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from playfield.actors.policy import PolicyContext as PolicyContext
     from playfield.actors.settings import Mark as Mark
     from playfield.cluster.api import evaluate as evaluate
+    from playfield.cluster.api import export_onnx as export_onnx
     from playfield.cluster.api import load as load
     from playfield.cluster.api import record as record
     from playfield.cluster.api import report as report
@@ -66,6 +67,7 @@ _MODULES = {
     "load": "cluster.api",
     "report": "cluster.api",
     "Report": "cluster.report",
+    "export_onnx": "cluster.api",
     "Run": "cluster.run.result",
     "Logger": "cluster.metrics.loggers",
     "Agent": "actors.agent",

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from playfield.actors.config import EnvConfig
-from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import TimeStep
 from playfield.actors.runner import PolicyRunner
 from playfield.replay.common.errors import InputError
@@ -51,10 +50,10 @@ class AgentModule(nn.Module):
 class Agent:
     """An agent plays as it does in evaluation. `playfield.load` makes one."""
 
-    def __init__(self, config: EnvConfig, spec: EnvSpec, runner: PolicyRunner) -> None:
+    def __init__(self, config: EnvConfig, runner: PolicyRunner) -> None:
         self.config = config
-        self.spec = spec
-        self.module = AgentModule(runner.policy.network, spec.obs).eval()
+        self.spec = runner.policy.context.spec
+        self.module = AgentModule(runner.policy.network, self.spec.obs).eval()
         self._runner = runner
         self._state: dict[str, np.ndarray] | None = None  # None until the first step
         self._is_first = np.ones(0, bool)

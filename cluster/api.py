@@ -189,6 +189,29 @@ def report(
     return write_report(places, Path(_place(out)), published, Terminal(quiet=not verbose))
 
 
+def export_onnx(
+    run: Run | Place,
+    out: Place,
+    *,
+    checkpoint: str = "latest",
+    greedy: bool = False,
+    verbose: bool = False,
+    trust: bool = False,
+    **settings: Any,
+) -> Path:
+    """Write a run's agent to the ONNX file `out`, and return its path.
+
+    Args:
+        greedy: Always take the best action, where the agent would draw one.
+        **settings: The algorithm's settings of play, which are fixed in the file.
+    """
+    from playfield.cluster.tasks.export_onnx import export_run
+
+    terminal = Terminal(quiet=not verbose)
+    with _call(trust):
+        return export_run(_place(run), checkpoint, _place(out), greedy, settings, terminal)
+
+
 @contextmanager
 def _call(trust: bool) -> Iterator[None]:
     with trusting(trust or is_trusting()), passing_on_signals():

@@ -27,7 +27,7 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 RUN = [ROOT / "README.md", *sorted(DOCS.glob("custom-*.md"))]
 RUN += [DOCS / f"{name}.md" for name in ("tutorial", "using-an-agent", "plugins", "metrics", "api")]
-RUN += [DOCS / f"{name}.md" for name in ("datasets", "wkv")]
+RUN += [DOCS / f"{name}.md" for name in ("datasets", "wkv", "onnx")]
 
 # These replace what the examples ask for, so that each call takes about a second.
 BRIEF = {"inline": True, "envs_per_actor": 2, "learner_threads": 1, "eval_episodes": 1}

@@ -1,4 +1,4 @@
-"""The `export` command. What it makes gets its name only once it is whole."""
+"""The `export` command for datasets. What it makes gets its name only once it is whole."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -18,8 +18,6 @@ _MOST_THREADS = 8  # each holds about 100 MB
 def export_data(name: str, place: str, target: str, view_name: str | None) -> int:
     """Write the dataset at `place` to a new folder in the format `name`. Return the exit code."""
     formats = {"minari": _to_minari, "rllib": _to_rllib}
-    if name not in formats:
-        raise unknown("format", name, formats)
     if is_uri(target):
         raise InputError(f"out = {target}: an export is written to a local folder")
     out = Path(target)

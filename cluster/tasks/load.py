@@ -14,6 +14,8 @@ from playfield.actors.runner import PolicyRunner
 from playfield.cluster.run.plugin_check import blaming_plugins
 from playfield.cluster.run.saved import open_run
 from playfield.cluster.tasks.evaluate import check_episodes
+from playfield.learners.core.checkpoint import Checkpoint
+from playfield.learners.core.config.composed import Config
 from playfield.learners.core.factories import make_policy
 from playfield.learners.core.registry import algorithm_of
 from playfield.replay.common.errors import InputError, fitting
@@ -25,6 +27,13 @@ def load_agent(
     """Return the agent of a run's checkpoint, in fp32, with these `changes` to how it plays."""
     check_episodes(1, seed)
     checkpoint, config = open_run(place, name, changes, learner=True)
+    return Agent(config, load_runner(checkpoint, config, device, seed))
+
+
+def load_runner(
+    checkpoint: Checkpoint, config: Config, device: str | torch.device, seed: int
+) -> PolicyRunner:
+    """Return the checkpoint's policy in fp32, with its weights loaded."""
     spec, _ = probe(config)
     context = PolicyContext(spec, seeds.derive(seed, "evaluation policy"), _usable(device))
     with blaming_plugins(config):
@@ -33,7 +42,7 @@ def load_agent(
     with checkpoint.loading(), fitting():
         runner.load(checkpoint.read("weights"))
         algorithm_of(config).load_statistics(policy.network, checkpoint.read("learner"))
-    return Agent(config, spec, runner)
+    return runner
 
 
 def _usable(device: str | torch.device) -> torch.device:

@@ -1,10 +1,14 @@
 """These commands work on datasets: `inspect`, `import` and `export`."""
 
+from itertools import pairwise
 from pathlib import Path
 
+from playfield.cluster.cli.commands.saved_run import export_onnx
 from playfield.cluster.cli.parser import Parser
 from playfield.learners.core.config.composed import Config
+from playfield.replay.common.errors import unknown
 
+_EXPORT_FORMATS = "minari", "rllib", "onnx"
 _IMPORT_SETTINGS = ["frame_size", "frame_width", "grayscale", "doom_variables", "doom_resolution"]
 _IMPORT_SETTINGS += ["frame_skip", "max_noops", "max_episode_steps"]
 
@@ -48,15 +52,31 @@ def import_data(argv: list[str]) -> int:
 
 
 def export_data(argv: list[str]) -> int:
-    """Write a dataset in another format."""
+    """Write a dataset in another format, or hand a run over to `export onnx`."""
+    place = _place_of_format(argv)
+    if place is not None and argv[place].lower() == "onnx":
+        return export_onnx(argv[:place] + argv[place + 1 :])
     parser = Parser(
-        "export", "Write a dataset in another format.", ["export minari data/pole --out pole-v0"]
+        "export",
+        "Write a dataset in another format, or a run's agent as an ONNX file.",
+        ["export minari data/pole --out pole-v0", "export onnx runs/pole --out pole.onnx"],
+        "The format onnx takes a run, and has flags of its own; see `export onnx --help`.",
     )
-    parser.add_argument("format", type=str.lower, metavar="FORMAT", help="minari or rllib.")
+    parser.add_argument("format", type=str.lower, metavar="FORMAT", help="minari, rllib or onnx.")
     parser.add_argument("dataset", metavar="DATASET", help="A folder or a URI.")
     parser.add_argument("--out", required=True, metavar="TARGET", help="A new folder.")
     parser.add_argument("--view", metavar="NAME", help="For rllib, one of several views.")
     flags = parser.read(argv)
+    if flags["format"] not in _EXPORT_FORMATS:
+        raise unknown("format", flags["format"], _EXPORT_FORMATS)
     from playfield.cluster.data import exports
 
     return exports.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
+
+
+def _place_of_format(argv: list[str]) -> int | None:
+    """The format decides which flags there are, so it is found before they are read."""
+    for place, (before, word) in enumerate(pairwise(["", *argv])):
+        if word.lower() in _EXPORT_FORMATS and before not in ("--out", "--view"):
+            return place
+    return None

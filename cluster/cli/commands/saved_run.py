@@ -1,4 +1,4 @@
-"""These commands open a saved run: `resume`, `eval` and `record`."""
+"""These commands open a saved run: `resume`, `eval`, `record` and `export onnx`."""
 
 import json
 import sys
@@ -73,6 +73,24 @@ def record(argv: list[str]) -> int:
     _add_episodes(parser, 100)
     parser.add_settings(Config, ["inline", "address", "nodes", "actors"])
     playfield.record(verbose=True, **_read(parser, argv, lambda kind: kind.marked(Mark.PLAY)))
+    return 0
+
+
+def export_onnx(argv: list[str]) -> int:
+    """Write a run's agent as an ONNX file."""
+    parser = _parser(
+        "export onnx",
+        "Write a run's agent as one ONNX file, from its observation to its action.",
+        ["export onnx runs/pole --out pole.onnx"],
+    )
+    parser.add_argument("--out", required=True, metavar="FILE.onnx", help="The file to write.")
+    parser.add_argument(
+        "--greedy",
+        action="store_true",
+        help="Always take the best action. Without this, the file draws its actions as eval does.",
+    )
+    flags = _read(parser, argv, lambda kind: kind.marked(Mark.PLAY))
+    playfield.export_onnx(verbose=True, **flags)
     return 0
 
 
