@@ -126,6 +126,16 @@ def _export(name: str) -> Feature:
     return Feature(f"export {name}", job, *_DATASET)
 
 
+def _export_onnx(name: str, run_of: Callable[[Inputs], Path]) -> Feature:
+    def job(inputs: Inputs, amount: int, out: Path) -> Job:
+        run, file = run_of(inputs), out.with_suffix(".onnx")
+        return Job(
+            ["export", "onnx", run, "--out", file], partial(playfield.export_onnx, run, file)
+        )
+
+    return Feature(f"export onnx {name}", job)
+
+
 _DATASET = sizes.DATASET_STEPS, "steps"
 _ONLINE = {"env": GAME, "warmup_steps": 500}
 FEATURES = [
@@ -168,6 +178,8 @@ FEATURES = [
     Feature("inspect", lambda inputs, *_: Job(["inspect", inputs.dataset]), *_DATASET),
     _export("minari"),
     _export("rllib"),
+    _export_onnx("rainbow", lambda inputs: inputs.run),
+    _export_onnx("dt-rwkv", lambda inputs: inputs.dt_run),
     _import("minari", "minari", *_DATASET),
     _import("dqn-replay", "dqn_replay", *_DATASET),
     _import("atari-head", "atari_head", sizes.LOG_ROWS, "rows"),
