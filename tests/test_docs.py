@@ -139,9 +139,9 @@ def test_every_flag_is_in_some_commands_help(cli, capsys, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     algorithms = [*ALGORITHMS, "pqn:PQN", "my_loss:ConservativeRainbow"]
     helps = ""
-    for command in [*COMMANDS, *(f"--algo={name}" for name in algorithms)]:
+    for command in [*COMMANDS, "export onnx", *(f"--algo={name}" for name in algorithms)]:
         with suppress(SystemExit):
-            helps += cli(command, "--help")[1]
+            helps += cli(*command.split(), "--help")[1]
         helps += capsys.readouterr().out
     for module in ("pqn", "my_loss"):
         del sys.modules[module]
