@@ -10,7 +10,11 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import (
+    ClearMetadataAndDocStringPass,
+    CommonSubexpressionEliminationPass,
+    RemoveUnusedNodesPass,
+)
 from onnxscript import opset18
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
@@ -41,11 +45,16 @@ def trace(step: PolicyStep) -> ir.Model:
                 opset_version=OPSET,
                 custom_translation_table={torch.ops.prims.signbit.default: _signbit},
                 dynamo=True,
+                optimize=False,
                 verbose=False,
             )
+            assert program is not None
+            # `act` and `outputs` each ran the network. The two passes are merged first, since
+            # optimizing gives each its own copy of some weights.
+            CommonSubexpressionEliminationPass()(program.model)
+            program.optimize()
         except torch.onnx.OnnxExporterError as error:
             raise UnexportableError(_reason(error)) from error
-    assert program is not None
     model: ir.Model = program.model
     # Where a batch of any size fails, the exporter tries again with the example's size.
     if any(value.shape is None or value.shape.is_static(0) for value in model.graph.inputs):
