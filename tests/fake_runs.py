@@ -4,7 +4,9 @@ import csv
 import json
 from html.parser import HTMLParser
 from pathlib import Path
+from unittest.mock import patch
 
+from playfield.cluster.report.drawing import Drawing
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.provenance import PROVENANCE_FILE
 from playfield.learners.core.config.build import build_config
@@ -52,6 +54,11 @@ def fake_run(folder, score, sticky=0, video=None, status="finished", sources=("a
     run.write_summary(row(end, score=score, status=status, evaluation={"protocol": protocol}))
     if video:
         run.video_file.write_bytes(video)
+
+
+def without_drawing(test):
+    """Most of a report's time goes into its figures, which a test of its numbers can skip."""
+    return patch("playfield.cluster.report.draw", lambda _: Drawing(b"", b"", 1, False))(test)
 
 
 def read_csv(name):

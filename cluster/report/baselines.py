@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,7 +50,11 @@ class Baseline:
 
 def game_key(name: str) -> str:
     """Return what `Ms. Pac-Man`, `ms_pacman` and `ALE/MsPacman-v5` have in common."""
-    return re.sub(r"['\u2019]s\b|[\W_]", "", (game_of(name) or name).lower())
+    return re.sub(r"['\u2019]s\b|[\W_]", "", _folded(game_of(name) or name))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def read_baselines(path: Path) -> list[Baseline]:
@@ -80,10 +85,13 @@ def _rows(text: str) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row below the header, with its line. The header shows what the delimiter is."""
     lines = list(io.StringIO(text, newline=None))
     top, delimiter, header = _find_header(lines)
+    if sum(line.count('"') for line in lines[top:]) % 2:  # which would swallow the later rows
+        odd = next(n for n, line in enumerate(lines[top:], top + 1) if line.count('"') % 2)
+        raise ValueError(f"line {odd} has a quote that is never closed")
     reader = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True)
     for raw in reader:
         line, cells = top + reader.line_num, [" ".join(cell.split()) for cell in raw]
-        if not any(cells) or cells[0].startswith("#") or _names(cells) == header:
+        if not any(cells) or re.match(r"#(?!\d)", cells[0]) or _names(cells) == header:
             continue
         if any(cells[len(header) :]):
             raise ValueError(
@@ -126,7 +134,7 @@ def _baselines(rows: Sequence[tuple[int, dict[str, str]]]) -> list[Baseline]:
         if score is None:
             raise ValueError(f"line {line} has score = {row['score']!r}; give a number")
         new = Baseline(len(agents), printable(row["agent"]))
-        points = agents.setdefault(row["agent"].casefold(), new).points
+        points = agents.setdefault(_folded(row["agent"]), new).points
         point = Point(line, score, row.get("protocol", ""), row.get("source", ""))
         first = points.setdefault(game_key(row["game"]), {}).setdefault(frames, point)
         if first.score != score:
@@ -158,7 +166,7 @@ def _number(text: str, mark: str) -> float | None:
     separator = "[, _']" if mark == "." else "[. _']"
     whole = rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+|\d*"
     pattern = rf"([+-]?)({whole})(?:[{mark}](\d*))?(e[+-]?\d+)? ?([kmb]?)"
-    found = re.fullmatch(pattern, text.lower().replace("\N{MINUS SIGN}", "-"))
+    found = re.fullmatch(pattern, _folded(text).replace("\N{MINUS SIGN}", "-"))
     if not found or not (found[2] or found[3]):
         return None
     sign, digits, fraction, exponent, multiple = found.groups("")

@@ -8,7 +8,7 @@ from playfield.cluster.report.baselines import game_key, read_baselines
 from playfield.cluster.report.humans import ATARI5_WEIGHTS, SCORES
 from playfield.cluster.report.protocols import stated_rules
 
-from fake_runs import Page, fake_run, points
+from fake_runs import Page, fake_run, points, without_drawing
 
 HEADER = "agent,game,frames,score\n"
 
@@ -43,6 +43,7 @@ def test_a_file_reads_the_same_however_it_was_saved(text, tmp_path):
         (HEADER + "A,Pong,1,nan\n", "line 2 has score = 'nan'"),
         (HEADER + "A,Pong,1,1\n\nA,Pong,-1,1\n", "line 4 has frames = '-1'"),
         (HEADER + "A,Pong,1,1,234\n", "line 2 has more cells"),
+        ('agent,game,frames,score,source\nA,Pong,1,1,"x\nA,Pong,2,2,y\n', "line 2 has a quote"),
         (HEADER + "A,,1,1\n", "line 2 has no game"),
         (HEADER + "A,Pong,1,1\nA,pong,1,2\n", "lines 2 and 3 give different scores"),
         (HEADER + 'A,Pong,1,"1,234"\n', "may be 1234 or 1.234"),
@@ -61,6 +62,7 @@ def test_a_bad_file_is_refused_before_any_run_is_read(data, naming, refuses):
     [
         ("Ms. Pac-Man", "ms_pacman"),
         ("Q*bert", "qbert"),
+        ("\uff30ong", "pong"),
         ("Montezuma's Revenge", "montezuma_revenge"),
     ],
 )
@@ -105,6 +107,7 @@ def test_baselines_are_drawn_as_far_as_the_runs_go_and_differences_are_named(cli
     assert "sticky actions: 0.25 (ours: 0)" in Page().text and "Elsewhere" not in Page().text
 
 
+@without_drawing
 def test_the_atari5_estimate_stands_beside_the_published_one(cli):
     rows = [HEADER]
     for game in ATARI5_WEIGHTS:
