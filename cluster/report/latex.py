@@ -1,5 +1,6 @@
 """A table becomes booktabs LaTeX here, which pdfLaTeX compiles whatever text its cells hold."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -8,8 +9,10 @@ from playfield.cluster.report.content import Column, Table
 from playfield.cluster.report.tables import Shown, shown
 from playfield.replay.common.text import printable
 
-MAX_PAGE_ROWS = 45  # a longer table breaks across pages
-_LINE_CHARACTERS = 85  # in a line of small type; a wider table wraps its text
+MAX_PAGE_LINES = 45  # a longer table breaks across pages
+_LINE_CHARACTERS = 100  # in a line of small type; a wider table wraps its text
+_GAP_CHARACTERS = 3  # between two columns
+_SHORT_TEXT = 24  # characters that are never wrapped
 _ESCAPES = {char: rf"\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -48,46 +51,60 @@ def _character(char: str) -> str:
 
 def latex_text(table: Table) -> str:
     """Return the table for `\\input`, with no float around it, so that a paper can place it."""
-    cells = [[shown(*pair) for pair in zip(table.columns, row, strict=True)] for row in table.rows]
-    kind = "longtable" if len(cells) > MAX_PAGE_ROWS else "tabular"
-    packages = "booktabs,longtable" if kind == "longtable" else "booktabs"
+    columns = table.columns
+    cells = [[shown(*pair) for pair in zip(columns, row, strict=True)] for row in table.rows]
+    shares = _wrapped_columns(columns, cells)
+    alignments = "".join(
+        rf"p{{{shares[n]:.2f}\linewidth}}" if n in shares else "r" if column.form else "l"
+        for n, column in enumerate(columns)
+    )
+
+    def height(row: Sequence[Shown]) -> int:
+        lines = (len(row[n].text) / (share * _LINE_CHARACTERS) for n, share in shares.items())
+        return 1 + int(max(lines, default=0))
+
+    def line(row: Sequence[Shown]) -> str:
+        texts = (_cell(cell, columns[n], n in shares) for n, cell in enumerate(row))
+        # After \raggedright, \\ would break the line inside the last cell.
+        return " & ".join(texts) + (r" \tabularnewline" if shares else r" \\")
+
+    is_long = sum(map(height, cells)) > MAX_PAGE_LINES
+    kind = "longtable" if is_long else "tabular"
     lines = [
         f"% {printable(table.title)}. {printable(table.caption)}".rstrip(),
-        rf"% This needs \usepackage{{{packages}}}.",
-        rf"\begin{{{kind}}}{{{_alignments(table.columns, cells)}}}",
+        rf"% This needs \usepackage{{{'booktabs,longtable' if is_long else 'booktabs'}}}.",
+        rf"\begin{{{kind}}}{{{alignments}}}",
         r"\toprule",
-        " & ".join(escaped(column.heading) for column in table.columns) + r" \\",
-        r"\midrule" + (r"\endhead" if kind == "longtable" else ""),
-        *(" & ".join(map(_cell, table.columns, row)) + r" \\" for row in cells),
+        " & ".join(escaped(column.heading) for column in columns) + r" \\",
+        r"\midrule" + (r"\endhead" if is_long else ""),
+        *map(line, cells),
         r"\bottomrule",
         rf"\end{{{kind}}}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _cell(column: Column, cell: Shown) -> str:
-    if not column.form or not cell.text:
+def _cell(cell: Shown, column: Column, is_wrapped: bool) -> str:
+    if is_wrapped:
+        return r"\raggedright " + re.sub("[/@]", r"\g<0>\\allowbreak{}", escaped(cell.text))
+    if not column.form:
         return escaped(cell.text)
     value, *ends = (number.replace("-", "$-$") for number in (cell.text, *(cell.interval or ())))
     return rf"{value} {{\scriptsize [{ends[0]}, {ends[1]}]}}" if ends else value
 
 
-def _alignments(columns: Sequence[Column], cells: Sequence[Sequence[Shown]]) -> str:
-    """Numbers go to the right. Long text shares the room that the other columns leave."""
-    widths = [
-        max(
-            len(column.heading),
-            *(len(row[n].text + "".join(row[n].interval or ())) for row in cells),
-        )
-        for n, column in enumerate(columns)
-    ]
-    is_wide = sum(widths) + 3 * len(widths) > _LINE_CHARACTERS
-    wrapped = [
-        n for n, width in enumerate(widths) if is_wide and width > 40 and not columns[n].form
-    ]
-    taken = sum(width for n, width in enumerate(widths) if n not in wrapped) + 3 * len(widths)
-    share = max(0.15, (1 - taken / _LINE_CHARACTERS) / max(len(wrapped), 1))
-    return "".join(
-        rf"p{{{share:.2f}\linewidth}}" if n in wrapped else "r" if column.form else "l"
-        for n, column in enumerate(columns)
-    )
+def _wrapped_columns(
+    columns: Sequence[Column], cells: Sequence[Sequence[Shown]]
+) -> dict[int, float]:
+    """Return the share of the line for each column of long text, if the table is too wide."""
+    widths = [len(column.heading) for column in columns]
+    for row in cells:
+        lengths = (len(cell.text + "".join(cell.interval or ())) for cell in row)
+        widths = list(map(max, widths, lengths))
+    spare = _LINE_CHARACTERS - sum(widths) - _GAP_CHARACTERS * len(widths)
+    long = [n for n, width in enumerate(widths) if width > _SHORT_TEXT and not columns[n].form]
+    if spare >= 0:
+        return {}
+    room = (spare + sum(widths[n] for n in long)) / _LINE_CHARACTERS
+    total = sum(math.sqrt(widths[n]) for n in long)
+    return {n: max(0.15, room * math.sqrt(widths[n]) / total) for n in long}
