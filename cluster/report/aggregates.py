@@ -26,7 +26,7 @@ from playfield.cluster.report.curves import Curve, line_up
 from playfield.cluster.report.groups import listed
 from playfield.cluster.report.humans import atari5
 from playfield.cluster.report.published import CAVEAT, FOOTNOTE, Published, nearest_point
-from playfield.cluster.report.results import evaluation_curve, has_evaluation_curves, training_curve
+from playfield.cluster.report.results import evaluation_curve, has_evaluation_curve, training_curve
 from playfield.cluster.report.statistics import Estimate, Statistic, estimate
 from playfield.cluster.report.suites import Suite
 
@@ -47,7 +47,7 @@ _AXES = {
 _SCALES = {
     "raw": "",
     "human": " A random player scores 0%, and a human games tester 100%.",
-    "min-max": " On each env, the worst run here scores 0% and the best 100%.",
+    "min-max": " On each env, 0% is the lowest point of any run's curves and 100% the highest.",
 }
 _INTERVALS = "Intervals are 95% stratified bootstrap intervals."
 
@@ -131,7 +131,7 @@ def _progress(
     part: Part, y_label: str, suite: Suite, published: Published, statistic: Statistic
 ) -> Iterator[LineFigure]:
     """Yield the statistic over training, if any variant has a curve for every run."""
-    evaluated = has_evaluation_curves([each for own in suite.groups.values() for each in own])
+    evaluated = all(has_evaluation_curve(each) for own in suite.groups.values() for each in own)
     curve_of = evaluation_curve if evaluated else training_curve
     by_unit: dict[str, list[Line]] = {}
     for variant, groups in suite.groups.items():

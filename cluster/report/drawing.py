@@ -47,7 +47,7 @@ _MOST_MARKERS = 12  # on one line
 _FEW_LINES = 3  # with more in a panel, single runs would hide them
 _CHARACTER_INCHES = 0.066  # the usual width of a label's characters
 _LINE_INCHES = 0.17
-_LABEL_CHARACTERS = 55  # a longer label is wrapped
+_LABEL_CHARACTERS = 43  # a longer label is wrapped, so that a legend has room for two columns
 
 
 class Drawing(NamedTuple):

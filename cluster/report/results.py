@@ -48,12 +48,9 @@ def _training_time_curve(run: Run) -> Curve:
     return Curve(run.training.seconds / 60, run.training.score)
 
 
-def has_evaluation_curves(groups: Sequence[Group]) -> bool:
-    """Tell whether evaluations show the progress of every group that training episodes would."""
-    return all(
-        any(run.evaluations.score.size > 1 or not run.training.score.size for run in each.runs)
-        for each in groups
-    )
+def has_evaluation_curve(group: Group) -> bool:
+    """Tell whether the group's progress is best shown by its evaluations."""
+    return any(run.evaluations.score.size > 1 or not run.training.score.size for run in group.runs)
 
 
 def env_sections(groups: Sequence[Group], published: Published) -> tuple[Section, Section]:
@@ -76,7 +73,7 @@ def env_sections(groups: Sequence[Group], published: Published) -> tuple[Section
     evaluation = [*figures("evaluation", "Evaluation score", caption, evaluation_curve)]
     binned = f"{caption} Training episodes are played with exploration, and averaged in bins."
     training = [*figures("training", "Training score", binned, training_curve)]
-    if has_evaluation_curves([each for each in groups if each.finished] or groups):
+    if any(map(has_evaluation_curve, groups)):
         leading, further = evaluation, training
         timed = figures("time", "Evaluation score by time", caption, _time_curve, by_time=True)
     else:

@@ -75,14 +75,18 @@ def probability_of_improvement(strata_x: Strata, strata_y: Strata) -> Estimate:
     envs = len(strata_x)
 
     def statistic(both: Strata) -> np.ndarray:
-        pairs = zip(both[:envs], both[envs:], strict=True)
-        signs = [np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) for x, y in pairs]
-        return np.asarray((1 + np.mean(signs, 0)) / 2)
+        return np.asarray(np.mean(list(map(_share_of_wins, both[:envs], both[envs:])), 0))
 
     both = [*strata_x, *strata_y]
     if _has_single_runs(strata_x) or _has_single_runs(strata_y):
         return Estimate(statistic(both))
     return estimate(both, statistic)
+
+
+def _share_of_wins(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The runs of Y go one at a time, since all pairs of all resamples may not fit in memory."""
+    signs = [np.sign(x - y[..., [run]]).mean(-1) for run in range(y.shape[-1])]
+    return np.asarray((1 + np.mean(signs, 0)) / 2)
 
 
 def _has_single_runs(strata: Strata) -> bool:

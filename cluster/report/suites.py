@@ -45,8 +45,11 @@ class Suite:
             return scores
         if self.scale == "human":
             return normalised(str(self.first[env].game), scores)
-        final = np.concatenate([groups[env].scores for groups in self.groups.values()])
-        return np.asarray(100 * (scores - final.min()) / (np.ptp(final) or 1))
+        # Final scores alone would give no range on an env that every run solves.
+        runs = [run for groups in self.groups.values() for run in groups[env].runs]
+        curves = (history.score for run in runs for history in (run.evaluations, run.training))
+        seen = np.concatenate([*curves, *(groups[env].scores for groups in self.groups.values())])
+        return np.asarray(100 * (scores - seen.min()) / (np.ptp(seen) or 1))
 
     def strata(self, variant: Variant) -> list[np.ndarray]:
         """Return the variant's normalised final scores on each env."""
@@ -67,7 +70,7 @@ def find_suites(groups: Sequence[Group]) -> list[Suite]:
             widest = max(possible, key=lambda suite: (len(suite.groups), len(suite.first)))
             longest = max(possible, key=lambda suite: (len(suite.first), len(suite.groups)))
             suites += [widest] if widest == longest else [widest, longest]
-    return suites
+    return sorted(suites, key=lambda suite: -len(suite.first))
 
 
 def find_atari5_suites(groups: Sequence[Group]) -> list[Suite]:

@@ -8,7 +8,7 @@ import pytest
 
 import playfield
 
-from fake_runs import BREAKOUT, CARTPOLE, STEPS, Page, fake_run, points, read_csv
+from fake_runs import BREAKOUT, CARTPOLE, STEPS, Page, fake_run, points, read_csv, without_drawing
 from helpers import ROOT
 from tiny import TINY_DT
 
@@ -84,6 +84,7 @@ def test_released_runs_and_runs_at_a_uri_are_read(cli):
     assert sum(row["Panel"].startswith("Pong") for row in read_csv("training")) == 50
 
 
+@without_drawing
 def test_runs_that_were_logged_by_the_clock_lead_with_their_training_curves(cli):
     for seed in (0, 1):
         fake_run(f"runs/{seed}", 9, seed=seed, sources=())
@@ -99,6 +100,7 @@ def test_a_run_that_has_only_begun_is_listed(cli):
     assert playfield.report("run").tables["scores"][0]["Agent"] == "rainbow (unfinished)"
 
 
+@without_drawing
 def test_seeds_that_recorded_their_own_episodes_are_one_variant(cli):
     for seed in (0, 1):
         flags = ("--env=CartPole-v1", "--source-steps=1500", "--steps=2", "--eval-episodes=1")
@@ -107,6 +109,7 @@ def test_seeds_that_recorded_their_own_episodes_are_one_variant(cli):
     assert (row["Agent"], row["Seeds"], row["Updates"]) == ("dt-rwkv", 2, 2)
 
 
+@without_drawing
 def test_a_folder_of_runs_may_hold_grids_and_a_config_file(cli):
     for seed, name in enumerate(("runs/one", "runs/one/source", "runs/grid/a", "runs/grid/b")):
         fake_run(name, 1, seed=seed)

@@ -97,16 +97,16 @@ def test_variants_are_compared_only_on_envs_that_all_of_them_played():
         fake_run(f"runs/all-{env}", 1, env=env, name="all")
     for env in (PONG, BREAKOUT):
         fake_run(f"runs/two-{env}", 1, env=env, name="two")
-    widest, longest = find_suites(groups())
+    longest, widest = find_suites(groups())
     assert (widest.title, len(widest.groups)) == ("2 Atari games", 2)
     assert (longest.title, len(longest.groups)) == ("3 Atari games", 1)
     assert left_out(longest, groups()).endswith(": two.") and not find_atari5_suites(groups())
 
 
-def test_other_envs_are_normalised_between_their_worst_and_their_best_run():
-    for env, scores in {CARTPOLE: (10, 500, 255), "Acrobot-v1": (-100, -500, -400)}.items():
+def test_other_envs_are_normalised_between_their_lowest_and_their_highest_score():
+    for env, scores in {CARTPOLE: (500, 500, 500), "Acrobot-v1": (-100, -500, -400)}.items():
         for name, score in zip("abc", scores, strict=True):
             fake_run(f"runs/{env}-{name}", score, env=env, name=name)
     [suite] = find_suites(groups())
     scores = [[runs.item() for runs in suite.strata(variant)] for variant in suite.groups]
-    assert scores == [[100, 0], [0, 100], [25, 50]]
+    assert scores == [[80, 100], [0, 100], [20, 100]]  # every curve starts at 0
