@@ -46,12 +46,13 @@ def wandb_logger(
         return
     import wandb
 
+    files = run.path / "wandb"
     entity, _, project = config.wandb.rpartition("/")
     settings = wandb.Settings(
         silent=True,
         console="off",
         x_disable_meta=True,  # which would send the command line, with any passwords in it
-        symlink=False,  # a run with links that lead out of its folder needs --trust
+        symlink=False,
         finish_timeout=UPLOAD_SECONDS,
     )
     with _leaving_no_service():
@@ -69,7 +70,11 @@ def wandb_logger(
                 reinit="create_new",
                 settings=settings,
             )
-        say(f"Logging to W&B: {theirs.dir if theirs.settings.mode == 'offline' else theirs.url}")
+        # It links to its own log even so, and a run with a link out of its folder needs --trust.
+        for link in filter(Path.is_symlink, files.rglob("*")):
+            link.unlink()
+        is_offline = theirs.settings.mode == "offline"
+        say(f"Logging to W&B, {f'offline in {files}' if is_offline else f'at {theirs.url}'}")
         logger = _WandbLogger(theirs, config, sum(1 for _ in run.metrics()), say)
         try:
             yield logger
