@@ -46,6 +46,7 @@ def wandb_logger(
         return
     import wandb
 
+    stored = storable(config.model_dump())
     files = run.path / "wandb"
     entity, _, project = config.wandb.rpartition("/")
     settings = wandb.Settings(
@@ -62,9 +63,9 @@ def wandb_logger(
                 project=project,
                 id=read_record(run).id,
                 resume="allow",
-                name=f"{config.name or config.algo} {config.env} seed {config.seed}",
-                group=config.name,
-                config=storable(config.model_dump()) | {"provenance": stretch.model_dump()},
+                name=f"{stored['name'] or config.algo} {stored['env']} seed {config.seed}",
+                group=stored["name"],
+                config=stored | {"provenance": stretch.model_dump()},
                 allow_val_change=True,
                 dir=run.path.absolute(),
                 reinit="create_new",
