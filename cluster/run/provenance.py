@@ -46,7 +46,7 @@ _STRETCHES = TypeAdapter(list[Stretch])
 
 
 def read_provenance(run: RunFolder) -> list[Stretch]:
-    """Return the run's stretches, oldest first. Releases before 0.4.0 recorded none."""
+    """Return the run's stretches, oldest first. Releases before 0.3.0 recorded none."""
     path = run.path / PROVENANCE_FILE
     if not path.exists():
         return []
