@@ -197,7 +197,7 @@ class RayBackend(Backend):
 def connect(address: str, embedded: bool) -> Iterator[RayBackend]:
     """Join the Ray at `address`. Leaving ends the run's actors."""
     one_attempt = {"RAY_gcs_server_port_wait_time_s": "1"}  # and not twenty
-    with ray_environment(_QUIET | one_attempt), _on_loopback() if embedded else nullcontext():
+    with ray_environment(_QUIET | one_attempt), on_loopback() if embedded else nullcontext():
         try:
             _check_reachable(address)
             with tempfile.TemporaryDirectory() as scratch, keeping_handlers():
@@ -240,7 +240,7 @@ def use_callers_ray(address: str | None) -> Iterator[RayBackend]:
 
 
 @contextmanager
-def _on_loopback() -> Iterator[None]:
+def on_loopback() -> Iterator[None]:
     """Keep the driver on loopback, as an embedded Ray is. Ray reads this switch from the
     environment only when it is imported, which the calling program may have done already."""
     before = ray_constants.ENABLE_RAY_CLUSTER
