@@ -23,11 +23,13 @@ if TYPE_CHECKING:
     from playfield.actors.settings import Mark as Mark
     from playfield.cluster.api import evaluate as evaluate
     from playfield.cluster.api import export_onnx as export_onnx
+    from playfield.cluster.api import grid as grid
     from playfield.cluster.api import load as load
     from playfield.cluster.api import record as record
     from playfield.cluster.api import report as report
     from playfield.cluster.api import resume as resume
     from playfield.cluster.api import train as train
+    from playfield.cluster.backends.private_ray import private_ray as private_ray
     from playfield.cluster.metrics.loggers import Logger as Logger
     from playfield.cluster.report import Report as Report
     from playfield.cluster.run.result import Run as Run
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "train": "cluster.api",
+    "grid": "cluster.api",
     "resume": "cluster.api",
     "evaluate": "cluster.api",
     "record": "cluster.api",
@@ -68,6 +71,7 @@ _MODULES = {
     "report": "cluster.api",
     "Report": "cluster.report",
     "export_onnx": "cluster.api",
+    "private_ray": "cluster.backends.private_ray",
     "Run": "cluster.run.result",
     "Logger": "cluster.metrics.loggers",
     "Agent": "actors.agent",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from playfield.cluster.backends.signals import passing_on_signals
 from playfield.cluster.caller import Callback, Caller
+from playfield.cluster.grid.axes import single_run
 from playfield.cluster.metrics.loggers import Logger
 from playfield.cluster.program import present_command, started_by
 from playfield.cluster.run.result import Run
@@ -56,14 +57,36 @@ def train(
         **settings: Any flag of the command line, with underscores: `learning_rate=1e-4`.
     """
     with _call(trust), closing(_caller(verbose, callback, loggers)) as caller:
-        if algo is not None:
-            settings["algo"] = algo
-        if isinstance(config, Mapping):
-            settings = left_to_the_env(config) | settings
-        elif config is not None:
-            settings = read_config_file(Path(config), settings) | settings
+        settings = single_run(_given(algo, config, settings))
         with _called_as("train", settings | {"out": out}):
             return Run(train_run(settings, None if out is None else _place(out), caller).place)
+
+
+def grid(
+    algo: str | type | Sequence[str | type] | None = None,
+    *,
+    out: Place | None = None,
+    config: Place | Mapping[str, Any] | None = None,
+    verbose: bool = False,
+    trust: bool = False,
+    **settings: Any,
+) -> list[Run]:
+    """Train every combination of the settings that are lists, and return the runs.
+
+    The same call goes on with whatever is not finished. The arguments are those of `train`.
+
+    Args:
+        out: The grid's folder or URI. By default it is in `runs/`, and named after the settings.
+        **settings: Each is a value or a list, as in `n_step=[1, 3, 6], seed=range(3)`.
+    """
+    from playfield.cluster.grid.runner import run_grid
+
+    place = None if out is None else _place(out)
+    with _call(trust):
+        settings = _given(algo, config, settings)
+        with _called_as("grid", settings | {"out": out}):
+            places = run_grid(settings, place, Terminal(quiet=not verbose))
+    return [Run(each) for each in places]
 
 
 def resume(
@@ -223,6 +246,17 @@ def _called_as(function: str, keywords: Mapping[str, Any]) -> AbstractContextMan
     values = {n: os.fspath(v) if isinstance(v, os.PathLike) else v for n, v in keywords.items()}
     arguments = ", ".join(f"{name}={value!r}" for name, value in storable(values).items())
     return started_by(present_command() or f"playfield.{function}({arguments})")
+
+
+def _given(
+    algo: object, config: Place | Mapping[str, Any] | None, keywords: dict[str, Any]
+) -> dict[str, Any]:
+    """Lay the keywords over the settings of a file or a dict."""
+    if algo is not None:
+        keywords = keywords | {"algo": algo}
+    if isinstance(config, Mapping):
+        return left_to_the_env(config) | keywords
+    return keywords if config is None else read_config_file(Path(config), keywords) | keywords
 
 
 def _caller(verbose: bool, callback: Callback | None, loggers: Sequence[Logger]) -> Caller:

@@ -8,11 +8,23 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from typing_extensions import override
 
 from playfield.actors.settings import Mark
+from playfield.cluster.grid.axes import value_text
 from playfield.cluster.program import program
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError, unknown
+from playfield.replay.common.text import without_secrets
 
 TRUST, TRACEBACK = "--trust", "--traceback"  # `main` acts on both, for the whole command
+_MOST_VALUES_SHOWN = 5
+
+
+class _Values(argparse.Action):
+    """Takes one value, or a list of several. A switch that is given none is turned on."""
+
+    @override
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        values = values or [True]
+        setattr(namespace, self.dest, values if len(values) > 1 else values[0])
 
 
 class _Formatter(argparse.HelpFormatter):
@@ -32,6 +44,13 @@ class _Formatter(argparse.HelpFormatter):
     @override
     def _split_lines(self, text: str, width: int) -> list[str]:
         return textwrap.wrap(" ".join(text.split()), width, break_on_hyphens=False)
+
+    @override
+    def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
+        """The help says once that settings take lists, and not at every flag."""
+        if isinstance(action, _Values):
+            return f"[{action.metavar}]" if action.nargs == "*" else str(action.metavar)
+        return super()._format_args(action, default_metavar)
 
 
 class Parser(argparse.ArgumentParser):
@@ -86,7 +105,7 @@ class Parser(argparse.ArgumentParser):
         names: Iterable[str],
         values: Mapping[str, Any] | None = None,
         choices: Mapping[str, Iterable[str]] | None = None,
-        several: Iterable[str] = (),
+        takes_lists: bool = False,
     ) -> None:
         """Add a flag for each of these settings that has none yet, grouped by section. The help
         shows any `values`, and the `choices` that the field's type cannot know."""
@@ -97,27 +116,30 @@ class Parser(argparse.ArgumentParser):
             field = kind.model_fields[name]
             text = field.description or ""
             if values and name in values:
-                text += f" [{_shown(values[name], text)}]"
+                text += f" [{_shown(kind, name, values[name])}]"
             flag = name.replace("_", "-")
             section = self._section_of(kind, name)
             options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
             text = text.replace("%", "%%")
             if field.annotation in (bool, bool | None):
-                section.add_argument(f"--{flag}", help=text, **self._switch_options(), **options)
+                switch = self._switch_options(takes_lists)
+                section.add_argument(f"--{flag}", help=text, **switch, **options)
                 section.add_argument(
                     f"--no-{flag}", action="store_false", help=argparse.SUPPRESS, **options
                 )
                 continue
-            if name in several:
-                options["nargs"] = "+"
+            if takes_lists:
+                options |= {"action": _Values, "nargs": "+"}
             listed = [*(choices or {}).get(name, ()), *_choices_of(kind, name)]
             metavar = f"{{{','.join(listed)}}}" if listed else _placeholder(kind, name)
             section.add_argument(f"--{flag}", metavar=metavar, help=text, **options)
 
-    def _switch_options(self) -> dict[str, Any]:
+    def _switch_options(self, takes_lists: bool) -> dict[str, Any]:
         """`--flag false` works too, except where the word after it could be RUN."""
         if self._get_positional_actions():
             return {"action": "store_true"}
+        if takes_lists:
+            return {"action": _Values, "nargs": "*", "metavar": "BOOL"}
         return {"nargs": "?", "const": True, "metavar": "BOOL"}
 
     def _section_of(self, kind: type[Config], name: str) -> Any:
@@ -129,14 +151,13 @@ class Parser(argparse.ArgumentParser):
         return self._sections[owner]
 
 
-def _shown(value: Any, description: str) -> str:
-    if value is None:
-        return "auto" if "auto" in description else "none"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value)
+def _shown(kind: type[Config], name: str, given: Any) -> str:
+    """Return a setting's value for the help, or the first few of a list."""
+    values = given if isinstance(given, list) else [given]
+    texts = list(dict.fromkeys(value_text(kind, name, value) for value in values))
+    shown = without_secrets(" ".join(texts[:_MOST_VALUES_SHOWN]))
+    more = len(texts) - _MOST_VALUES_SHOWN
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def _choices_of(kind: type[Config], name: str) -> list[str]:

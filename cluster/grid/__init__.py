@@ -1,1 +1,2 @@
-"""A grid trains every env with every seed, as many at once as the machines hold."""
+"""A grid trains every combination of some settings' values, as many at once as the machines
+hold."""

@@ -1,20 +1,23 @@
-"""A grid's folder holds a run folder for each pairing, and the settings that they share."""
+"""A grid's folder holds a run folder for each variant and seed, the runs' logs, and the ledger."""
 
-import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from playfield.actors.settings import Mark
+from playfield.cluster.grid.axes import Combination, axes_of
+from playfield.cluster.grid.ledger import Ledger, digest, shared_settings
 from playfield.cluster.run.folder import RunFolder
-from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import check_place, is_uri, store_at
-from playfield.replay.common.text import storable, without_secrets
+from playfield.replay.common.text import without_secrets
 
 SETTINGS_FILE = "grid.json"
+# A grid that leaves these unset keeps the folder that it had before they existed.
+_LATER_SETTINGS = {"code", "wrapper", "env_kwargs", "name", "init_from", "wandb"}
+_LATER_SETTINGS |= {"eval_every_steps", "interim_episodes"}
 
 
 def inside(place: str, name: str) -> str:
@@ -23,71 +26,97 @@ def inside(place: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}{mark}{options}"
 
 
-def _shared(config: Config) -> dict[str, Any]:
-    return storable(
-        config.model_dump(exclude={"env", "seed", "automatic", *config.marked(Mark.PLACEMENT)})
-    )
-
-
-def _name_key(config: Config) -> dict[str, Any]:
-    """A grid that uses no plug-in keeps the folder that it had before there were any."""
-    unset = {name for name in ("code", "wrapper", "env_kwargs") if not getattr(config, name, None)}
-    return {name: value for name, value in _shared(config).items() if name not in unset}
-
-
-def _read(place: str, name: str) -> dict[str, Any]:
-    if name not in (store := store_at(place)).sizes():
-        return {}
-    try:
-        return dict(json.loads(b"".join(store.read(name))))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{inside(place, name)} is broken: {error}") from error
-
-
 class GridFolder:
-    """This is where a grid keeps its runs, its settings and its logs."""
+    """This is where a grid keeps its runs, its ledger and its logs."""
 
-    def __init__(self, config: Config, out: str | None) -> None:
-        # Named after its settings, so that the same command finds it again.
-        key = [_name_key(config), out and without_secrets(out)]
-        digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:8]
-        home = Path("runs", f"{config.algo}-grid-{digest}")
+    def __init__(self, found: Sequence[Combination], out: str | None) -> None:
+        home = _home(found, out)
+        if not (out or home.exists() or axes_of(found)):
+            home = _home_in_first_release(found[0]) or home
         self.place = out or str(home)
         self.logs = (home if is_uri(self.place) else Path(self.place)) / "logs"
 
-    def settings(self) -> dict[str, Any]:
-        """Return the saved settings, or none if no run of the grid has begun."""
-        saved = _read(self.place, SETTINGS_FILE)
-        if not saved:
+    def ledger(self) -> Ledger:
+        """Return the saved ledger, or an empty one if no run of the grid has begun."""
+        data = _read(self.place, SETTINGS_FILE)
+        if data is None:
             check_place(self.place, "choose another --out")
-        runs = (name for name in store_at(self.place).sizes() if not name.startswith("logs/"))
-        return saved if any("/" in name for name in runs) else {}
+            return Ledger()
+        try:
+            return Ledger.from_json(data) if self._has_runs() else Ledger()
+        except (TypeError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"{inside(self.place, SETTINGS_FILE)} is broken: {reason}") from error
+
+    def check(self, ledger: Ledger, pinned: Sequence[Combination], axes: Collection[str]) -> None:
+        """Refuse combinations that would make this folder hold another experiment."""
+        if problem := ledger.conflict(pinned, axes):
+            raise InputError(
+                f"{self.place} holds another experiment: {problem}; choose another --out"
+            )
 
     def summary(self, name: str) -> dict[str, Any]:
         """Return a run's summary. A broken one counts as that of an unfinished run, as for
         `resume`."""
-        with suppress(InputError):
-            return _read(inside(self.place, name), "summary.json")
+        with suppress(TypeError, ValueError):
+            return dict(json.loads(_read(inside(self.place, name), "summary.json") or "{}"))
         return {}
 
     @contextmanager
-    def claim(self, config: Config) -> Iterator[None]:
-        """Hold the grid's lock, once its saved settings are known to be these."""
-        shared = _shared(config)
-        saved = storable(self.settings())
-        # Release 0.1.0 wrote values for settings that are now automatic.
-        is_old = "image_bytes" not in saved
-        for name, value in shared.items():
-            if saved.get(name, value) != value and not (is_old and value is None):
-                if name == "code":
-                    raise InputError(
-                        f"the plug-ins' files have changed since the grid in {self.place} began; "
-                        "choose another --out, or `resume` its runs one by one"
-                    )
-                raise InputError(
-                    f"{name} = {value!r}, but the grid in {self.place} has {saved[name]!r}; "
-                    "choose another --out"
-                )
+    def claim(self) -> Iterator[Ledger]:
+        """Hold the grid's lock, and yield the ledger as it is then."""
         with RunFolder(self.logs).lock():
-            store_at(self.place).write(SETTINGS_FILE, [json.dumps(shared, indent=1).encode()])
-            yield
+            # The lock's own file must not make a new folder count as used.
+            yield self.ledger() if _read(self.place, SETTINGS_FILE) else Ledger()
+
+    def write(self, ledger: Ledger) -> None:
+        """Save the ledger."""
+        store_at(self.place).write(SETTINGS_FILE, [ledger.to_json()])
+
+    def _has_runs(self) -> bool:
+        if is_uri(self.place):
+            return any("/" in name for name in store_at(self.place).sizes())
+        # A large grid has too many files to list them all.
+        return any(path.parent != self.logs for path in Path(self.place).glob("*/[!.]*"))
+
+
+def _read(place: str, name: str) -> bytes | None:
+    store = store_at(place)
+    exists = name in store.sizes() if is_uri(place) else Path(place, name).is_file()
+    return b"".join(store.read(name)) if exists else None
+
+
+def _home(found: Sequence[Combination], out: str | None) -> Path:
+    """Name the folder after the settings, so that the same command finds it again."""
+    config = found[0].config
+    axes = axes_of(found)
+    if axes:
+        key = _key_with_axes(found, axes)
+    else:
+        shared = shared_settings(config).items()
+        key = {name: v for name, v in shared if v is not None or name not in _LATER_SETTINGS}
+    prefix = "" if "algo" in axes else f"{config.algo}-"
+    return Path("runs", f"{prefix}grid-{digest([key, out and without_secrets(out)])}")
+
+
+def _key_with_axes(found: Sequence[Combination], axes: Collection[str]) -> dict[str, Any]:
+    """Take only the settings that were given, since the others may follow from an axis. An axis
+    counts by its name, so that more values find the same folder."""
+    key: dict[str, Any] = {}
+    for each in found:
+        shared = shared_settings(each.config)
+        key |= {name: shared[name] for name in each.settings if shared.get(name) is not None}
+    if any(name in axes for name in found[0].config.marked(Mark.PLUGIN)):
+        key.pop("code", None)
+    return dict(sorted((key | {name: [] for name in axes}).items()))
+
+
+def _home_in_first_release(asked: Combination) -> Path | None:
+    """Release 0.1.0 took its digest over other settings, so its grids are found by their files."""
+    for path in sorted(Path("runs").glob(f"*-grid-*/{SETTINGS_FILE}")):
+        with suppress(OSError, TypeError, ValueError):
+            ledger = Ledger.from_json(path.read_bytes())
+            is_old = any(entry.is_from_first_release for entry in ledger.entries)
+            if is_old and not Ledger(entries=ledger.entries[:1]).conflict([asked], ()):
+                return path.parent
+    return None

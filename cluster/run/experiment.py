@@ -63,11 +63,17 @@ class Experiment:
         return make_plan(self.config, workload, nodes, may_grow)
 
 
-def examine(config: Config, given: Collection[str] = (), is_saved: bool = False) -> Experiment:
+def examine(
+    config: Config,
+    given: Collection[str] = (),
+    is_saved: bool = False,
+    probed: tuple[EnvSpec, float] | None = None,
+) -> Experiment:
     """Try the env and the plug-ins. Check that the env follows the settings that were `given`, and
-    that it fits any dataset. A run that `is_saved` has weights of its own to start from."""
+    that it fits any dataset. A run that `is_saved` has weights of its own to start from. A grid
+    passes what it has `probed` of that env already."""
     check_wandb(config)
-    spec, frame_bytes = probe(config)
+    spec, frame_bytes = probed or probe(config)
     if given:  # a run that is resumed has been asked for before
         refuse_ignored(asked_for(config, given), spec)
     check_dataset(config, spec)

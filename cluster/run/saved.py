@@ -7,6 +7,7 @@ from typing import Any
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.settings import Mark
+from playfield.cluster.grid.axes import combinations
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import RECORD_FILE, follow_moves, open_code, require_trust
 from playfield.learners.core.checkpoint import MANIFEST, Checkpoint
@@ -105,15 +106,17 @@ def plugin_config_type(place: str) -> type[Config] | None:
 def read_config_file(path: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings in a file for `--config`. One that lies in a run folder is as much that
     run's word as its checkpoints are, and needs the same trust."""
-    settings = left_to_the_env(read_file(path))
+    settings = left_to_the_env(read_file(path, lists=True))
     # A project of the user's own may have a config.yaml too, but none of these beside it.
     signs = "metrics.jsonl", RECORD_FILE, "source/config.yaml", f"checkpoints/*/{MANIFEST}"
     for file in (path.absolute(), path.resolve()):
         run = RunFolder(file.parent)
         if file == run.config_file and any(any(run.path.glob(sign)) for sign in signs):
+            settings = left_to_the_env(read_file(path))  # a list could hide a plug-in's name
             used = {name: value for name, value in settings.items() if name not in flags}
             open_code(run, used)  # before building the config imports anything
-            require_trust(run, build_config(settings | dict(flags)), used.keys())
+            for each in combinations(settings | dict(flags)):
+                require_trust(run, each.config, used.keys())
     return settings
 
 

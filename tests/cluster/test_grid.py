@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -111,3 +113,27 @@ def test_a_grid_runs_all_goes_on_past_a_failure_and_then_does_only_what_is_left(
     code, stdout, _ = cli(*grid)
     assert code == 1 and cue.finished() and f"{cue.path.name}: resumed" in stdout
     assert f"{tally.path.name}: failed: " in stdout and "choose another --record" in stdout
+
+
+def test_a_script_trains_a_grid_of_its_own_classes_quietly_and_gets_the_runs(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import playfield
+
+class Mine(playfield.A2C):
+    class Config(playfield.A2C.Config):
+        weight: float = 1
+
+runs = playfield.grid(
+    Mine, env="CartPole-v1", weight=[0.5, 2], steps=300, eval_episodes=1, video=False, inline=True,
+    learner_threads=1, out="grid",
+)
+print([(run.path.name, run.config["weight"], run.summary["status"]) for run in runs])
+""")
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    runs = [(f"CartPole-v1-weight={each:g}-seed0", each, "finished") for each in (0.5, 2.0)]
+    assert (done.stdout, done.stderr) == (f"{runs}\n", "")
+    status = json.loads((tmp_path / "grid" / "logs" / f"{runs[0][0]}.json").read_text())
+    assert status["metrics"].keys() >= {"env_steps", "steps_per_second", "eval_score"}
+    assert "playfield.grid(" in (tmp_path / "grid" / runs[0][0] / "provenance.json").read_text()

@@ -31,8 +31,9 @@ _AS_BEFORE_THEY_EXISTED = {
 _FORMER_DEFAULTS = "grayscale=true frame_skip=4 max_noops=30 max_episode_steps=27000"
 
 
-def read_file(path: Path) -> dict[str, Any]:
-    """Return the settings in a YAML file. Values stay text until their field's type reads them."""
+def read_file(path: Path, lists: bool = False) -> dict[str, Any]:
+    """Return the settings in a YAML file, which may have `lists` of values if it is for a grid.
+    Values stay text until their field's type reads them."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -52,16 +53,27 @@ def read_file(path: Path) -> dict[str, Any]:
         name = key.value.strip().lower().replace("-", "_") if is_named else ""
         if name in settings:
             raise InputError(f"{where}: {name} is set twice")
-        if is_named and isinstance(value, yaml.ScalarNode):
-            settings[name] = None if value.tag.endswith(":null") else value.value
-        elif name == "env_kwargs":
-            try:
-                settings[name] = json.dumps(_json_value(value, set()))
-            except (ValueError, LookupError, RecursionError, yaml.YAMLError) as error:
-                raise InputError(f"{where}: in env_kwargs, {error}") from error
+        if not is_named:
+            raise InputError(f"{where}: each key should be the name of a setting")
+        seen: set[yaml.Node] = set()
+        if not isinstance(value, yaml.SequenceNode):
+            settings[name] = _setting_value(name, value, where, seen)
+        elif lists:
+            settings[name] = [_setting_value(name, each, where, seen) for each in value.value]
         else:
-            raise InputError(f"{where}: settings are flat `key: value` lines, with one value each")
+            raise InputError(f"{where}: {name} has a list, but a run's own file has one value each")
     return settings
+
+
+def _setting_value(name: str, node: yaml.Node, where: str, seen: set[yaml.Node]) -> str | None:
+    if isinstance(node, yaml.ScalarNode):
+        return None if node.tag.endswith(":null") else str(node.value)
+    if name != "env_kwargs":
+        raise InputError(f"{where}: settings are flat `key: value` or `key: [value, value]` lines")
+    try:
+        return json.dumps(_json_value(node, seen))
+    except (ValueError, LookupError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"{where}: in env_kwargs, {error}") from error
 
 
 def _json_value(node: yaml.Node, seen: set[yaml.Node]) -> Any:
@@ -85,7 +97,7 @@ def _json_value(node: yaml.Node, seen: set[yaml.Node]) -> Any:
 
 def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Config:
     """Lay the user's settings over the preset, and check them. A plug-in algorithm is imported."""
-    algorithm = _algorithm_in(given)
+    algorithm = algorithm_in(given)
     kind = algorithm.Config
     settings = {}
     for name, value in given.items():
@@ -110,7 +122,8 @@ def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Con
     return config
 
 
-def _algorithm_in(settings: Mapping[str, Any]) -> Algorithm[Any]:
+def algorithm_in(settings: Mapping[str, Any]) -> Algorithm[Any]:
+    """Return the algorithm that these settings name."""
     name = _tidy(Config, "algo", settings.get("algo"))
     if name is None:
         raise InputError(f"choose an algorithm with --algo: {', '.join(ALGORITHMS)}")
@@ -145,7 +158,7 @@ def _tidy(kind: type[Settings], name: str, value: Any) -> Any:
 def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
     """Return all of a saved run's settings. One that came after the run gets the value under which
     the run behaves as it did, and not what a preset now says."""
-    fields = _algorithm_in(saved).Config.model_fields
+    fields = algorithm_in(saved).Config.model_fields
     defaults = {
         name: _AS_BEFORE_THEY_EXISTED.get(name, field.get_default(call_default_factory=True))
         for name, field in fields.items()

@@ -35,7 +35,7 @@ class RunConfig(Settings):
     preset: Annotated[str, Mark.WORD]
     """Named settings that the config file and the flags then override."""
     seed: Count = Field(0, ge=0, lt=2**63)
-    """Every other seed is derived from this one. Several, or several envs, make a grid of runs."""
+    """Every other seed is derived from this one."""
     steps: Annotated[Count | None, Mark.RESUMABLE] = Field(None, ge=1, le=10**12)
     """Stop after this many environment steps, or updates if the run only reads a dataset."""
     minutes: Annotated[float | None, Mark.RESUMABLE, Mark.BUDGET] = Field(None, gt=0)
