@@ -10,6 +10,8 @@ empty folder. There are two special cases.
 import inspect
 import re
 import shlex
+import shutil
+import subprocess
 import sys
 from collections import defaultdict
 from contextlib import suppress
@@ -108,6 +110,27 @@ def run_command(cli, line):
     except SystemExit as stop:  # which is how argparse ends --version
         code, stderr = stop.code, ""
     assert code == 0, f"{line}\n{stderr}"
+
+
+def test_the_search_stops_bad_trials_and_leaves_their_runs_saved(tmp_path):
+    shutil.copy(DOCS / "examples" / "search.py", tmp_path)
+    # On one core the trials take turns, so the one that learns nothing has a rival to lose to.
+    script = """
+import os
+os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+from ray import tune
+from search import search
+space = {"learning_rate": tune.grid_search([1e-3, 1e-9]), "rollout_steps": 16, "eval_episodes": 5}
+results = search(space, trials=1, steps=8_000)
+print(results.num_errors, results.get_best_result().config["learning_rate"])
+"""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1:] == ["0 0.001"], done.stdout + done.stderr
+    runs = map(playfield.Run, (tmp_path / "runs" / "search").iterdir())
+    bad, good = sorted(runs, key=lambda run: run.config["learning_rate"])
+    assert (bad.summary["status"], good.summary["status"]) == ("stopped", "finished")
+    assert bad.checkpoints and bad.summary["score"] < good.summary["score"]
 
 
 def test_the_pages_show_each_example_file_whole():
