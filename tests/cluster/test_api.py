@@ -143,7 +143,7 @@ def test_a_logger_gets_the_lines_the_video_and_the_end():
         **QUICK | {"env": "hexagon", "video": True}, steps=500, loggers=[Keeper()]
     )
     *lines, video, end = Keeper.events
-    assert lines == [(row["env_steps"], row) for row in run.metrics]
+    assert lines == [(row.get("eval_env_steps", row["env_steps"]), row) for row in run.metrics]
     assert (video, end) == (b"ftyp", "closed")
 
 

@@ -19,7 +19,7 @@ from helpers import read_dataset
 from tiny import TINY, TINY_A2C, TINY_CURIOSITY, TINY_DT, TINY_STYLES
 
 RUN = RunFolder(Path("run"))
-QUIET = ("--inline", "--no-video", "--out=run", "--eval-episodes=2")
+QUIET = ("--inline", "--no-video", "--out=run", "--eval-episodes=2", "--eval-every-steps=0")
 POLE = (*TINY, *QUIET, "--env=CartPole-v1")
 
 

@@ -262,5 +262,5 @@ def test_a_disk_that_is_full_for_a_while_costs_nothing(cli, at_step, monkeypatch
     subprocess.run(["unshare", "--mount", "sh", "-c", script, "sh", *command], check=True)
     assert Path("code").read_text() == "143\n", Path("log").read_text()
     logged = [row["env_steps"] for row in RUN.metrics() if "episodes" in row]
-    assert logged == [step for name, _, step in scalars("run") if name == "episodes"]
+    assert logged == [step for name, _, step in scalars("run") if name == "episodes/episodes"]
     assert logged[-1] == RUN.checkpoint().manifest.counters.env_steps

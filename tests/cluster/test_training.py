@@ -211,7 +211,7 @@ def test_a_failed_evaluation_does_not_end_the_run(train, monkeypatch):
 
 def test_tensorboard_has_an_evaluation_at_the_step_of_its_checkpoint(train):
     train("--steps=900", "--save-every-minutes=1e-4", "--eval-episodes=1")
-    steps = [(value, step) for name, value, step in scalars("run") if name == "eval_env_steps"]
+    steps = [(value, step) for name, value, step in scalars("run") if name == "eval/env_steps"]
     assert len(steps) > 1 and all(value == step for value, step in steps)
 
 
