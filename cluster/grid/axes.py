@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from playfield.cluster.grid.env_sets import envs_in
 from playfield.learners.core.config.build import algorithm_in, build_config
 from playfield.learners.core.config.composed import Config
-from playfield.replay.common.errors import InputError
+from playfield.replay.common.errors import InputError, unknown
 
 MAX_RUNS = 1_000
 # A list of these would only repeat a run, or spread one grid over several clusters.
@@ -61,7 +62,10 @@ def combinations(settings: Mapping[str, Any]) -> list[Combination]:
     firsts = {name: values[0] for name, values in lists.items()}
     several = [name for name, values in lists.items() if len(values) > 1 and name != "seed"]
     axes = sorted(several, key=lambda name: (name != "env", name != "algo"))
-    known = {name for algo in lists.get("algo", ()) for name in _settings_of(algo)}
+    known = {name for algo in lists.get("algo", [None]) for name in _settings_of(algo)}
+    for name in lists:
+        if name not in known:
+            raise unknown("setting", name, known)
     found = []
     for values in itertools.product(*(lists[name] for name in axes)):
         chosen = firsts | dict(zip(axes, values, strict=True))
@@ -144,7 +148,9 @@ def _naming(values: Mapping[str, Any]) -> Iterator[None]:
         yield
     except InputError as error:
         unsaid = [name for name in values if not str(error).startswith(f"{name} = ")]
-        if not unsaid:
+        cause = error.__cause__
+        is_one_bad_value = isinstance(cause, ValidationError) and cause.errors()[0]["loc"]
+        if is_one_bad_value or not unsaid:
             raise
         where = ", ".join(f"{name} = {values[name]}" for name in unsaid)
-        raise type(error)(f"{error} (in the run with {where})") from error.__cause__
+        raise type(error)(f"{error} (in the run with {where})") from cause

@@ -65,7 +65,8 @@ class Row:
             self.speed = self.config.position(done) / done.seconds if done.seconds else None
         if isinstance(score := summary.get("training_score"), int | float):
             self.score = score
-        if isinstance(score := summary.get("score"), int | float):
+        # Release 0.1.0 wrote a training score there, if it had no evaluation.
+        if summary.get("evaluation") and isinstance(score := summary.get("score"), int | float):
             self.eval_score = score
 
     def cells(self) -> list[str]:

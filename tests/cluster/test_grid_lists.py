@@ -155,7 +155,7 @@ def test_any_text_gives_a_distinct_and_harmless_name_and_no_secret(started):
 @pytest.mark.parametrize(
     ("flags", "naming"),
     [
-        ("--n-step 1 0", "n_step = '0': should be greater than or equal to 1\n"),
+        ("--gamma 0.9 1 --n-step 1 0", "n_step = '0': should be greater than or equal to 1\n"),
         ("--n-step 1,3", "n_step = '1,3'"),
         ("--noisy true maybe", "noisy = 'maybe'"),
         ("--preset quick papr", "the nearest is 'paper'"),

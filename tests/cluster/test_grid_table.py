@@ -54,7 +54,7 @@ def test_a_terminal_gets_the_live_table_and_a_log_plain_lines(monkeypatch, strea
         shown.refresh()
         during = output.getvalue()
         summary = {"status": "finished", "env_steps": 10_240, "updates": 9, "seconds": 4}
-        rows[0].take_summary(summary | {"score": 500, "training_score": None}, State.FAILED)
+        rows[0].take_summary(summary | {"score": 500, "evaluation": {"mean": 500}}, State.FAILED)
     if stream is Screen:
         assert "[red]a  running   25%" in during and "1 running, 1 waiting" in during
     else:
