@@ -60,6 +60,7 @@ class Examiner:
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
         self._probes: dict[str, tuple[EnvSpec, float]] = {}
+        self._examined: dict[tuple[str, str], Experiment] = {}
         self._codes: dict[tuple[Any, ...], str | None] = {}
 
     def with_code(self, each: Combination) -> Combination:
@@ -119,11 +120,19 @@ class Examiner:
         kept = {name: value for name, value in asked.settings.items() if name not in dropped}
         own = self.with_code(_rebuilt(asked, kept | {"code": None})) if dropped else asked
 
-        experiment = examine(resolve_config(own.settings), own.settings, probed=self._probes[key])
-        experiment.phases()
-        experiment = replace(experiment, initial=None)  # a copy of weights for each would add up
         settings = own.config.model_dump(include=set(own.settings))
+        experiment = self._examine(own, self._probes[key])
         return Variant(asked, settings, experiment, for_images.union(ignored))
+
+    def _examine(self, own: Combination, probed: tuple[EnvSpec, float]) -> Experiment:
+        """Rehearsing a plug-in takes seconds, so one env stands for all that have its views."""
+        key = own.config.model_dump_json(exclude={"env"}), repr(probed[0].obs)
+        config = resolve_config(own.settings)
+        experiment = examine(config, own.settings, probed=probed, like=self._examined.get(key))
+        experiment.phases()
+        # A copy of another run's weights for each would add up.
+        self._examined[key] = replace(experiment, initial=None)
+        return self._examined[key]
 
 
 def shared_preset(found: Sequence[Combination], cluster: Backend) -> str:

@@ -68,10 +68,12 @@ def examine(
     given: Collection[str] = (),
     is_saved: bool = False,
     probed: tuple[EnvSpec, float] | None = None,
+    like: Experiment | None = None,
 ) -> Experiment:
     """Try the env and the plug-ins. Check that the env follows the settings that were `given`, and
     that it fits any dataset. A run that `is_saved` has weights of its own to start from. A grid
-    passes what it has `probed` of that env already."""
+    passes what it has `probed` of that env already, and any experiment `like` this one, on another
+    env with the same views, whose network has been tried."""
     check_wandb(config)
     spec, frame_bytes = probed or probe(config)
     if given:  # a run that is resumed has been asked for before
@@ -80,8 +82,8 @@ def examine(
     in_force = config.model_copy(update=spec.settings | {"automatic": _chosen_by_env(config, spec)})
     with blaming_plugins(config):
         prepared = algorithm_of(config).prepare(config, spec, _open_other_run)
-    weights = check_plugins(in_force, spec, prepared)
-    initial = None if is_saved else initial_weights(in_force, spec)
+    weights = like.weights if like else check_plugins(in_force, spec, prepared)
+    initial = None if is_saved or like else initial_weights(in_force, spec)
     return Experiment(in_force, spec, frame_bytes, prepared, weights, initial)
 
 

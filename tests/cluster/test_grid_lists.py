@@ -5,6 +5,7 @@ import random
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -22,6 +23,13 @@ from playfield.cluster.report.humans import SCORES
 from helpers import ROOT
 
 POLE = "--algo=rainbow --env=CartPole-v1"
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins():
+    yield
+    for name in ("my_loss", "pqn", "noted"):
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture
@@ -182,6 +190,18 @@ def test_each_env_is_played_once_however_many_combinations_it_has(cli, monkeypat
     command = "--algo rainbow --env CartPole-v1 hexagon --n-step 1 3 6 --seed 0 1"
     assert len(set(printed(cli, command, "env", "n_step", "seed"))) == 12
     assert played == ["CartPole-v1", "hexagon"]
+
+
+def test_a_plugin_is_rehearsed_once_for_the_envs_that_have_the_same_views(cli, monkeypatch):
+    shutil.copy(ROOT / "docs" / "examples" / "my_loss.py", ".")
+    rehearsed = []
+    monkeypatch.setattr(
+        "playfield.cluster.run.plugin_check._rehearse",
+        lambda config, *_: rehearsed.append((config.env, config.penalty)),
+    )
+    command = "--algo my_loss:ConservativeRainbow --env Pong-v4 Qbert-v4 hexagon --penalty 0 1"
+    assert len(set(printed(cli, command, "env", "penalty"))) == 6
+    assert rehearsed == [(env, penalty) for env in ("Pong-v4", "hexagon") for penalty in (0, 1)]
 
 
 @pytest.mark.parametrize(
