@@ -44,18 +44,18 @@ def main() -> int:
     args = parser.parse_args()
     print(machine())
     folder = new_folder("default")
-    arms = {"This checkout": [ROOT], "With `--eval-episodes 0`": [ROOT, "--eval-episodes=0"]}
+    arms = {"This checkout": (ROOT, []), "With no evaluations": (ROOT, ["--eval-episodes=0"])}
     if args.against:
-        arms["The other"] = [args.against]
+        arms["The other"] = args.against, []
     seeds = range(args.rounds)
     seconds: dict[str, list[float]] = {name: [] for name in arms}
     runs: dict[str, list[Path]] = {name: [] for name in arms}
     for seed in seeds:
-        for number, (name, (root, *flags)) in enumerate(arms.items()):
+        for number, (name, (root, flags)) in enumerate(arms.items()):
             runs[name].append(folder / f"arm{number}-seed{seed}")
             seconds[name].append(wall_seconds(root, runs[name][-1], seed, *flags))
     rows = [["The default command", "Seconds, from start to exit", "Score"]]
-    for name, (root, *_) in arms.items():
+    for name, (root, _) in arms.items():
         scores = [score(root, run) for run in runs[name]]
         rows.append([name, listed(seconds[name], ".0f"), listed(scores, ".1f")])
     default, without, *_ = seconds.values()

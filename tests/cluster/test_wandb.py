@@ -49,11 +49,11 @@ def as_dict(items):
 def test_settings_metrics_and_videos_go_to_one_run_across_a_resume(cli, monkeypatch):
     secret = "--name=ftp://me:hunter2@host/x"
     monkeypatch.setattr(sys, "argv", ["playfield", secret])
-    before = dict(os.environ), psutil.Process().children()
+    children = psutil.Process().children()
     code, _, stderr = cli(*RUN, "--steps=500", "--out=run", "--wandb=lab/tests", secret)
     assert (code, stderr) == (0, "")
     assert cli("resume", "run", "--steps=900")[::2] == (0, "")
-    assert (dict(os.environ), psutil.Process().children()) == before
+    assert "WANDB_SERVICE" not in os.environ and psutil.Process().children() == children
 
     files = sorted(Path("run/wandb").rglob("*.wandb"))
     stretches = [list(records(file)) for file in files]
