@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from playfield.benchmarks.common import machine, verdict
-from playfield.cluster.data.imports import import_data
+from playfield.cluster.datasets.imports import import_data
 from playfield.replay.datasets.dataset import HEADER, DatasetFolder, Selection
 from playfield.replay.datasets.tables.window_table import WindowTable
 from playfield.replay.table import ReaderContext

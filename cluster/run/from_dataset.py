@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from playfield.actors.config import ENV_SETTINGS, EnvConfig, is_cfg
 from playfield.actors.envs.interfaces import EnvSpec
-from playfield.cluster.data.layout import refuse_other_layout
+from playfield.cluster.datasets.layout import refuse_other_layout
 from playfield.cluster.run.ownership import code_settings
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common import plugins, trust

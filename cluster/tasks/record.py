@@ -13,7 +13,7 @@ from playfield.cluster.backends.backend import Resources
 from playfield.cluster.backends.connection import open_backend
 from playfield.cluster.backends.sharing import share
 from playfield.cluster.backends.signals import deferred_signals
-from playfield.cluster.data.inspection import summary_line
+from playfield.cluster.datasets.inspection import summary_line
 from playfield.cluster.driver.placement import share_of_a_core
 from playfield.cluster.driver.shutdown import close_all, watch_envs
 from playfield.cluster.driver.workers import START_SECONDS

@@ -1,4 +1,5 @@
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,11 @@ def test_valid_under_rays_schema_and_its_head_knows_whom_to_expect(
     config = prepare_config(yaml.safe_load((ROOT / file).read_text()))
     validate_config(config)
     assert config["auth_mode"] == "token"
+    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"][
+        "packages"
+    ]
+    folders = {folder for package in packages for folder in package.split(".")}
+    assert not folders & set(config["rsync_exclude"])  # which rsync leaves out at any depth
     monkeypatch.setenv("HOME", str(tmp_path))
     assert expected_nodes() == 1
     (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(config))

@@ -24,7 +24,7 @@ def inspect(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="Plot the returns in order.")
     flags = parser.read(argv)
-    from playfield.cluster.data import inspection
+    from playfield.cluster.datasets import inspection
 
     return inspection.inspect(flags["dataset"], flags["json"], flags["plot"])
 
@@ -46,7 +46,7 @@ def import_data(argv: list[str]) -> int:
     parser.add_settings(Config, _IMPORT_SETTINGS, defaults)
     parser.add_trust()
     flags = {name: value for name, value in parser.read(argv).items() if value is not None}
-    from playfield.cluster.data import imports
+    from playfield.cluster.datasets import imports
 
     return imports.import_data(flags.pop("format"), flags.pop("source"), flags.pop("out"), flags)
 
@@ -69,7 +69,7 @@ def export_data(argv: list[str]) -> int:
     flags = parser.read(argv)
     if flags["format"] not in _EXPORT_FORMATS:
         raise unknown("format", flags["format"], _EXPORT_FORMATS)
-    from playfield.cluster.data import exports
+    from playfield.cluster.datasets import exports
 
     return exports.export_data(flags["format"], flags["dataset"], flags["out"], flags["view"])
 

@@ -130,7 +130,7 @@ def test_a_real_mismatch_is_refused(refuses, register, ours, actions, theirs, ob
 
 @pytest.mark.parametrize("form", ["vectors", "images", "bounds", "start"])
 def test_a_dataset_with_no_env_fits_only_envs_that_lay_out_a_step_alike(cli, register, form):
-    from playfield.cluster.data.layout import refuse_other_layout
+    from playfield.cluster.datasets.layout import refuse_other_layout
 
     ours, theirs, obs = SPACES[form]
     store_step(theirs, obs)

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 
 from playfield.actors.config import MAX_EPISODE_STEPS
 from playfield.actors.envs.atari import vector as atari
-from playfield.cluster.data.minari_wrappers import Wrapper, are_alike, wrappers_of
+from playfield.cluster.datasets.minari_wrappers import Wrapper, are_alike, wrappers_of
 from playfield.replay.common.errors import InputError
 
 # Where AtariEnv is, and where it was before ale-py 0.9.

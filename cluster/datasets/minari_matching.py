@@ -12,9 +12,9 @@ from playfield.actors.config import EnvConfig
 from playfield.actors.envs.interfaces import Rules
 from playfield.actors.envs.views import Observer
 from playfield.actors.recording import header_of
-from playfield.cluster.data import minari_atari as atari
-from playfield.cluster.data.layout import Playable, checked_choice, difference, layout_of
-from playfield.cluster.data.minari_wrappers import are_alike, as_stored, wrappers_of
+from playfield.cluster.datasets import minari_atari as atari
+from playfield.cluster.datasets.layout import Playable, checked_choice, difference, layout_of
+from playfield.cluster.datasets.minari_wrappers import are_alike, as_stored, wrappers_of
 from playfield.learners.core.config.build import validated
 from playfield.replay.common.errors import InputError
 from playfield.replay.datasets.dataset import Header

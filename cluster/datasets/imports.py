@@ -12,9 +12,9 @@ from playfield.actors.envs.interfaces import Rules
 from playfield.actors.envs.make import probe
 from playfield.actors.envs.views import ImageReader
 from playfield.actors.recording import header_of
-from playfield.cluster.data.human_imports import import_atari_head, import_grand_challenge
-from playfield.cluster.data.inspection import describe, summary_line
-from playfield.cluster.data.minari_import import import_minari
+from playfield.cluster.datasets.human_imports import import_atari_head, import_grand_challenge
+from playfield.cluster.datasets.inspection import describe, summary_line
+from playfield.cluster.datasets.minari_import import import_minari
 from playfield.cluster.terminal import Terminal
 from playfield.learners.core.config.build import validated
 from playfield.replay.common.errors import InputError, unknown

@@ -16,7 +16,7 @@ def import_minari(
     source: Path, folder: Path, settings: Mapping[str, Any], terminal: Terminal
 ) -> None:
     """Fill `folder` with a Minari dataset's episodes, as the env that matches it shows them."""
-    from playfield.cluster.data.minari_matching import Match, match_env
+    from playfield.cluster.datasets.minari_matching import Match, match_env
     from playfield.replay.datasets.formats.minari import pack_export
     from playfield.replay.datasets.formats.minari_source import Source
 
