@@ -22,7 +22,8 @@ def stored(given):
 
 def play(envs, count=30):
     with closing(envs):
-        return [envs.step(np.array([t % 2])) for t in range(count)]
+        # Only a Gymnasium env has an `info` to pass on.
+        return [envs.step(np.array([t % 2]))._replace(info=None) for t in range(count)]
 
 
 def test_every_spelling_is_stored_as_one():

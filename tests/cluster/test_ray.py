@@ -162,7 +162,8 @@ def test_pong_with_the_dashboard_and_sigterm(host):
         f"{url}/api/v0/actors", None, {"Authorization": f"Bearer {token}"}
     )
     actors = json.load(opener.open(login))["data"]["result"]["result"]
-    assert {each["name"] for each in actors} == {"actor-0.0", "shard-0.0", "learner-0.0"}
+    names = {"actor-0.0", "shard-0.0", "learner-0.0", "evaluator-0.0"}
+    assert {each["name"] for each in actors} == names
 
     started = host.processes()
     driver.stdout.close()  # the reader of a pipe usually gets the signal too
@@ -188,6 +189,9 @@ def test_a2c_on_two_learners_learns_and_records_through_a_lost_actor_and_learner
     assert [host.summary()[each] for each in ("actor_restarts", "learner_restarts", "score")] == [
         1
     ] * 3
+    points = [row["eval_env_steps"] for row in host.run.metrics() if row.get("eval_episodes") == 1]
+    assert points == list(range(0, 8000, 800))
+    assert len(list(host.run.scores())) == host.summary()["episodes"]
     index = DatasetFolder(host.folder / "during").index()
     assert sum(map(len, index.values())) >= host.summary()["episodes"] > 200
 
