@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from playfield.replay.common.plugins.snapshot import CODE_PATTERN
+from playfield.replay.common.text import value_text
 
 
 class Mark(Enum):
@@ -46,6 +47,12 @@ class Settings(BaseModel):
     def marked(cls, mark: Mark) -> tuple[str, ...]:
         """Return the fields that have this mark, here or where a base class declares them."""
         return _marked(cls, mark)
+
+    @classmethod
+    def shown(cls, name: str, value: Any) -> str:
+        """Return a value of this field as one would type it."""
+        is_automatic = value is None and "auto" in (cls.model_fields[name].description or "")
+        return "auto" if is_automatic else value_text(value)
 
 
 @cache

@@ -8,7 +8,6 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from typing_extensions import override
 
 from playfield.actors.settings import Mark
-from playfield.cluster.grid.axes import value_text
 from playfield.cluster.program import program
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError, unknown
@@ -154,7 +153,7 @@ class Parser(argparse.ArgumentParser):
 def _shown(kind: type[Config], name: str, given: Any) -> str:
     """Return a setting's value for the help, or the first few of a list."""
     values = given if isinstance(given, list) else [given]
-    texts = list(dict.fromkeys(value_text(kind, name, value) for value in values))
+    texts = list(dict.fromkeys(kind.shown(name, value) for value in values))
     shown = without_secrets(" ".join(texts[:_MOST_VALUES_SHOWN]))
     more = len(texts) - _MOST_VALUES_SHOWN
     return f"{shown} and {more} more" if more > 0 else shown

@@ -15,7 +15,7 @@ from playfield.actors.interfaces import Weights
 from playfield.cluster.driver.workers import Workers
 from playfield.cluster.metrics.monitor import Monitor
 from playfield.cluster.run.folder import RunFolder
-from playfield.cluster.run.unscored import discard_unscored, keep_unscored, read_unscored
+from playfield.cluster.run.unscored import keep_unscored, read_unscored
 from playfield.learners.core.checkpoint import Checkpoint, Counters
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.registry import algorithm_of
@@ -149,13 +149,16 @@ class Evaluations:
             self._begin(self._jobs[0])
 
     def keep_unfinished(self) -> None:
-        """Leave the points that have not been scored to the run's next stretch."""
-        with suppress(Exception):  # the run is ending, and its learner may be gone
+        """Write the points that have not been scored, in case that falls to a later stretch."""
+        waiting = []
+        with suppress(PlayfieldError):  # the learner may be gone
             for job in self._jobs:
                 if not isinstance(job.weights, dict):
-                    job.weights = self._workers.result(job.weights, "ending", _LAST_WAIT_SECONDS)
+                    job.weights = self._workers.result(job.weights, "saving", _LAST_WAIT_SECONDS)
                 if job.checkpoint is None:
-                    keep_unscored(self._run, job.at, job.weights)
+                    waiting.append((job.at, job.weights))
+        with suppress(OSError):  # the save itself says that the disk is full
+            keep_unscored(self._run, waiting)
 
     def _follow(self, job: _Job, future: Future[Any], done: Container[Future[Any]]) -> None:
         try:
@@ -211,11 +214,10 @@ class Evaluations:
         self._monitor.evaluated(job.at, result)
         if result.video_problem:
             self._monitor.say(f"No video: {result.video_problem}")
+        if job.checkpoint is None:
+            return
+        self.result = result
         try:
-            if job.checkpoint is None:
-                discard_unscored(self._run, job.at)
-                return
-            self.result = result
             self._run.offer_as_best(job.checkpoint, result.mean)
             if self.may_prune:
                 self._run.prune(self._config.keep_checkpoints, self.checkpoint)

@@ -321,6 +321,7 @@ class Driver:
         if self._pool.has_stragglers:
             self._workers.seal_shards()
         self._workers.flush()
+        self._evaluations.keep_unfinished()
         self._monitor.log()
         try:
             return self._workers.save()

@@ -94,17 +94,6 @@ def axes_of(found: Sequence[Combination]) -> dict[str, set[Any]]:
     return {name: values for name, values in axes.items() if len(values) > 1 and name != "env"}
 
 
-def value_text(kind: type[Config], name: str, value: Any) -> str:
-    """Return a setting's value as one would type it."""
-    if value is None:
-        return "auto" if "auto" in (kind.model_fields[name].description or "") else "none"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value)
-
-
 def _values_of(name: str, given: Any) -> list[Any]:
     """Return a setting's values as a list, with the games of any env set in place of its name."""
     if isinstance(given, np.ndarray):

@@ -16,7 +16,7 @@ from playfield.replay.common.text import without_secrets
 
 SETTINGS_FILE = "grid.json"
 # A grid that leaves these unset keeps the folder that it had before they existed.
-_LATER_SETTINGS = {"code", "wrapper", "env_kwargs", "name", "init_from", "wandb"}
+_LATER_SETTINGS = {"code", "wrapper", "env_kwargs", "name", "init_from"}
 _LATER_SETTINGS |= {"eval_every_steps", "interim_episodes"}
 
 

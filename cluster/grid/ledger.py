@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from pydantic import BaseModel
 
 from playfield.actors.settings import Mark
-from playfield.cluster.grid.axes import Combination, value_text
+from playfield.cluster.grid.axes import Combination
 from playfield.cluster.run.folder import name_for
+from playfield.learners.core.config.build import FORMER_DEFAULTS
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.text import storable, without_secrets
 
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 # A file's name has at most 255 bytes, and needs room for a seed and a suffix.
 _MAX_STEM_BYTES, _MAX_VALUE_CHARS = 170, 40
-# Release 0.1.0 wrote these values for settings that are now automatic.
-_FORMER_DEFAULTS = {"grayscale": True, "frame_skip": 4, "max_noops": 30, "max_episode_steps": 27000}
 
 
 class Entry(BaseModel):
@@ -47,7 +46,7 @@ class Entry(BaseModel):
             default = type(asked.config).model_fields[name].default
             return name not in asked.settings or value == default
         saved = self.settings[name]
-        was_automatic = self.is_from_first_release and saved == _FORMER_DEFAULTS.get(name)
+        was_automatic = self.is_from_first_release and saved == FORMER_DEFAULTS.get(name)
         return bool(saved == value or (value is None and was_automatic))
 
     def describes(self, variant: "Variant", axes: Collection[str]) -> bool:
@@ -155,7 +154,7 @@ def digest(value: Any) -> str:
 
 def shared_settings(config: Config) -> Mapping[str, Any]:
     """Return the settings that stay as they are in a grid, unless they are axes."""
-    own = {"env", "seed", "automatic", *config.marked(Mark.PLACEMENT)}
+    own = {"env", "seed", "automatic", "wandb", *config.marked(Mark.PLACEMENT)}
     return storable(config.model_dump(exclude=own))
 
 
@@ -177,7 +176,7 @@ def _stem(variant: "Variant", axes: Sequence[str], taken: Collection[str]) -> st
     """Name a variant after its env, and its value on each axis that matters to it."""
     config = variant.asked.config
     used = [name for name in axes if name in variant.in_force and name not in variant.unused]
-    texts = {name: value_text(type(config), name, getattr(config, name)) for name in used}
+    texts = {name: config.shown(name, getattr(config, name)) for name in used}
     parts = [f"{name}={_value_in_name(text)}" for name, text in texts.items()]
     stem = "-".join([name_for(variant.in_force["env"]), *parts])
     if len(stem.encode()) <= _MAX_STEM_BYTES and stem.casefold() not in taken:

@@ -180,7 +180,7 @@ class Supervisor:
             settings = {
                 name: value
                 for name, value in settings.items()
-                if name in config.marked(Mark.PLACEMENT) or value != stored[name]
+                if name in ("wandb", *config.marked(Mark.PLACEMENT)) or value != stored[name]
             }
         else:
             if files and not is_uri(place):  # it holds something, but no run

@@ -25,7 +25,7 @@ _MIN_NAME_WIDTH = 12
 
 
 class State(Enum):
-    """A screen that is too small for all runs prefers those whose state comes first here."""
+    """Each run of a grid is in one of these states."""
 
     RUNNING = "running"
     STARTING = "starting"

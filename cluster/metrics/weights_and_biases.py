@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.ownership import read_record
 from playfield.cluster.run.provenance import Stretch
 from playfield.learners.core.config.composed import Config
-from playfield.replay.common.errors import InputError, describe
+from playfield.replay.common.errors import InputError, PlayfieldError, describe
 from playfield.replay.common.text import storable
 
 UPLOAD_SECONDS = 120  # to wait at the end; `wandb sync` can send the rest
@@ -56,14 +56,14 @@ def wandb_logger(
         symlink=False,
         finish_timeout=UPLOAD_SECONDS,
     )
-    with _leaving_no_service():
+    with _copied_at_last(run), _leaving_no_service():
         with _blaming_wandb(config):
             theirs = wandb.init(
                 entity=entity or None,
                 project=project,
                 id=read_record(run).id,
                 resume="allow",
-                name=f"{stored['name'] or config.algo} {stored['env']} seed {config.seed}",
+                name=run.full_place.partition("?")[0].rstrip("/").rpartition("/")[2],
                 group=stored["name"],
                 config=stored | {"provenance": stretch.model_dump()},
                 allow_val_change=True,
@@ -125,6 +125,16 @@ class _WandbLogger(Logger):
             if not self._has_failed:
                 self._say(f"W&B failed, and the run goes on: {describe(error)}")
             self._has_failed = True
+
+
+@contextmanager
+def _copied_at_last(run: RunFolder) -> Iterator[None]:
+    """W&B's files are whole only after the run's own last copy to its URI."""
+    try:
+        yield
+    finally:
+        with suppress(OSError, PlayfieldError):  # that copy has said what is wrong
+            run.sync()
 
 
 @contextmanager

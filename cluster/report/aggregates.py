@@ -23,7 +23,7 @@ from playfield.cluster.report.content import (
     percent_column,
 )
 from playfield.cluster.report.curves import Curve, line_up
-from playfield.cluster.report.groups import listed
+from playfield.cluster.report.groups import listed, reach_of
 from playfield.cluster.report.humans import atari5
 from playfield.cluster.report.published import CAVEAT, FOOTNOTE, Published, nearest_point
 from playfield.cluster.report.results import evaluation_curve, has_evaluation_curve, training_curve
@@ -153,8 +153,7 @@ def _progress(
 
 
 def _reach(suite: Suite) -> float:
-    groups = [each for own in suite.groups.values() for each in own if each.unit != "updates"]
-    return max((each.reach for each in groups), default=0)
+    return reach_of([each for own in suite.groups.values() for each in own])
 
 
 def _published_curves(

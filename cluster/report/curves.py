@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,11 +46,16 @@ def evaluation_history(rows: Iterable[Mapping[str, Any]], unit: str, budget: int
 
 def training_episodes(run: RunFolder) -> History:
     """Return the run's training episodes. An earlier release logged only means of recent ones."""
-    if not run.scores_file.exists():
-        rows = (row for row in run.metrics() if "score" in row)
-        return _history((row["env_steps"], row["seconds"], row["score"]) for row in rows)
+    logged = _logged_episodes(run)
+    first = logged.steps[0] if logged.steps.size else math.inf
+    rows = takewhile(lambda row: row["env_steps"] < first, run.metrics())
+    means = _history((r["env_steps"], r["seconds"], r["score"]) for r in rows if "score" in r)
+    return History(*np.concatenate([means, logged], axis=1))
+
+
+def _logged_episodes(run: RunFolder) -> History:
     # Arrow is many times faster, but cannot skip a line that a kill cut off, or name a broken one.
-    with suppress(pa.ArrowInvalid), run.scores_file.open("rb") as file:
+    with suppress(FileNotFoundError, pa.ArrowInvalid), run.scores_file.open("rb") as file:
         options = pa.json.ParseOptions(explicit_schema=_EPISODE, unexpected_field_behavior="ignore")
         table = pa.json.read_json(file, parse_options=options)
         episodes = History(*(column.to_numpy() for column in table.columns))

@@ -7,7 +7,8 @@ from playfield.cluster.metrics.profile import Shares, describe_time
 from playfield.cluster.report.content import Cell, Column, Section, Table, score_column
 from playfield.cluster.report.groups import Group, variants_in
 from playfield.cluster.report.runs import Run
-from playfield.cluster.report.variants import differing, value_text
+from playfield.cluster.report.variants import differing
+from playfield.replay.common.text import value_text
 
 
 def details_section(groups: Sequence[Group]) -> Section:

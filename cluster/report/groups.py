@@ -122,3 +122,8 @@ def listed(items: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(items))
     rest = len(distinct) - _MOST_LISTED
     return "; ".join(distinct[:_MOST_LISTED]) + (f"; and {rest:,} more" if rest > 0 else "")
+
+
+def reach_of(groups: Sequence[Group]) -> float:
+    """Return the most frames or steps that any of these groups has played."""
+    return max((each.reach for each in groups if each.unit != "updates"), default=0)

@@ -6,7 +6,8 @@ from typing import Any
 
 from playfield.cluster.report.baselines import Baseline, Point, game_key
 from playfield.cluster.report.groups import Group, listed
-from playfield.cluster.report.variants import differing, value_text
+from playfield.cluster.report.variants import differing
+from playfield.replay.common.text import value_text
 
 # A published protocol is free text. For each rule, the first phrase that is found decides.
 _PHRASES = {

@@ -19,7 +19,7 @@ from playfield.cluster.report.content import (
     score_column,
 )
 from playfield.cluster.report.curves import Curve, line_up
-from playfield.cluster.report.groups import Group, variants_in
+from playfield.cluster.report.groups import Group, reach_of, variants_in
 from playfield.cluster.report.humans import SCORES, normalised
 from playfield.cluster.report.published import CAVEAT, FOOTNOTE, Published, nearest_point
 from playfield.cluster.report.runs import Run
@@ -99,12 +99,8 @@ def _panels(
             by_unit.setdefault(_MINUTES if by_time else each.unit, []).append(line)
     for unit, lines in by_unit.items():
         if unit not in (_MINUTES, "updates"):
-            lines += published.lines(published.curves(env), _reach(groups))
+            lines += published.lines(published.curves(env), reach_of(groups))
         yield Panel(env, capitalised(unit), "Score", lines)
-
-
-def _reach(groups: Sequence[Group]) -> float:
-    return max((each.reach for each in groups if each.unit != "updates"), default=0)
 
 
 def _score_table(by_env: dict[str, list[Group]], published: Published) -> Table:
@@ -126,7 +122,7 @@ def _score_table(by_env: dict[str, list[Group]], published: Published) -> Table:
         rows += [row(each.label, each, len(each.runs), each.scores, each.reach) for each in own]
         if played := next((each for each in own if each.unit != "updates"), None):
             for baseline, curve in published.curves(env).items():
-                at = nearest_point(curve, _reach(own))
+                at = nearest_point(curve, reach_of(own))
                 rows.append(
                     row(published.label(baseline), played, None, curve.score[[at]], curve.x[at])
                 )

@@ -79,9 +79,12 @@ class Run:
     @property
     def code(self) -> Code:
         """Return all the code that has trained the run. An earlier release left no hash."""
-        code = {(stretch.source, stretch.code) for stretch in self.provenance}
-        is_whole = self.provenance and self.provenance[0].step == 0
-        return frozenset(code if is_whole else {*code, (None, self.config.code)})
+        code: set[tuple[str | None, str | None]] = {(None, self.config.code)}
+        for stretch in self.provenance:
+            if stretch.step == 0:  # also if the run has started over, which left nothing
+                code.clear()
+            code.add((stretch.source, stretch.code))
+        return frozenset(code)
 
     @property
     def axis(self) -> tuple[str, int]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from playfield.cluster.report.groups import Group, listed
 from playfield.cluster.report.humans import ATARI5_WEIGHTS, SCORES, normalised
-from playfield.cluster.report.variants import Variant, differing, value_text
+from playfield.cluster.report.variants import Variant, differing
+from playfield.replay.common.text import value_text
 
 Played = dict[Variant, dict[str, Group]]  # by task: a game, or an env with its protocol
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from playfield.cluster.report.content import Cell, Column, IntervalFigure, LineFigure, Table
 from playfield.cluster.report.statistics import Estimate
-from playfield.cluster.report.variants import value_text
 from playfield.cluster.run.folder import spreadsheet_cell
-from playfield.replay.common.text import printable
+from playfield.replay.common.text import printable, value_text
 
 Record = dict[str, str | float | None]
 

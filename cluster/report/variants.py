@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from playfield.cluster.report.runs import Code, Run
-from playfield.replay.common.text import printable
+from playfield.replay.common.text import printable, value_text
 
 _NAMED_SETTINGS = 3  # if more differ, a label names only enough to tell the variants apart
 _LEADING = ("algo", "preset")  # these explain the most of the other differences
@@ -52,18 +52,10 @@ def differing(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
     return [name for name, seen in values.items() if len(seen) > 1]
 
 
-def value_text(value: Any) -> str:
-    """Return the value of a setting as a user would write it."""
-    if value is None or isinstance(value, bool):
-        return str(value).lower()
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
 def _shown_settings(run: Run) -> dict[str, Any]:
     """A setting that is not set is `auto` or `none`, as the command's help has it."""
-    fields = type(run.config).model_fields
-    automatic = {name for name, field in fields.items() if "auto" in (field.description or "")}
-    unset = {name: "auto" for name in automatic if run.settings.get(name, "") is None}
+    known = run.settings.keys() & type(run.config).model_fields.keys()
+    unset = {name: run.config.shown(name, None) for name in known if run.settings[name] is None}
     return run.settings | unset | {"code": _code_text(run.code)}
 
 

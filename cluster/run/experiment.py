@@ -66,12 +66,12 @@ class Experiment:
 def examine(
     config: Config,
     given: Collection[str] = (),
-    is_saved: bool = False,
+    has_learned: bool = False,
     probed: tuple[EnvSpec, float] | None = None,
     like: Experiment | None = None,
 ) -> Experiment:
     """Try the env and the plug-ins. Check that the env follows the settings that were `given`, and
-    that it fits any dataset. A run that `is_saved` has weights of its own to start from. A grid
+    that it fits any dataset. A run that `has_learned` no longer needs its `init_from`. A grid
     passes what it has `probed` of that env already, and any experiment `like` this one, on another
     env with the same views, whose network has been tried."""
     check_wandb(config)
@@ -83,7 +83,7 @@ def examine(
     with blaming_plugins(config):
         prepared = algorithm_of(config).prepare(config, spec, _open_other_run)
     weights = like.weights if like else check_plugins(in_force, spec, prepared)
-    initial = None if is_saved or like else initial_weights(in_force, spec)
+    initial = None if has_learned or like else initial_weights(in_force, spec)
     return Experiment(in_force, spec, frame_bytes, prepared, weights, initial)
 
 

@@ -19,6 +19,7 @@ from playfield.learners.core.initial_weights import (
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import is_uri
 from playfield.replay.common.text import without_secrets
+from playfield.replay.datasets.parts import Entry
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,15 +27,17 @@ if TYPE_CHECKING:
 
 def initial_weights(config: Config, spec: EnvSpec) -> InitialWeights | None:
     """Return what the run takes of the run that it starts from, if there is one."""
-    if config.init_from is None:
+    place = config.init_from
+    if place is None:
         return None
     try:
-        checkpoint = _checkpoint_at(config.init_from)
-        if config.lacks_dataset:  # on which the network may depend
-            return None
+        checkpoint = _checkpoint_at(place)
+        if config.lacks_dataset:  # a stand-in shows before the wait whether the first layer fits
+            episode = Entry(1, total_reward=1, score=1, terminated=True, first_group=0, groups=1)
+            config = config.model_copy(update=config.fitted_to([episode]))
         return _take(checkpoint, config, spec)
     except InputError as error:
-        raise InputError(f"init_from = {without_secrets(config.init_from)}: {error}") from error
+        raise InputError(f"init_from = {without_secrets(place)}: {error}") from error
 
 
 def _checkpoint_at(place: str) -> Checkpoint:

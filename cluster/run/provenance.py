@@ -24,6 +24,8 @@ from playfield.replay.common.text import first_problem
 PROVENANCE_FILE = "provenance.json"
 _ROOT = Path(__file__).resolve().parents[2]
 _SOURCE_FOLDERS = ("actors", "cluster", "kernels", "learners", "replay")
+# An edit in these cannot change a run, and so must not split the seeds of a grid.
+_NOT_IN_TRAINING = ("actors/export/", "cluster/cli/", "cluster/grid/", "cluster/report/")
 _SOURCE_SUFFIXES = (".py", ".cpp", ".cu", ".h")
 
 
@@ -84,7 +86,9 @@ def _source_hash() -> str:
     digest = hashlib.sha256()
     files = (path for folder in _SOURCE_FOLDERS for path in (_ROOT / folder).rglob("[!.]*"))
     for path in sorted(path for path in files if path.suffix in _SOURCE_SUFFIXES):
-        digest.update(f"{path.relative_to(_ROOT)}\0".encode() + path.read_bytes())
+        name = path.relative_to(_ROOT).as_posix()
+        if not name.startswith(_NOT_IN_TRAINING):
+            digest.update(f"{name}\0".encode() + path.read_bytes())
     return digest.hexdigest()[:16]
 
 

@@ -54,7 +54,7 @@ def resume_training(
     if checkpoint:
         checkpoint.verify()
         counters = _counters_to_resume(run, checkpoint, build_config(saved), config, reschedule)
-    experiment = examine(config, is_saved=checkpoint is not None)
+    experiment = examine(config, has_learned=counters.updates > 0)
     remarks = [*remarks_on_saved(checkpoint, config, experiment.spec)] if checkpoint else []
     if not checkpoint:
         remarks.append(f"{run.place} stopped before its first save, so it starts over")

@@ -38,6 +38,7 @@ class DecisionLearner(Learner[DecisionConfig, DecisionNetwork]):
     def calibrate(self, batch: Batch) -> None:
         obs = self._obs(batch)[batch["mask"].flatten()]
         self.network.encoder.calibrate(obs, self.context.parallel)
+        self.network.return_range.zero_()  # which after `init_from` is another dataset's
 
     @override
     def update(self, batch: Batch, progress: float) -> Metrics:

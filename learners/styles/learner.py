@@ -36,6 +36,8 @@ class StylesLearner(Learner[StylesConfig, Stages]):
         self._parallel = context.parallel
         self._augment = Augmenter(config, context.spec, context.generator())
         self._teacher = TeacherAdvantages(context.prepared, context) if context.prepared else None
+        if network.stage.item() == 2:  # after `init_from`, go on from the stage that played
+            network.first.load_state_dict(network.second.state_dict())
         self._enter_stage(1)
 
     @override

@@ -73,3 +73,10 @@ def first_problem(error: "ValidationError") -> str:
 def score_text(score: float) -> str:
     """Format a score with one decimal, or with three digits if it is too small for that."""
     return f"{score:.3g}" if 0 < abs(score) < 1 else f"{score:,.1f}"
+
+
+def value_text(value: Any) -> str:
+    """Return the value of a setting as a user would write it."""
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

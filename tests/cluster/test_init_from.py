@@ -90,6 +90,21 @@ def test_another_algorithm_takes_the_encoder(train):
     assert {name for name in weights(run) if "encoder" in name} <= unchanged(run, source)
 
 
+def test_the_centring_is_kept_through_a_stop_in_the_warm_up(train):
+    source = train("source", env="CartPole-v1")
+    train("run", env="CartPole-v1", init_from="source", seed=1, steps=100)
+    run = playfield.resume("run", steps=400)
+    assert run.summary["updates"] and "encoder.vectors.mean" in unchanged(run, source)
+
+
+def test_styles_goes_on_from_the_stage_that_played(train):
+    same = {"dataset": played_dataset("data", "fixtures:Signs-v0", 30), "steps": 6}
+    theirs = weights(train("source", TINY_STYLES, **same))
+    ours = weights(train("run", TINY_STYLES, init_from="source", **same | FROZEN))
+    assert not np.allclose(theirs["first.out.up"], theirs["second.out.up"])
+    assert np.allclose(ours["second.out.up"], theirs["second.out.up"])
+
+
 def test_a_saved_run_no_longer_needs_its_source(train):
     train("source")
     train("run", init_from="source")
@@ -105,7 +120,7 @@ def test_a_source_that_is_of_no_use_is_refused_at_once(train, refuses):
     refuses(*image, "--init-from=empty", "--seed", 0, 1, naming="is not a run folder")
     refuses(*image, "--init-from=source/checkpoints/best", naming="none is the best")
     refuses(*image, "--init-from=source", "--tower=nature", naming="it has tower = tiny")
-    refuses(*TINY_DT, "--init-from=missing", naming="init_from")
+    refuses(*TINY_DT, "--init-from=source", "--env=CartPole-v1", naming="does not fit")
     refuses(*TINY_DT, "--init-from=source", "--finetune=source", naming="exclude each other")
     Path("source/checkpoints/000001/weights.safetensors").write_bytes(b"cut")
     refuses(*image, "--init-from=source", naming="broken checkpoint")

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -110,3 +111,19 @@ def test_other_envs_are_normalised_between_their_lowest_and_their_highest_score(
     [suite] = find_suites(groups())
     scores = [[runs.item() for runs in suite.strata(variant)] for variant in suite.groups]
     assert scores == [[80, 100], [0, 100], [20, 100]]  # every curve starts at 0
+
+
+def test_the_code_from_before_a_run_started_over_does_not_count():
+    fake_run("runs/0", 1)
+    fake_run("runs/1", 1, seed=1, sources=("crashed", "aaaa"))
+    path = Path("runs/1/provenance.json")
+    path.write_text(path.read_text().replace('"step": 1', '"step": 0'))
+    assert [len(each.runs) for each in groups()] == [2]
+
+
+def test_a_resumed_run_of_an_earlier_release_keeps_the_start_of_its_curve():
+    fake_run("runs/0", 3)
+    path = Path("runs/0/scores.jsonl")
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[-10:]))
+    (run,) = find_runs(["runs"])
+    assert run.training.score[:2].tolist() == [1, 2] and len(run.training.score) > 3

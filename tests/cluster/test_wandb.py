@@ -77,6 +77,13 @@ def test_settings_metrics_and_videos_go_to_one_run_across_a_resume(cli, monkeypa
     assert [path for path in written if b"hunter2" in path.read_bytes()] == []
 
 
+def test_a_run_at_a_uri_has_all_that_was_logged(cli, tmp_path):
+    out = f"--out=file://{tmp_path}/bucket/run"
+    assert cli(*RUN, "--steps=100", out, "--wandb=tests", "--no-video")[0] == 0
+    (there,), (here,) = (Path(folder).rglob("*.wandb") for folder in ("bucket", "runs"))
+    assert there.read_bytes() == here.read_bytes()
+
+
 def test_a_run_that_could_not_log_is_refused_at_once(refuses, monkeypatch):
     refuses(*RUN, "--wandb=a/b/c", naming="PROJECT or ENTITY/PROJECT")
     monkeypatch.delenv("WANDB_MODE")

@@ -28,7 +28,7 @@ _AS_BEFORE_THEY_EXISTED = {
     "eval_every_steps": 0,
 }
 # What release 0.1.0 wrote for every env, where these settings are now automatic.
-_FORMER_DEFAULTS = "grayscale=true frame_skip=4 max_noops=30 max_episode_steps=27000"
+FORMER_DEFAULTS = {"grayscale": True, "frame_skip": 4, "max_noops": 30, "max_episode_steps": 27000}
 
 
 def read_file(path: Path, lists: bool = False) -> dict[str, Any]:
@@ -171,7 +171,8 @@ def left_to_the_env(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Make automatic again what a run's env chose, so that its config.yaml suits other envs too.
     A value that has been edited since is the user's, and stays."""
     is_whole = settings.keys() >= {"frame_skip", "max_noops", "segment_steps", "stall_seconds"}
-    automatic = settings.get("automatic", _FORMER_DEFAULTS if is_whole else None)
+    former = " ".join(f"{name}={value}".lower() for name, value in FORMER_DEFAULTS.items())
+    automatic = settings.get("automatic", former if is_whole else None)
     chosen = str(automatic or "").split()
     return {
         name: None if f"{name}={value}".lower() in chosen else value
