@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from playfield.replay.common.text import printable
+from playfield.replay.common.text import for_others, printable
 
 _command = ContextVar("command", default="")
 
@@ -18,8 +18,8 @@ def program() -> list[str]:
 
 @contextmanager
 def started_by(command: str) -> Iterator[None]:
-    """Have the runs that start inside record this command, without the secrets of its URIs."""
-    token = _command.set(printable(command))
+    """Have the runs that start inside record this command, without its secrets."""
+    token = _command.set(printable(for_others(command)))
     try:
         yield
     finally:

@@ -25,7 +25,7 @@ from playfield.replay.common.errors import (
     describe,
     unknown,
 )
-from playfield.replay.common.text import printable, without_secrets
+from playfield.replay.common.text import for_others, printable, without_secrets
 
 EXIT_SECONDS = 10
 
@@ -35,7 +35,7 @@ def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     spin_briefly()
     try:
-        command = shlex.join([*program(), *map(without_secrets, argv)])
+        command = shlex.join([*program(), *map(for_others, argv)])
         with unwinding_on_signals(), trust.trusting(TRUST in argv), started_by(command):
             return _run_command(argv)
     except Exception as error:

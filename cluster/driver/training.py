@@ -128,8 +128,8 @@ class Training:
             self._start = checkpoint = rewind(run, checkpoint)
             run.write_config(config)
             claim(run, config, is_new, checkpoint.path.name if checkpoint else None)
-            remarks = list(self._experiment.remarks_on_weights)
-            stretch = record_stretch(run, config, config.position(self._counters), remarks)
+            step = config.position(self._counters)
+            stretch = record_stretch(run, config, step, self._experiment.initial)
             with suppress(OSError, PlayfieldError):  # it is tried again at each save
                 run.sync()
             device = self._facts["learner"]

@@ -203,3 +203,5 @@ class Supervisor:
             return
         score = "no score" if summary["score"] is None else f"score {score_text(summary['score'])}"
         self._table.log(f"{trial.name}: finished, {score} after {summary['seconds']:,.0f} s")
+        if not summary["updates"]:
+            self._say(f"{trial.name}: it ended in its warm-up, so it learned nothing")

@@ -36,7 +36,8 @@ def banner(
     )
     yield from _data_lines(config, experiment.spec)
     yield from experiment.prepared.remarks
-    yield from experiment.remarks_on_weights
+    if experiment.initial and not checkpoint:
+        yield from experiment.initial.remarks
     if config.marked(Mark.PLAY):
         yield f"Plays with {config.play_summary()}"
     envs = config.envs_per_actor * plan.on_gpu.width

@@ -16,7 +16,7 @@ from playfield.cluster.run.ownership import read_record
 from playfield.cluster.run.provenance import Stretch
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError, PlayfieldError, describe
-from playfield.replay.common.text import storable
+from playfield.replay.common.text import shareable
 
 UPLOAD_SECONDS = 120  # to wait at the end; `wandb sync` can send the rest
 _SERVICE = "WANDB_SERVICE"  # which is set while W&B's helper process runs
@@ -46,7 +46,7 @@ def wandb_logger(
         return
     import wandb
 
-    stored = storable(config.model_dump())
+    shared = shareable(config.model_dump())
     files = run.path / "wandb"
     entity, _, project = config.wandb.rpartition("/")
     settings = wandb.Settings(
@@ -64,8 +64,8 @@ def wandb_logger(
                 id=read_record(run).id,
                 resume="allow",
                 name=run.full_place.partition("?")[0].rstrip("/").rpartition("/")[2],
-                group=stored["name"],
-                config=stored | {"provenance": stretch.model_dump()},
+                group=shared["name"],
+                config=shared | {"provenance": stretch.model_dump()},
                 allow_val_change=True,
                 dir=run.path.absolute(),
                 reinit="create_new",

@@ -9,7 +9,7 @@ from playfield.cluster.report.baselines import read_baselines
 from playfield.cluster.report.content import IntervalFigure, LineFigure, Section, Table
 from playfield.cluster.report.details import details_section
 from playfield.cluster.report.drawing import draw
-from playfield.cluster.report.groups import Group, code_notices, group_runs
+from playfield.cluster.report.groups import Group, code_notices, group_runs, untrained_notices
 from playfield.cluster.report.latex import latex_text
 from playfield.cluster.report.output import OutputFolder
 from playfield.cluster.report.page import render_page
@@ -46,7 +46,8 @@ def write_report(
 
     groups, repeats = group_runs(find_runs(places))
     published = Published(baselines, groups)
-    notices = [*repeats, *code_notices(groups), *protocol_notices(groups), *published.notices()]
+    notices = [*repeats, *untrained_notices(groups), *code_notices(groups)]
+    notices += [*protocol_notices(groups), *published.notices()]
     sections = _sections(groups, published)
     parts = [part for section in sections for part in section.parts]
     tables = [part for part in parts if isinstance(part, Table)]

@@ -59,6 +59,7 @@ class Group:
         """Return the rules that the scores are under, or none if the runs have not told them."""
         first = self.runs[0]
         known = {name: value for name, value in first.protocol.items() if name != "env"}
+        known |= {"the env's code": first.env_code} if first.env_code else {}
         episodes = "evaluation episodes" if first.evaluated else "training episodes"
         return known | ({"scored on": episodes} if self.scores.size else {})
 
@@ -71,14 +72,14 @@ class Group:
 def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[str]]:
     """Return the groups, by env and then by variant, and a notice of each repeated seed."""
     variants = variants_of(runs)
-    kept: dict[tuple[Variant, str, int], Run] = {}
+    kept: dict[tuple[Variant, str, str, int], Run] = {}
     notices = []
     # The choice must not depend on the score, or repeating a seed would improve the result.
     for run in sorted(
         runs, key=lambda each: (True, 0) if each.finished else (False, each.steps), reverse=True
     ):
         config = run.config
-        first = kept.setdefault((variants[run], config.env, config.seed), run)
+        first = kept.setdefault((variants[run], config.env, run.env_code, config.seed), run)
         if first is not run:
             notices.append(
                 f"{run.place} is left out: it repeats seed {config.seed} of {first.place}, "
@@ -87,7 +88,7 @@ def group_runs(runs: Sequence[Run]) -> tuple[list[Group], list[str]]:
     groups: dict[Any, Group] = {}
     for run in sorted(kept.values(), key=lambda each: each.config.seed):
         scoring = (repr(sorted(run.protocol.items())), run.evaluated) if run.finished else None
-        key = run.config.env, variants[run], scoring
+        key = run.config.env, run.env_code, variants[run], scoring
         groups.setdefault(key, Group(variants[run], [])).runs.append(run)
     ordered = sorted(groups.values(), key=lambda each: (each.env, each.variant, not each.finished))
     return ordered, _at_most_a_few(notices)
@@ -115,6 +116,13 @@ def code_notices(groups: Sequence[Group]) -> Iterator[str]:
         )
     if mixed := [run.place for each in groups for run in each.runs if len(run.code) > 1]:
         yield f"These runs were resumed with other code than they began with: {listed(mixed)}."
+
+
+def untrained_notices(groups: Sequence[Group]) -> Iterator[str]:
+    """Yield a line about the runs that learned nothing, whose settings would all seem to tie."""
+    runs = (run for each in groups for run in each.runs)
+    if idle := [run.place for run in runs if run.finished and not run.updates]:
+        yield f"These runs ended in their warm-up, before any update: {listed(idle)}."
 
 
 def listed(items: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ from playfield.cluster.report.groups import Group, listed
 from playfield.cluster.report.variants import differing
 from playfield.replay.common.text import value_text
 
+_USUAL_CAP = 108_000  # frames, or 30 minutes of play
 # A published protocol is free text. For each rule, the first phrase that is found decides.
 _PHRASES = {
     "sticky actions": {
@@ -78,6 +79,12 @@ def _our_rules(group: Group) -> dict[str, str]:
     return rules
 
 
+def _unusual_cap(group: Group) -> int | None:
+    """Return the most frames of an Atari episode, if published scores are unlikely to share it."""
+    frames: int = group.protocol.get("max_episode_steps", 0) * group.runs[0].axis[1]
+    return frames if group.game and frames not in (0, _USUAL_CAP) else None
+
+
 def points_beside(baseline: Baseline, group: Group) -> list[Point]:
     """Return the baseline's points on the group's env."""
     return list(baseline.points.get(game_key(group.env), {}).values())
@@ -88,6 +95,8 @@ def compare(baseline: Baseline, groups: Sequence[Group]) -> tuple[list[str], lis
     differences, unstated = [], []
     for each in groups:
         ours = _our_rules(each)
+        if points_beside(baseline, each) and (cap := _unusual_cap(each)):
+            differences.append(f"episode cap: usually {_USUAL_CAP:,} frames (ours: {cap:,})")
         for protocol in dict.fromkeys(point.protocol for point in points_beside(baseline, each)):
             theirs = stated_rules(protocol)
             for rule, value in ours.items():

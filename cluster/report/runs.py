@@ -1,6 +1,7 @@
 """A report reads each run's settings, summary and scores, and runs none of its code."""
 
 import math
+import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.plugins import is_reference
 from playfield.replay.common.stores import LocalStore, Store, copy, is_uri, store_at
-from playfield.replay.common.text import storable, without_secrets
+from playfield.replay.common.text import shareable, without_secrets
 from playfield.replay.datasets.dataset import HEADER, DatasetFolder
 
 MAX_RUNS = 5_000
@@ -63,6 +64,7 @@ class Run:
     score: float | None
     evaluated: bool  # or else the score is that of its last training episodes
     steps: int  # or updates, if it only reads a dataset
+    updates: int
     seconds: float
     evaluations: History
     training: History
@@ -79,12 +81,20 @@ class Run:
     @property
     def code(self) -> Code:
         """Return all the code that has trained the run. An earlier release left no hash."""
-        code: set[tuple[str | None, str | None]] = {(None, self.config.code)}
-        for stretch in self.provenance:
-            if stretch.step == 0:  # also if the run has started over, which left nothing
-                code.clear()
-            code.add((stretch.source, stretch.code))
-        return frozenset(code)
+        code = {(stretch.source, stretch.code) for stretch in self._stretches}
+        is_whole = self._stretches and self._stretches[0].step == 0
+        return frozenset(code if is_whole else {*code, (None, self.config.code)})
+
+    @property
+    def env_code(self) -> str:
+        """Return the hashes of the env's own module, if it has one. A variant may play several."""
+        return " ".join(dict.fromkeys(each.env_code for each in self._stretches if each.env_code))
+
+    @property
+    def _stretches(self) -> list[Stretch]:
+        """Nothing is left of those from before the run last started over."""
+        starts = [index for index, each in enumerate(self.provenance) if each.step == 0]
+        return self.provenance[max(starts, default=0) :]
 
     @property
     def axis(self) -> tuple[str, int]:
@@ -158,16 +168,19 @@ def _read(
     unit = "updates" if config.offline else "env_steps"
     last = summary or (rows[-1] if rows else {unit: 0, "seconds": 0})
     evaluation = summary.get("evaluation") or {}
+    provenance = read_provenance(run)
+    protocol = shareable(dict(summary.get("protocol") or evaluation.get("protocol", {})))
     return Run(
         place=without_secrets(place),
         config=config,
-        settings=_settings(config, run.path / "dataset"),
-        provenance=read_provenance(run),
-        protocol=dict(summary.get("protocol") or evaluation.get("protocol", {})),
+        settings=_settings(config, run) | {"init_from": _origin(config, provenance)},
+        provenance=provenance,
+        protocol=protocol,
         finished=run.finished(),
         score=_finite(summary.get("score" if evaluation else "training_score")),
         evaluated=bool(evaluation),
         steps=int(last[unit]),
+        updates=int(last.get("updates", 0)),
         seconds=float(last["seconds"]),
         evaluations=evaluation_history(rows, unit, config.steps),
         training=binned(training_episodes(run), min(last[unit], config.steps or last[unit])),
@@ -205,8 +218,23 @@ def _finite(value: Any) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def _settings(config: Config, dataset: Path) -> dict[str, Any]:
-    settings = storable(left_to_the_env(config.model_dump(exclude=_INCIDENTAL)))
+def _origin(config: Config, provenance: Sequence[Stretch]) -> str | None:
+    """Return what a run started from. Seeds that each took the same seed of one experiment have the
+    same origin, and those that took one run at different times do not."""
+    if config.init_from is None:
+        return None
+    place = without_secrets(config.init_from)
+    of_any_seed = re.sub(rf"seed{config.seed}(?!\d)", "seedN", place)
+    updates = [each.initial_updates for each in provenance if each.initial_updates is not None]
+    return f"{place} at {updates[-1]} updates" if updates and of_any_seed == place else of_any_seed
+
+
+def _settings(config: Config, run: RunFolder) -> dict[str, Any]:
+    # Release 0.1.0 is known by its lack of this entry.
+    unwritten = {"automatic"} - read_file(run.config_file).keys()
+    chosen = shareable(left_to_the_env(config.model_dump(exclude=unwritten)))
+    settings = {name: value for name, value in chosen.items() if name not in _INCIDENTAL}
+    dataset = run.path / "dataset"
     if config.offline and (dataset / HEADER).exists():
         # Each seed recorded episodes of its own, and fitted some settings to them.
         fitted = fitted_settings(config, DatasetFolder(dataset))

@@ -87,11 +87,10 @@ def _order(settings: Mapping[str, Any], names: Sequence[str]) -> list[tuple[floa
 
 
 def _label(title: str, settings: Mapping[str, Any], names: Sequence[str]) -> str:
-    def shortened(text: str) -> str:
-        """Of a long path, the end tells most."""
+    def shortened(value: Any) -> str:
+        """A tuner's numbers have many digits. Of a long path, the end tells most."""
+        text = value_text(float(f"{value:.5g}") if isinstance(value, float) else value)
         return text if len(text) <= _LONGEST_VALUE else f"...{text[3 - _LONGEST_VALUE :]}"
 
-    named = [
-        f"{name} {shortened(value_text(settings[name]))}" for name in names if name in settings
-    ]
+    named = [f"{name} {shortened(settings[name])}" for name in names if name in settings]
     return printable(", ".join([title, *named]))

@@ -44,11 +44,6 @@ class Experiment:
         return any(phase.records for phase in self.phases())
 
     @property
-    def remarks_on_weights(self) -> tuple[str, ...]:
-        """Return the lines that say which of another run's weights this one starts from."""
-        return self.initial.remarks if self.initial else ()
-
-    @property
     def saves_replay(self) -> bool:
         """Tell whether checkpoints hold the steps of the run's table."""
         table = fed_table(self.phases())

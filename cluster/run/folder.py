@@ -147,6 +147,13 @@ class RunFolder:
         if self.top.mirror:
             self.top.mirror.update()
 
+    def check_is_run(self) -> None:
+        """Refuse a folder that holds no run. Name one inside it, as a grid has, if there is one."""
+        if not self.config_file.exists():
+            inner = min(self.path.glob(f"*/{self.config_file.name}"), default=None)
+            advice = f"; name a run inside it, such as {inner.parent}" if inner else ""
+            raise InputError(f"{self.place} is not a run folder: it has no config.yaml{advice}")
+
     def check_unused(self) -> None:
         """Refuse a folder or a URI that already holds something."""
         for place in dict.fromkeys([self.place, str(self.path)]):
@@ -223,8 +230,8 @@ class RunFolder:
         if name in aside:
             return Checkpoint(self.checkpoints_folder / name)
         if not (names := self.checkpoint_names()):
-            reason = "has no checkpoint yet" if self.config_file.exists() else "is not a run folder"
-            raise InputError(f"{self.path} {reason}")
+            self.check_is_run()
+            raise InputError(f"{self.path} has no checkpoint yet")
         folders = {each: each for each in names + aside} | {"latest": names[-1]}
         if best := self._best():
             folders["best"] = best.checkpoint

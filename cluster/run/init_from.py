@@ -75,7 +75,8 @@ def _take(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> InitialWeigh
         remarks.append(f"New, since that run has none that fit: {', '.join(new)}{reason}")
     state = checkpoint.read("learner") if theirs.get("algo") == config.algo else None
     is_same_env = _game(str(theirs.get("env"))) == _game(config.env)
-    return InitialWeights(kept, state, is_same_env, tuple(map(without_secrets, remarks)))
+    lines = tuple(map(without_secrets, remarks))
+    return InitialWeights(kept, state, is_same_env, counters.updates, lines)
 
 
 def _keeps_first_layer(network: "nn.Module", kept: Mapping[str, object]) -> bool:

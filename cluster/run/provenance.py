@@ -3,6 +3,8 @@
 import hashlib
 import json
 import subprocess
+import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -16,6 +18,7 @@ from playfield.actors.settings import Mark
 from playfield.cluster.program import present_command
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.config.composed import Config
+from playfield.learners.core.initial_weights import InitialWeights
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.files import write_atomically
 from playfield.replay.common.plugins import is_reference
@@ -41,7 +44,9 @@ class Stretch(BaseModel):
     source: str  # the hash of Playfield's own source files
     plugins: dict[str, str]
     code: str | None  # the hash of the plug-ins' source files
-    remarks: list[str] = []  # about the weights that it started from
+    env_code: str | None = None  # the hash of the module of a `module:Id` env
+    initial_updates: int | None = None  # that the weights of `init_from` had been trained for
+    remarks: list[str] = []  # about those weights
 
 
 _STRETCHES = TypeAdapter(list[Stretch])
@@ -58,7 +63,9 @@ def read_provenance(run: RunFolder) -> list[Stretch]:
         raise InputError(f"{path} is broken: {first_problem(error)}; delete it to go on") from error
 
 
-def record_stretch(run: RunFolder, config: Config, step: int, remarks: list[str]) -> Stretch:
+def record_stretch(
+    run: RunFolder, config: Config, step: int, initial: InitialWeights | None
+) -> Stretch:
     """Add the stretch that begins now, and return it."""
     commit, modified = _commit()
     named = {name: getattr(config, name) for name in config.marked(Mark.PLUGIN)}
@@ -72,7 +79,9 @@ def record_stretch(run: RunFolder, config: Config, step: int, remarks: list[str]
         source=_source_hash(),
         plugins={name: value for name, value in named.items() if is_reference(value)},
         code=config.code,
-        remarks=remarks,
+        env_code=_module_hash(config.env.rpartition(":")[0]),
+        initial_updates=initial.updates if initial else None,
+        remarks=list(initial.remarks) if initial else [],
     )
     write_atomically(
         run.path / PROVENANCE_FILE, _STRETCHES.dump_json([*read_provenance(run), stretch], indent=1)
@@ -83,12 +92,25 @@ def record_stretch(run: RunFolder, config: Config, step: int, remarks: list[str]
 @cache
 def _source_hash() -> str:
     """The commit alone would miss edits that are not committed, and a wheel has no commit."""
-    digest = hashlib.sha256()
     files = (path for folder in _SOURCE_FOLDERS for path in (_ROOT / folder).rglob("[!.]*"))
-    for path in sorted(path for path in files if path.suffix in _SOURCE_SUFFIXES):
-        name = path.relative_to(_ROOT).as_posix()
-        if not name.startswith(_NOT_IN_TRAINING):
-            digest.update(f"{name}\0".encode() + path.read_bytes())
+    names = (path.relative_to(_ROOT).as_posix() for path in files)
+    return _hash_of(_ROOT, (name for name in names if not name.startswith(_NOT_IN_TRAINING)))
+
+
+def _module_hash(name: str) -> str | None:
+    """Return the hash of an imported module, or of all its files if it is a package."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    if file is None:
+        return None
+    path = Path(file)
+    files = path.parent.rglob("[!.]*") if path.stem == "__init__" else [path]
+    return _hash_of(path.parent, (each.relative_to(path.parent).as_posix() for each in files))
+
+
+def _hash_of(folder: Path, names: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(name for name in names if name.endswith(_SOURCE_SUFFIXES)):
+        digest.update(f"{name}\0".encode() + (folder / name).read_bytes())
     return digest.hexdigest()[:16]
 
 

@@ -9,7 +9,6 @@ import yaml
 
 from playfield.cluster.run.folder import RunFolder
 from playfield.cluster.run.provenance import read_provenance
-from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import is_uri
 from playfield.replay.common.text import without_secrets
 
@@ -23,8 +22,8 @@ class Run:
     def __init__(self, place: str | os.PathLike[str]) -> None:
         place = os.fspath(place)
         self.place = place if is_uri(place) else os.path.abspath(os.path.expanduser(place))
-        if not is_uri(place) and not self._folder.config_file.exists():
-            raise InputError(f"{place} is not a run folder: it has no config.yaml")
+        if not is_uri(place):
+            self._folder.check_is_run()
 
     def __repr__(self) -> str:
         return f"Run({without_secrets(self.place)!r})"

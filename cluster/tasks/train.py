@@ -13,7 +13,6 @@ from playfield.cluster.run.saved import refuse_other_changes, saved_settings, wr
 from playfield.cluster.tasks.resume import resume_training, without_replaced
 from playfield.cluster.tasks.stages import train_in_stages
 from playfield.learners.core.config.build import build_config, read_file
-from playfield.replay.common.errors import InputError
 
 
 def train_run(settings: Mapping[str, Any], out: str | None, caller: Caller) -> RunFolder:
@@ -41,9 +40,7 @@ def resume_run(
 ) -> None:
     """Go on with a run, whatever stage it stopped in."""
     run = RunFolder.to_resume(place)
-    if not run.config_file.exists():
-        advice = f"; resume {run.path / 'source'}" if (run.path / "source").is_dir() else ""
-        raise InputError(f"{place} is not a run folder: it has no config.yaml{advice}")
+    run.check_is_run()
     with run.lock():
         if run.checkpoint_names():
             saved = build_config(saved_settings(run, run.checkpoint(checkpoint)))

@@ -17,6 +17,7 @@ class InitialWeights:
     weights: Weights
     state: Weights | None  # of the other run's learner, if it has the same algorithm
     is_same_env: bool
+    updates: int  # that they were trained for
     remarks: tuple[str, ...]  # which say what was kept
 
     def load_into(self, network: "nn.Module") -> None:

@@ -8,10 +8,10 @@ if TYPE_CHECKING:
 
 # A password may hold an unescaped `/` or `@`. Digits and then a slash are a port.
 _CREDENTIALS = re.compile(r"(?:(?<=://)|(?<=:/))[^\s/:@]*:(?!\d+/)\S*@")
-_SECRET_OPTION = re.compile(
-    r"(?<=[?&])[\w.-]*(?:secret|passw|pwd|token|credential|signature|key|sig(?==))[\w.-]*="
-    r"[^\s&'\"]*&?",
-    re.IGNORECASE,
+_SECRET_NAME = r"[\w.-]*(?:secret|passw|pwd|token|credential|signature|key|sig(?==))[\w.-]*"
+_SECRET_OPTION = re.compile(rf"(?<=[?&]){_SECRET_NAME}=[^\s&'\"]*&?", re.IGNORECASE)
+_SECRET_KEYWORD = re.compile(
+    rf"""(["']{_SECRET_NAME}["']\s*:\s*)(["'])(?:\\.|(?!\2)[^\\])*\2""", re.IGNORECASE
 )
 _URI = re.compile(r"[A-Za-z][\w+.-]{0,30}:/\S+")
 
@@ -24,6 +24,12 @@ def without_secrets(text: str) -> str:
         return uri.rstrip("?&") if removed else uri
 
     return _URI.sub(clean, text)
+
+
+def for_others(text: str) -> str:
+    """Also hide the text of each keyword that is named like a secret, as in `{"api_key": "..."}`.
+    A run must keep those of its env, but nothing that is made for sharing may show them."""
+    return _SECRET_KEYWORD.sub(r"\1\2...\2", without_secrets(text))
 
 
 def has_unescaped_password(uri: str) -> bool:
@@ -51,6 +57,11 @@ def storable(settings: dict[str, Any]) -> dict[str, Any]:
         name: without_secrets(value) if isinstance(value, str) else value
         for name, value in settings.items()
     }
+
+
+def shareable(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings as a report or a logging service may show them."""
+    return {n: for_others(v) if isinstance(v, str) else v for n, v in settings.items()}
 
 
 def printable(text: str) -> str:

@@ -169,6 +169,21 @@ def test_a_run_records_each_command_and_no_secret(train, cli):
     assert "secret" not in json.dumps(run.provenance)
 
 
+def test_a_keyword_that_is_a_secret_stays_out_of_reports_and_an_edited_env_is_noticed(cli):
+    source = "import gymnasium, fixtures\n"
+    source += "gymnasium.register('Keyed-v0', lambda api_key, size: fixtures.Cue())\n"
+    flags = *TINY, "--inline", "--env=keyed:Keyed-v0", "--steps=100", "--eval-episodes=1"
+    flags += ("--no-video", "--env-kwargs", json.dumps({"api_key": "it's \"hunter2", "size": 3}))
+    for seed in (0, 1):
+        Path("keyed.py").write_text(f"{source}# version {seed}\n")
+        assert cli(*flags, f"--seed={seed}", f"--out=runs/{seed}")[0] == 0
+    notices = " ".join(playfield.report("runs").notices)
+    assert "the env's code is" in notices and "ended in their warm-up" in notices
+    shared = Path("report.html"), Path("runs/0/provenance.json"), *Path("report-files").iterdir()
+    assert not any(b"hunter2" in path.read_bytes() for path in shared)
+    assert '"size": 3' in playfield.Run("runs/0").provenance[0]["command"]
+
+
 def test_every_tag_is_in_a_section():
     names = "score", "eval_score", "loss", "actor_emulator", "replay_fill", "dropped_priorities"
     tags = "episodes/score eval/score learner/loss time/actor_emulator replay/fill"

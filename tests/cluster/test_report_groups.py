@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from playfield.cluster.report.runs import find_runs
 from playfield.cluster.report.suites import find_atari5_suites, find_suites, left_out
 
 from fake_runs import BREAKOUT, CARTPOLE, PONG, fake_run
+from helpers import ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -127,3 +129,32 @@ def test_a_resumed_run_of_an_earlier_release_keeps_the_start_of_its_curve():
     path.write_text("".join(path.read_text().splitlines(keepends=True)[-10:]))
     (run,) = find_runs(["runs"])
     assert run.training.score[:2].tolist() == [1, 2] and len(run.training.score) > 3
+
+
+def note(folder, **facts):
+    path = Path(folder, "provenance.json")
+    path.write_text(json.dumps([each | facts for each in json.loads(path.read_text())]))
+
+
+def test_runs_of_an_env_whose_module_was_edited_are_not_pooled():
+    for seed, code in enumerate("aab"):
+        fake_run(f"runs/{seed}", 1, env=CARTPOLE, seed=seed % 2)
+        note(f"runs/{seed}", env_code=code)
+    assert [len(each.runs) for each in groups()] == [2, 1]
+    assert "the env's code is a" in next(protocol_notices(groups()))
+
+
+@pytest.mark.parametrize(
+    ("source", "updates", "sizes"),
+    [("/a", (5, 5), [2]), ("/a", (5, 9), [1, 1]), ("/grid/Pong-seed{}", (5, 9), [2])],
+)
+def test_seeds_are_pooled_if_they_started_alike(source, updates, sizes):
+    for seed in (0, 1):
+        fake_run(f"runs/{seed}", 1, seed=seed, init_from=source.format(seed))
+        note(f"runs/{seed}", initial_updates=updates[seed])
+    assert [len(each.runs) for each in groups()] == sizes
+
+
+def test_what_the_env_chose_in_the_first_release_is_no_difference():
+    (run,) = find_runs([str(ROOT / "tests/formats/run-1-rainbow")])
+    assert run.config.max_noops == 30 and run.settings["max_noops"] is None
