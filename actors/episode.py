@@ -58,9 +58,20 @@ class EvaluationEpisode:
         self._moves = deque()
         return self._moves
 
+    def repeat_move(self) -> bool:
+        """Take the script's next move if the policy need not be asked, and tell whether it did. A
+        policy with a state must see every step, in case the env stops repeating itself."""
+        if self.state or not self._is_on_script():
+            return False
+        self._play(self._script.popleft().action)
+        return True
+
+    def _is_on_script(self) -> bool:
+        return bool(self._script) and self._script[0].checksum == self._checksum
+
     def move(self, action: np.ndarray, state: StateArrays, shows_state: bool) -> None:
         """Take the policy's action or the script's, and keep the policy's new state."""
-        if self._script and self._script[0].checksum == self._checksum:
+        if self._is_on_script():
             _, action, kept = self._script.popleft()
             state = kept or state
         else:

@@ -193,7 +193,7 @@ class Evaluator(Worker):
             # The policy needs the env's spec, so the first episode begins before there is one.
             newest = [begin(0, seen=window is not None)]
             spec = newest[0].envs.spec
-            policy = self._loaded_policy(spec, weights, seed)
+            policy = self._loaded_policy(spec, weights, seed, episodes)
             names = policy.players or [""]
             begun = 0  # episodes of each player
             while live or begun < episodes:
@@ -235,8 +235,11 @@ class Evaluator(Worker):
             players=list(policy.players) * episodes,
         )
 
-    def _loaded_policy(self, spec: EnvSpec, weights: Weights, seed: int) -> "PolicyRunner":
-        context = ActorContext(seeds.derive(seed, "evaluation policy"), self._threads)
+    def _loaded_policy(
+        self, spec: EnvSpec, weights: Weights, seed: int, episodes: int
+    ) -> "PolicyRunner":
+        own_seed = seeds.derive(seed, "evaluation policy")
+        context = ActorContext(own_seed, self._threads, has_one_env=episodes == 1)
         policy = self._make_policy(spec, context)
         with fitting():
             policy.load(weights)
@@ -262,7 +265,9 @@ class Evaluator(Worker):
                     episode.state = policy.initial_state_of(player)
                 film.shoot(draw)
                 while not film.problem and not all(episode.over for episode in episodes):
-                    _play_once(policy, [episode for episode in episodes if not episode.over])
+                    going = [each for each in episodes if not each.over]
+                    if needing := [each for each in going if not each.repeat_move()]:
+                        _play_once(policy, needing)
                     film.shoot(draw)
                     yield None
         finally:

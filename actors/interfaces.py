@@ -41,6 +41,7 @@ class ActorContext:
     streams: range | None = None  # its envs among the run's `num_streams`; None to evaluate
     num_streams: int = 0
     device: str = "cpu"
+    has_one_env: bool = False  # as most evaluations during training do
     gpu: SharedGpu | None = None  # where `cuda` is, if the learner is another process
     emulator_threads: int = 1
     takes_turns: bool = False  # half of the envs step while the policy acts for the others

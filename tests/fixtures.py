@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 
 from playfield.actors.envs.interfaces import EpisodeLostError
 
@@ -208,6 +209,8 @@ class Faulty(Cue):
             if fault.name == "slow":
                 time.sleep(0.02)
                 continue
+            if "ray::evaluator" in " ".join(psutil.Process().cmdline()).lower():
+                continue  # these two are meant for an actor
             with suppress(FileNotFoundError):  # another actor took it first
                 fault.unlink()
                 time.sleep(600) if fault.name == "hang" else os._exit(1)

@@ -56,8 +56,9 @@ def make_runner(config: Config, spec: EnvSpec, actor: ActorContext) -> "PolicyRu
     from playfield.actors.runner import PolicyRunner
     from playfield.learners.core.device import DTYPES, set_up
 
-    # A CPU need not have the learner's precision.
-    wished = "fp32" if config.precision == "fp32" else "auto"
+    # A CPU need not have the learner's precision. For one env, setting up bf16's kernels takes
+    # longer than they save.
+    wished = "fp32" if config.precision == "fp32" or actor.has_one_env else "auto"
     precision = set_up(actor.device, wished, actor.threads)
     if precision == "fp16":  # whose range is too small for weights that were trained in fp32
         precision = "fp32"

@@ -49,7 +49,8 @@ def test_a_factory_gives_the_steps_of_the_vector_env(envs_of, game, sticky, sett
     assert made.spec.protocol == fast.spec.protocol | {"wrappers": ["Wrapper"]}
     lives_lost = 0
     for actions in np.random.default_rng(0).integers(fast.spec.num_actions, size=(400, 2)):
-        np.testing.assert_equal(step := made.step(actions), fast.step(actions))
+        step = made.step(actions)  # of the two, only a Gymnasium env has an `info`
+        np.testing.assert_equal(step._replace(info=0), fast.step(actions)._replace(info=0))
         lives_lost += step.life_lost.sum()
     assert lives_lost > 0
 

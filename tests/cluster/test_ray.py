@@ -301,7 +301,9 @@ def doom(tmp_path_factory):
     )
     program = ("unshare", "--net", sys.executable, "-c", ISOLATE) if isolated else ()
     program += (sys.executable, ROOT / "launch.py")
-    driver = host.start(*ENDLESS, "--env=doom/basic", "--learners=2", "--actors=1", program=program)
+    # The engines of an evaluation come and go, and the tests count them.
+    flags = "--env=doom/basic", "--learners=2", "--actors=1", "--eval-every-steps=0"
+    driver = host.start(*ENDLESS, *flags, program=program)
     try:
         assert any(line.startswith("Dashboard") for line in driver.stdout)  # which starts last
         since = host.latest("seconds")
