@@ -10,8 +10,9 @@ import time
 from pathlib import Path
 from statistics import median
 
-from playfield.benchmarks.common import ROOT, launch, machine, new_folder, verdict
+from playfield.benchmarks.common import ROOT, compile_graphs, launch, machine, new_folder, verdict
 from playfield.benchmarks.tables import add_against, against, publish, timing_parser
+from playfield.cluster.run.folder import RunFolder
 
 EPISODES = 30
 MAX_PERCENT = 5  # of the time, for the evaluations
@@ -43,6 +44,7 @@ def main() -> int:
     add_against(parser)
     args = parser.parse_args()
     print(machine())
+    compile_graphs("--algo=rainbow", steps=8000)
     folder = new_folder("default")
     arms = {"This checkout": (ROOT, []), "With no evaluations": (ROOT, ["--eval-episodes=0"])}
     if args.against:
@@ -54,14 +56,16 @@ def main() -> int:
         for number, (name, (root, flags)) in enumerate(arms.items()):
             runs[name].append(folder / f"arm{number}-seed{seed}")
             seconds[name].append(wall_seconds(root, runs[name][-1], seed, *flags))
-    rows = [["The default command", "Seconds, from start to exit", "Score"]]
+    rows = [["The default command", "Seconds of training", "Seconds, from start to exit", "Score"]]
     for name, (root, _) in arms.items():
         scores = [score(root, run) for run in runs[name]]
-        rows.append([name, listed(seconds[name], ".0f"), listed(scores, ".1f")])
+        training = [RunFolder(run).summary()["seconds"] for run in runs[name]]
+        times = listed(training, ".0f"), listed(seconds[name], ".0f")
+        rows.append([name, *times, listed(scores, ".1f")])
     default, without, *_ = seconds.values()
     percent = median(100 * (1 - b / a) for a, b in zip(default, without, strict=True))
     met = verdict("Percent of the time that evaluations cost", percent, MAX_PERCENT, at_most=True)
-    rows.append(["All evaluations and the video", against(f"{percent:.1f}%", "5%", met), ""])
+    rows.append(["All evaluations and the video", "", against(f"{percent:.1f}%", "5%", met), ""])
     publish("default-run", rows, args, f"Medians, and then seeds 0 to {args.rounds - 1}")
     return not met
 
