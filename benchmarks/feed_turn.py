@@ -72,7 +72,8 @@ def idle_worker(job: dict[str, Any], frames: np.ndarray, package: str) -> Any:
         idle = SimpleNamespace(update=lambda *_: ({"loss": loss}, priorities))
         return workers.Trainer(idle, devices.Compute(device, "fp32"), reader, obs)
     context = devices.LearnerContext(SimpleNamespace(obs=obs), 0, device)
-    config = SimpleNamespace(capture="never", inline=False)
+    settings = {"algo": "rainbow", "capture": "never"}
+    config = module("learners.core.config.build", "").build_config(settings)
     learner = module("learners.core.learner", "").Learner(config, torch.nn.Identity(), context)
     learner.learn = lambda *_: {"loss": loss, "priorities": priorities}
     return workers.LearnerWorker(learner, {"train": reader})

@@ -95,7 +95,7 @@ def main() -> int:
         met.append(verdict(f"Percent of {what}", percent, MAX_PERCENT, at_most=True))
         cell = against(f"{percent:.1f}%", f"{MAX_PERCENT}%", met[-1])
         rows.append([what, cell, *(f"{other:.1f}%" for other in others)])
-    publish("overhead", rows, args)
+    publish("overhead", rows, args, "" if args.seconds else f"Medians of {args.rounds} turns")
     return not all(met)
 
 
