@@ -87,7 +87,7 @@ def main() -> int:
         met = verdict("Share of the other checkout's pause", pause, TARGET, at_most=True)
         shares = (f"{each:.2f}" for each in others)
         rows.append(["Ratio", against(f"{pause:.2f}", f"{TARGET}", met), *shares])
-    publish("save-pause", rows, args)
+    publish("save-pause", rows, args, "One turn" if args.rounds == 1 else "")
     return not met
 
 
