@@ -133,10 +133,9 @@ class Monitor:
                 history.popleft()
             self.show(self._status())
             self._write_episodes()
-        is_time = self._time_to_log(counters.seconds)
         if self._step_to_log(self._config.position(counters)):
             self._write_means()
-        if is_time:
+        if self._time_to_log(counters.seconds):
             self.log()
 
     def show(self, status: str) -> None:

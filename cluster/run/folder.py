@@ -27,6 +27,8 @@ from playfield.replay.common.stores import check_place, is_uri, scratch_folder
 from playfield.replay.common.text import storable, without_secrets
 
 ABANDONED = "abandoned"  # in the name of a checkpoint that was set aside
+# A command that only reads a run has no use for the files whose names start like these.
+_NOT_READ = ("replay-", "events.", "video.", "dataset", "recorded", "history", "unscored", "wandb")
 
 
 class Best(BaseModel):
@@ -101,17 +103,8 @@ class RunFolder:
         `learner`."""
         if not is_uri(place):
             return cls(Path(place))
-        unwanted: tuple[str, ...] = (
-            "replay-",
-            "events.",
-            "video.",
-            "dataset",
-            "recorded",
-            "history",
-        )
-        unwanted += ("unscored", "wandb")
         folder = scratch_folder()
-        Mirror(folder, place).fetch(unwanted if learner else (*unwanted, "learner."))
+        Mirror(folder, place).fetch(_NOT_READ if learner else (*_NOT_READ, "learner."))
         return cls(folder, place)
 
     @classmethod

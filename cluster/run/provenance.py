@@ -15,18 +15,17 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 import playfield
 from playfield.actors.settings import Mark
+from playfield.cluster.backends.embedded import ROOT
 from playfield.cluster.program import present_command
 from playfield.cluster.run.folder import RunFolder
 from playfield.learners.core.config.composed import Config
 from playfield.learners.core.initial_weights import InitialWeights
-from playfield.replay.common.errors import InputError
+from playfield.replay.common.errors import SOURCE_FOLDERS, InputError
 from playfield.replay.common.files import write_atomically
 from playfield.replay.common.plugins import is_reference
 from playfield.replay.common.text import first_problem
 
 PROVENANCE_FILE = "provenance.json"
-_ROOT = Path(__file__).resolve().parents[2]
-_SOURCE_FOLDERS = ("actors", "cluster", "kernels", "learners", "replay")
 # An edit in these cannot change a run, and so must not split the seeds of a grid.
 _NOT_IN_TRAINING = ("actors/export/", "cluster/cli/", "cluster/grid/", "cluster/report/")
 _SOURCE_SUFFIXES = (".py", ".cpp", ".cu", ".h")
@@ -92,9 +91,9 @@ def record_stretch(
 @cache
 def _source_hash() -> str:
     """The commit alone would miss edits that are not committed, and a wheel has no commit."""
-    files = (path for folder in _SOURCE_FOLDERS for path in (_ROOT / folder).rglob("[!.]*"))
-    names = (path.relative_to(_ROOT).as_posix() for path in files)
-    return _hash_of(_ROOT, (name for name in names if not name.startswith(_NOT_IN_TRAINING)))
+    files = (path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("[!.]*"))
+    names = (path.relative_to(ROOT).as_posix() for path in files)
+    return _hash_of(ROOT, (name for name in names if not name.startswith(_NOT_IN_TRAINING)))
 
 
 def _module_hash(name: str) -> str | None:
@@ -118,8 +117,8 @@ def _hash_of(folder: Path, names: Iterable[str]) -> str:
 def _commit() -> tuple[str | None, bool]:
     """Return the commit of a clone or of an install from a git URL, and whether it was edited."""
     with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError):
-        if (_ROOT / ".git").exists():
-            changes = _git("status", "--porcelain", "--", *_SOURCE_FOLDERS)
+        if (ROOT / ".git").exists():
+            changes = _git("status", "--porcelain", "--", *SOURCE_FOLDERS)
             return _git("rev-parse", "HEAD"), bool(changes)
         origin = json.loads(metadata.distribution("playfield").read_text("direct_url.json") or "{}")
         return origin.get("vcs_info", {}).get("commit_id"), False
@@ -127,6 +126,6 @@ def _commit() -> tuple[str | None, bool]:
 
 
 def _git(*arguments: str) -> str:
-    command = ["git", "--no-optional-locks", "-C", str(_ROOT), *arguments]
+    command = ["git", "--no-optional-locks", "-C", str(ROOT), *arguments]
     done = subprocess.run(command, check=True, capture_output=True, text=True, timeout=30)
     return done.stdout.strip()
