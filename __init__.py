@@ -9,7 +9,7 @@ Each name is imported when it is first used, so `import playfield` loads neither
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from playfield.actors.agent import Agent as Agent
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from playfield.cluster.run.result import Run as Run
     from playfield.kernels.capture import recomputed as recomputed
     from playfield.learners.a2c import A2C as A2C
+    from playfield.learners.a2c import PPO as PPO
     from playfield.learners.core.algorithm import Algorithm as Algorithm
     from playfield.learners.core.config.composed import Config as Config
     from playfield.learners.core.config.dataset import OfflineConfig as OfflineConfig
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from playfield.learners.dt_rwkv import DecisionRwkv as DecisionRwkv
     from playfield.learners.nets.encoder import Encoder as Encoder
     from playfield.learners.nets.pixels import unpack as unpack
+    from playfield.learners.rainbow import DQN as DQN
     from playfield.learners.rainbow import Rainbow as Rainbow
     from playfield.learners.rainbow.loss import Transitions as Transitions
     from playfield.learners.styles import Styles as Styles
@@ -82,7 +84,9 @@ _MODULES = {
     "PluginError": "replay.common.errors",
     "Algorithm": "learners.core.algorithm",
     "Rainbow": "learners.rainbow",
+    "DQN": "learners.rainbow",
     "A2C": "learners.a2c",
+    "PPO": "learners.a2c",
     "DecisionRwkv": "learners.dt_rwkv",
     "Styles": "learners.styles",
     "Curiosity": "learners.curiosity",

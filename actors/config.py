@@ -46,9 +46,9 @@ class EnvConfig(PluginSettings):
 
     env: str = "PongNoFrameskip-v4"
     """A Gymnasium id (`module:Id` imports it first), hexagon, doom/SCENARIO, or a ViZDoom .cfg."""
-    env_kwargs: str | None = None
+    env_kwargs: Annotated[str | None, Mark.ADDED] = None
     """A JSON object of keywords for `gym.make`; for ViZDoom, keys of the scenario's .cfg."""
-    wrapper: Annotated[str | None, Mark.PLUGIN] = None
+    wrapper: Annotated[str | None, Mark.PLUGIN, Mark.ADDED] = None
     """A Gymnasium wrapper as module:Class, or a function that takes the env and wraps it."""
     frame_size: Count = Field(84, ge=MIN_IMAGE_SIDE, le=MAX_IMAGE_SIDE)
     """Images are resized to this many pixels a side, unless they are binary."""

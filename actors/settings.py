@@ -23,6 +23,7 @@ class Mark(Enum):
     PLUGIN = "it may name a plug-in, as module:Name"
     PATH = "it names a folder or a URI"
     WORD = "it is one of our own words, so its letter case does not matter"
+    ADDED = "it came after a release, whose runs did what its default does"
     INTERNAL = "the run records it, and it is no flag"
 
 
@@ -49,6 +50,11 @@ class Settings(BaseModel):
         return _marked(cls, mark)
 
     @classmethod
+    def added_defaults(cls) -> dict[str, Any]:
+        """Return the values under which a run behaves as it did before these settings existed."""
+        return {name: cls.model_fields[name].default for name in cls.marked(Mark.ADDED)}
+
+    @classmethod
     def shown(cls, name: str, value: Any) -> str:
         """Return a value of this field as one would type it."""
         is_automatic = value is None and "auto" in (cls.model_fields[name].description or "")
@@ -68,5 +74,7 @@ def _marked(kind: type[Settings], mark: Mark) -> tuple[str, ...]:
 class PluginSettings(Settings):
     """In this section, a setting may name a plug-in."""
 
-    code: Annotated[str | None, Mark.INTERNAL] = Field(default=None, pattern=f"^{CODE_PATTERN}$")
+    code: Annotated[str | None, Mark.INTERNAL, Mark.ADDED] = Field(
+        default=None, pattern=f"^{CODE_PATTERN}$"
+    )
     """The hash of the plug-ins' source, of which the run keeps a copy."""

@@ -118,11 +118,13 @@ def steady_progress(
     return [last[key] - first[key] for key in ("env_steps", "updates", "seconds")]
 
 
-def peer(module: str, arrangement: str, seconds: int, venv: str = "peers") -> dict[str, float]:
+def peer(
+    module: str, arrangement: str, seconds: int, venv: str = "peers", task: Iterable[str] = ()
+) -> dict[str, float]:
     """Time another library, in the environment that benchmarks/peers/VENV.txt describes."""
     subprocess.run(["make", "--silent", f".venv-{venv}/.installed"], cwd=ROOT, check=True)
     python = f".venv-{venv}/bin/python"
-    flags = [f"--seconds={seconds}", *arrangement.split()]
+    flags = [f"--seconds={seconds}", *arrangement.split(), *task]
     return apart(python, f"peers.{module}", flags, seconds + 300)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from playfield.benchmarks.common import ROOT, compile_graphs, launch, machine, new_folder, verdict
-from playfield.benchmarks.tables import add_against, against, publish, timing_parser
+from playfield.benchmarks.tables import add_against, against, listed, publish, timing_parser
 from playfield.cluster.run.folder import RunFolder
 
 EPISODES = 30
@@ -31,11 +31,6 @@ def score(root: Path, run: Path) -> float:
     """Return the mean score of a run's last checkpoint, in its own checkout."""
     printed = launch("eval", run, f"--episodes={EPISODES}", "--json", root=root)
     return float(json.loads(printed)["mean"])
-
-
-def listed(values: list[float], form: str) -> str:
-    """Return the median, and then each seed's value."""
-    return f"**{median(values):{form}}** of {', '.join(f'{value:{form}}' for value in values)}"
 
 
 def main() -> int:

@@ -21,7 +21,8 @@ from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs
 from playfield.benchmarks.common import ALLOCATOR, ROOT, machine, verdict
 from playfield.benchmarks.tables import add_against, against, publish, timing_parser
-from playfield.learners.rainbow.config import PRESETS, RainbowConfig
+from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.rainbow.presets import PRESETS
 
 TARGET = 2
 ENVS = 16

@@ -43,10 +43,12 @@ PARTS = {
     },
     "rainbow-speed": Part("runs.rainbow_speed", 90, is_timed=True),
     "baseline": Part("runs.baseline", 100, is_timed=True),
+    "btr-speed": Part("runs.btr_speed", 90, is_timed=True),
     "update-speed": Part("learners.time_updates", 100, is_timed=True),
     "a2c-speed": Part("runs.a2c_speed", 100, is_timed=True),
     "pong": Part("runs.pong", 100, is_timed=True),
     "wkv-speed": Part("wkv.time", 60, is_timed=True),
+    "btr-score": Part("runs.btr_score", 520, is_timed=True),  # which runs only if it is named
 }
 
 
@@ -171,7 +173,8 @@ def _read_flags() -> argparse.Namespace:
         parser.error(f"{flags.baseline} is not a checkout of Playfield")
     if "baseline" in flags.parts and not flags.baseline:
         parser.error("the part `baseline` needs --baseline")
-    wanted = flags.parts or [name for name in PARTS if name != "baseline" or flags.baseline]
+    left_out = {"btr-score"} if flags.baseline else {"btr-score", "baseline"}
+    wanted = flags.parts or PARTS.keys() - left_out
     flags.parts = [name for name in PARTS if name in ("machine", *wanted)]
     return flags
 

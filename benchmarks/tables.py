@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 
 from playfield.benchmarks.common import ROOT, machine
 from playfield.replay.common.files import write_atomically
@@ -39,6 +40,12 @@ def add_against(parser: argparse.ArgumentParser) -> None:
 def against(figure: str, target: str, met: bool) -> str:
     """Return a table's cell that shows a figure beside its target."""
     return f"**{figure}**; target {target}" + ("" if met else ": missed")
+
+
+def listed(values: Sequence[float], form: str) -> str:
+    """Return a table's cell with the median, and then each seed's value if there are several."""
+    each = " / ".join(f"{value:{form}}" for value in values)
+    return f"**{median(values):{form}}**" + (f" of {each}" if len(values) > 1 else "")
 
 
 def publish(

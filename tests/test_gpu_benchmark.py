@@ -33,7 +33,8 @@ if bench.part == "pong":
 
 
 def test_every_algorithm_has_a_case_and_a_part():
-    assert CASES.keys() == ALGORITHMS.keys() <= gpu.PARTS.keys()
+    with_own_code = {name for name, each in ALGORITHMS.items() if "learner" in vars(type(each))}
+    assert with_own_code <= CASES.keys() <= gpu.PARTS.keys()
 
 
 def test_a_crash_or_a_hang_costs_only_its_own_part(monkeypatch, tmp_path, capsys):

@@ -30,7 +30,7 @@ from helpers import ROOT
         ("--algo rainbow --learning-rate nan", "learning_rate"),
         (
             "--algo rainbow --tower huge",
-            "'tiny', 'small', 'nature', 'hexagon', 'residual' or module:Class",
+            "'tiny', 'compact', 'small', 'nature', 'hexagon', 'impala', 'residual' or module:Class",
         ),
         ("--algo rainbow --value-min 5 --value-max 1", "value_min"),
         ("--algo rainbow --actor-priorities", "--no-distributional"),

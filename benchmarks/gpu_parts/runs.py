@@ -16,7 +16,7 @@ from playfield.actors.config import EnvConfig
 from playfield.actors.envs.make import make_envs
 from playfield.benchmarks.common import ROOT
 from playfield.benchmarks.gpu_parts.bench import Bench
-from playfield.learners.rainbow.config import PRESETS
+from playfield.learners.rainbow.presets import PRESETS
 
 PONG_ID = "PongNoFrameskip-v4"
 PONG = f"--env={PONG_ID}"
@@ -101,10 +101,12 @@ def rounds(bench: Bench) -> None:
     _check_trained(bench, "curiosity", 50)
 
 
-def _frames_per_second(bench: Bench, algo: str, checkout: Path = ROOT) -> float:
-    """Train the `cluster` preset on Pong, and return its steady speed."""
+def _frames_per_second(
+    bench: Bench, algo: str, checkout: Path = ROOT, preset: str = "cluster"
+) -> float:
+    """Train a preset on Pong, and return its steady speed."""
     seconds = SECONDS if bench.on_gpu else 10
-    flags = [f"--algo={algo}", "--preset=cluster", PONG, f"--minutes={seconds / 60}"]
+    flags = [f"--algo={algo}", f"--preset={preset}", PONG, f"--minutes={seconds / 60}"]
     flags += ["--eval-episodes=0", "--log-every-seconds=0.5"]
     if algo == "rainbow" and not bench.on_gpu:
         flags += ["--warmup-steps=500", "--batch-size=32", "--publish-every-updates=4"]
@@ -132,6 +134,26 @@ def _frames_per_second(bench: Bench, algo: str, checkout: Path = ROOT) -> float:
 def rainbow_speed(bench: Bench) -> None:
     """Time Rainbow's `cluster` preset."""
     bench.target(RAINBOW_FRAMES, _frames_per_second(bench, "rainbow"), 100_000)
+
+
+def btr_speed(bench: Bench) -> None:
+    """Time Rainbow's `btr` preset."""
+    frames = _frames_per_second(bench, "rainbow", preset="btr")
+    bench.target("Rainbow `btr`, frames a second", frames, 37_000)
+
+
+def btr_score(bench: Bench) -> None:
+    """Train `btr` for 10M frames, or for as long as the part's limit allows."""
+    flags = ["--algo=rainbow", "--preset=btr", "--env=ALE/NameThisGame-v5", "--no-video"]
+    flags += ["--steps=2500000", "--minutes=7", "--eval-every-steps=0"]
+    if not bench.on_gpu:
+        flags += ["--steps=600", "--warmup-steps=500", "--batch-size=32", *_short(bench)]
+    _train(bench, "btr", *flags)
+    summary = _summary("btr")
+    bench.note(
+        f"NameThisGame: {summary['evaluation']['mean']:,.0f} after "
+        f"{FRAMES_PER_STEP * summary['env_steps']:,} frames in {summary['seconds']:.0f} s"
+    )
 
 
 def baseline(bench: Bench) -> None:

@@ -14,7 +14,7 @@ CORES_PER_ACTOR = 3  # that one Python thread can keep stepping, beside its othe
 MAX_EMULATOR_THREADS = 8
 WIDE_ENVS = 64  # half of them take about as long to step as an actor may wait for the GPU
 SLOW_NETWORK = 1_000  # the `cpu_speed` of the Nature CNN
-FAST_NETWORK = 4_000  # that of the tiny tower, and of a network without images
+FAST_NETWORK = 4_000  # that of the two smallest towers, and of a network without images
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,6 @@ from playfield.replay.common.stores import check_place, is_uri, store_at
 from playfield.replay.common.text import without_secrets
 
 SETTINGS_FILE = "grid.json"
-# A grid that leaves these unset keeps the folder that it had before they existed.
-_LATER_SETTINGS = {"code", "wrapper", "env_kwargs", "name", "init_from"}
-_LATER_SETTINGS |= {"eval_every_steps", "interim_episodes"}
 
 
 def inside(place: str, name: str) -> str:
@@ -93,8 +90,9 @@ def _home(found: Sequence[Combination], out: str | None) -> Path:
     if axes:
         key = _key_with_axes(found, axes)
     else:
-        shared = shared_settings(config).items()
-        key = {name: v for name, v in shared if v is not None or name not in _LATER_SETTINGS}
+        # A grid that leaves a setting at its default keeps the folder that it had without it.
+        added = config.added_defaults().items()
+        key = {name: v for name, v in shared_settings(config).items() if (name, v) not in added}
     prefix = "" if "algo" in axes else f"{config.algo}-"
     return Path("runs", f"{prefix}grid-{digest([key, out and without_secrets(out)])}")
 

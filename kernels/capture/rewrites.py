@@ -1,5 +1,6 @@
 """The CPU's compiler gets these in place of operators that it lacks or would run slowly."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,15 +27,18 @@ def adam(
     eps: float,
     amsgrad: bool,
     maximize: bool,
+    decoupled: bool = False,
 ) -> None:
-    """Do what torch's fused Adam does, in operators that fuse with those of the gradient."""
+    """Do what torch's fused Adam or AdamW does, in operators that fuse with those of the gradient."""
     # These are stored, or the compiler would work them out again for every few weights.
     counts = torch.stack(steps)
     sizes = force_stride_order(lr / (1 - beta1**counts), (1,))
     corrections = force_stride_order((1 - beta2**counts).rsqrt(), (1,))
     for number, weight in enumerate(weights):
         gradient = -gradients[number] if maximize else gradients[number]
-        if weight_decay:
+        if weight_decay and decoupled:
+            weight.mul_(1 - lr * weight_decay)
+        elif weight_decay:
             gradient = gradient + weight_decay * weight
         mean = means[number].lerp_(gradient, 1 - beta1)
         square = squares[number].lerp_(gradient * gradient, 1 - beta2)
@@ -65,4 +69,6 @@ REWRITES: dict[str, Any] = {
     "aten.addmm.default": add_product,
     "aten._fused_adam_.default": adam,
     "aten._fused_adam_.tensor_lr": adam,
+    "aten._fused_adamw_.default": partial(adam, decoupled=True),
+    "aten._fused_adamw_.tensor_lr": partial(adam, decoupled=True),
 }

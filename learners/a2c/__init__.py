@@ -9,7 +9,7 @@ from typing_extensions import override
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.actors.interfaces import Weights
-from playfield.learners.a2c.config import PRESETS, A2CConfig
+from playfield.learners.a2c.config import PPO_PRESETS, PRESETS, A2CConfig
 from playfield.learners.core.algorithm import Algorithm
 from playfield.learners.core.limiters import PolicyLagLimiter
 from playfield.learners.core.phase import Cost, Phase
@@ -79,6 +79,12 @@ class A2C(Algorithm[A2CConfig]):
     @override
     def load_statistics(self, network: "ActorCritic", state: Weights) -> None:
         network.load_statistics(state)
+
+
+class PPO(A2C):
+    """PPO (Schulman et al. 2017) is A2C with several passes over a rollout, in clipped steps."""
+
+    presets = PPO_PRESETS
 
 
 def queue_of(config: A2CConfig) -> QueueTable:

@@ -33,6 +33,8 @@ class A2CConfig(Config):
     """Scale large returns down to about 1, so that one setting suits any size of reward."""
     normalize_advantages: bool = False
     """Give each update's advantages a mean of 0 and a standard deviation of 1."""
+    normalize_minibatches: Annotated[bool, Mark.ADDED] = False
+    """Do that in each minibatch, by its sample standard deviation, as Stable-Baselines3 does."""
 
     passes: Count = Field(1, ge=1, le=100)
     """Times that each step is trained on."""
@@ -73,6 +75,17 @@ _NATURE: dict[str, Any] = {
     "envs_per_actor": 8,
 }
 
+_PPO_PAPER = _NATURE | {
+    "rollout_steps": 128,
+    "passes": 4,
+    "minibatch_size": 256,
+    "clip_ratio": 0.1,
+    "normalize_minibatches": True,
+    "learning_rate": 2.5e-4,
+    "rate_decay_start": 0,
+    "final_rate_fraction": 0,
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "steps": 600_000,
@@ -108,13 +121,20 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learning_rate": 1e-4,
         "final_rate_fraction": 1,
     },
-    "ppo": _NATURE
+    "ppo": _PPO_PAPER,
+}
+
+PPO_PRESETS: dict[str, dict[str, Any]] = {
+    "quick": PRESETS["quick"],
+    "cluster": PRESETS["cluster"]
     | {
-        "rollout_steps": 128,
-        "passes": 4,
-        "minibatch_size": 256,
-        "clip_ratio": 0.1,
+        "rollout_steps": 64,
+        "max_lag_updates": 3,
         "normalize_advantages": True,
-        "learning_rate": 2.5e-4,
+        "passes": 3,
+        "minibatch_size": 512,
+        "clip_ratio": 0.1,
+        "learning_rate": 4e-4,
     },
+    "paper": _PPO_PAPER,
 }

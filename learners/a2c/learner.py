@@ -94,13 +94,21 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
         value_target = values + advantage
         flat_mask = mask.flatten()
         if config.normalize_advantages:
-            advantage = advantage - parallel.average(advantage, flat_mask)
-            std = parallel.average(advantage.square(), flat_mask).sqrt()
-            advantage = advantage / (std + 1e-8)
+            advantage = self._normalized(advantage, flat_mask, correction=0)
         logged = torch.stack([raw_values[:-1], log_rho.abs()]).flatten(1)
         value, gap = parallel.share(logged, flat_mask)
         metrics = {"value": value, "log_ratio_to_actor": gap}
         return Targets(action, log_prob.flatten(), advantage, value_target, flat_mask), metrics
+
+    def _normalized(self, advantage: Tensor, mask: Tensor, correction: int) -> Tensor:
+        """`correction` is taken off the count of steps in the variance, as in `torch.std`."""
+        parallel = self._parallel
+        centred = advantage - parallel.average(advantage, mask)
+        variance = parallel.average(centred.square(), mask)
+        if correction:
+            count = parallel.total(mask.sum().float())
+            variance = variance * count / (count - correction).clamp(min=1)
+        return centred / (variance.sqrt() + 1e-8)
 
     def _forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         with self.context.autocast():
@@ -109,6 +117,9 @@ class A2CLearner(Learner[A2CConfig, ActorCritic]):
     def _step(
         self, log_probs: Tensor, values: Tensor, targets: Targets, lr: float
     ) -> dict[str, Tensor]:
+        if self.config.normalize_minibatches:
+            advantage = self._normalized(targets.advantage, targets.mask, correction=1)
+            targets = targets._replace(advantage=advantage)
         terms = self._loss(self.config, log_probs, values, targets)
         has_loss = isinstance(terms, dict) and "loss" in terms
         if not has_loss:

@@ -11,7 +11,9 @@ from playfield.replay.common.errors import InputError, unknown
 
 _BUILT_IN = {
     "rainbow": "playfield.learners.rainbow:Rainbow",
+    "dqn": "playfield.learners.rainbow:DQN",
     "a2c": "playfield.learners.a2c:A2C",
+    "ppo": "playfield.learners.a2c:PPO",
     "dt-rwkv": "playfield.learners.dt_rwkv:DecisionRwkv",
     "styles": "playfield.learners.styles:Styles",
     "curiosity": "playfield.learners.curiosity:Curiosity",

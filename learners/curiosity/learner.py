@@ -43,6 +43,7 @@ class CuriosityLearner(Learner[CuriosityConfig, CuriosityNetwork]):
         self._model_steps = OptimizerConfig(
             learning_rate=config.model_learning_rate,
             final_rate_fraction=config.final_rate_fraction,
+            rate_decay_start=config.rate_decay_start,
             adam_epsilon=config.adam_epsilon,
             max_grad_norm=1,
         )

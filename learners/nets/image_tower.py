@@ -11,6 +11,7 @@ from playfield.kernels.capture import is_recording, may_take_shortcuts
 from playfield.learners.core.config.sections import NetworkConfig
 from playfield.learners.core.data_parallel import DataParallel
 from playfield.learners.nets._sparse import Patches, convolve, find_patches
+from playfield.learners.nets.blocks import Residual, impala_layers
 from playfield.learners.nets.pixels import PATCH, fold
 from playfield.learners.nets.scaling import byte_gain, float_gain, mean_frame, squash
 from playfield.learners.nets.towers import TOWERS
@@ -38,7 +39,7 @@ class ImageTower(nn.Module):
         channels = stack * view.shape[0]
         sides = view.shape[1:]
         pads, self.features = layout.fit(sides)
-        _, first_kernel, first_stride = layout.convs[0]
+        _, first_kernel, first_stride = layout.convs[0] if layout.convs else (0, 1, 1)
         is_whole_patches = all(size % PATCH == 0 for size in (first_kernel, *sides))
         self._floats = view.floats
         self._folds = first_stride == PATCH and is_whole_patches and not view.floats
@@ -69,6 +70,8 @@ class ImageTower(nn.Module):
         for width in layout.blocks:
             self.blocks.append(Residual(channels, width))
             channels = width
+        if layout.stages:
+            self.blocks.extend(impala_layers(channels, layout.stages))
         for layers in (self.convs, self.blocks):
             layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -107,6 +110,8 @@ class ImageTower(nn.Module):
 
     def encode(self, x: Tensor | Patches) -> Tensor:
         """Return the features (B, F) of what `prepare` gave."""
+        if isinstance(x, Tensor) and not self.convs:
+            return self._finish(x if self._floats else x * (self._scale * self.gain))
         activate = F.leaky_relu_ if self._is_leaky else F.relu_
         first, *others = cast(list[nn.Conv2d], self.convs)
         weight: Tensor = first.weight
@@ -139,17 +144,3 @@ class ImageTower(nn.Module):
         for block in self.blocks:
             x = block(x)
         return x.permute(0, 2, 3, 1).flatten(1)  # free in channels-last
-
-
-class Residual(nn.Module):
-    """A block is two convolutions beside a shortcut (He et al. 2016), and halves the sides."""
-
-    def __init__(self, inputs: int, channels: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(inputs, channels, 3, stride=2, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1)
-        self.shortcut = nn.Conv2d(inputs, channels, 1, stride=2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Turn (B, inputs, H, W) into (B, channels, H / 2, W / 2), with the sides rounded up."""
-        return F.relu(self.second(F.relu(self.first(x))) + self.shortcut(x))

@@ -24,12 +24,14 @@ class NoisyLinear(nn.Linear):
             self.bias_sigma = nn.Parameter(torch.full((outputs,), scale))
 
     def forward(self, x: Tensor, noise: torch.Generator | None = None) -> Tensor:
-        """Turn (B, inputs) into (B, outputs), with noise from the generator if there is one."""
+        """Turn (B, ..., inputs) into (B, ..., outputs), with noise from the generator if there is
+        one. All of a row shares its noise."""
         y: Tensor = super().forward(x)
         if not self._noisy or noise is None:
             return y
         sizes = [self.in_features, self.out_features]
-        draw = torch.randn(len(x), sum(sizes), generator=noise, device=x.device)
+        rows = len(x), *[1] * (x.ndim - 2)
+        draw = torch.randn(*rows, sum(sizes), generator=noise, device=x.device)
         signed_roots = draw.abs().sqrt_().copysign_(draw).to(y.dtype)
-        e_in, e_out = signed_roots.split_with_sizes(sizes, 1)
+        e_in, e_out = signed_roots.split_with_sizes(sizes, -1)
         return y + e_out * F.linear(x * e_in, self.weight_sigma, self.bias_sigma)

@@ -13,6 +13,7 @@ class Layout(NamedTuple):
     leaky: bool = False
     padded: bool = False  # where a stride would leave the far edges unseen
     blocks: tuple[int, ...] = ()  # the channels of residual blocks that follow, each at stride 2
+    stages: tuple[int, ...] = ()  # the channels of IMPALA's stages
     kaiming: bool = False  # first weights under which a small sprite does not fade
 
     def fit(self, sides: tuple[int, ...]) -> tuple[list[int], int]:
@@ -24,16 +25,18 @@ class Layout(NamedTuple):
             pad = 1 if self.padded and uneven and not is_first else 0
             pads.append(pad)
             sides = tuple((side + 2 * pad - kernel) // stride + 1 for side in sides)
-        for _ in self.blocks:
-            sides = tuple(math.ceil(side / 2) for side in sides)
-        channels = self.blocks[-1] if self.blocks else self.convs[-1][0]
-        return pads, channels * math.prod(sides)
+        halvings = len(self.blocks) + (len(self.stages) + 1 if self.stages else 0)
+        sides = tuple(math.ceil(side / 2**halvings) for side in sides)
+        widths = [*(width for width, _, _ in self.convs), *self.blocks, *self.stages]
+        return pads, widths[-1] * math.prod(sides)
 
 
 TOWERS = {
     "tiny": Layout(((16, 4, 4), (32, 3, 2), (32, 3, 2)), padded=True, kaiming=True),
+    "compact": Layout(((32, 4, 4), (32, 3, 2), (32, 3, 2)), padded=True, kaiming=True),
     "small": Layout(((16, 4, 4), (32, 3, 2), (64, 4, 2)), padded=True),
     "nature": Layout(((32, 8, 4), (64, 4, 2), (64, 3, 1))),
     "hexagon": Layout(((32, 7, 3), (64, 5, 2), (64, 3, 1)), leaky=True),
+    "impala": Layout((), stages=(32, 64, 64)),
     "residual": Layout(((64, 7, 2), (64, 3, 2)), blocks=(128, 128, 256, 256)),
 }

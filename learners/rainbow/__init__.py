@@ -1,6 +1,6 @@
 """This is Rainbow (Hessel et al. 2018).
 
-Read config, network, loss, learner and policy, in that order.
+Read config, presets, network, loss, learner and policy, in that order.
 """
 
 from typing import TYPE_CHECKING
@@ -11,7 +11,8 @@ from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.core.algorithm import Algorithm
 from playfield.learners.core.limiters import ReplayRatioLimiter
 from playfield.learners.core.phase import Cost, Phase
-from playfield.learners.rainbow.config import PRESETS, RainbowConfig
+from playfield.learners.rainbow.config import RainbowConfig
+from playfield.learners.rainbow.presets import DQN_PRESETS, PRESETS
 from playfield.replay.prioritized.table import PrioritizedTable
 
 if TYPE_CHECKING:
@@ -36,13 +37,9 @@ class Rainbow(Algorithm[RainbowConfig]):
 
     def loss(self, config: RainbowConfig, step: "Transitions") -> "tuple[Tensor, Tensor]":
         """Return each transition's loss and its new priority, both (B,)."""
-        from playfield.learners.rainbow.loss import categorical_loss, huber_loss
+        from playfield.learners.rainbow.loss import rainbow_loss
 
-        if step.support is None:
-            return huber_loss(step.q_taken, step.next_q, step.reward, step.discount)
-        return categorical_loss(
-            step.logits, step.next_logits, step.reward, step.discount, step.support
-        )
+        return rainbow_loss(config, step)
 
     @override
     def phases(self, config: RainbowConfig, spec: EnvSpec) -> list[Phase]:
@@ -85,3 +82,9 @@ class Rainbow(Algorithm[RainbowConfig]):
     @override
     def discount(self, config: RainbowConfig) -> float:
         return config.gamma
+
+
+class DQN(Rainbow):
+    """DQN (Mnih et al. 2015) is Rainbow with its six parts turned off."""
+
+    presets = DQN_PRESETS

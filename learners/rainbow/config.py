@@ -1,6 +1,6 @@
-"""These are Rainbow's settings and presets."""
+"""These are Rainbow's settings."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 from typing_extensions import override
@@ -8,6 +8,8 @@ from typing_extensions import override
 from playfield.actors.settings import Count, Mark
 from playfield.learners.core.config.composed import Config
 from playfield.replay.common.errors import InputError
+
+COSINES = 64  # that embed one of IQN's fractions
 
 
 class RainbowConfig(Config):
@@ -30,6 +32,13 @@ class RainbowConfig(Config):
     gamma: float = Field(0.98, ge=0, le=1)
     """Discount per step."""
 
+    munchausen: Annotated[float, Mark.ADDED] = Field(0, ge=0, le=1)
+    """Weight of the policy's log-probability in the reward (Munchausen RL); 0 for none."""
+    munchausen_temperature: Annotated[float, Mark.ADDED] = Field(0.03, ge=1e-6, le=1e3)
+    """The temperature of that softmax policy, in the network's unit."""
+    quantiles: Annotated[Count, Mark.ADDED] = Field(0, ge=0, le=256)
+    """Learn the distribution by this many quantiles at random fractions (IQN); 0 takes atoms."""
+
     stream_units: Count = Field(0, ge=0, le=8192)
     """A hidden layer in each stream; 0 for none."""
     atoms: Count = Field(31, ge=2, le=1001)
@@ -49,6 +58,8 @@ class RainbowConfig(Config):
     """Keep the noise on when picking and valuing the next action."""
     epsilon: float | None = Field(None, ge=0, le=1)
     """Share of random actions; auto is 0 with noisy layers, else 0.4 to 0.4^8 over the envs."""
+    epsilon_decay_fraction: Annotated[float, Mark.ADDED] = Field(0, ge=0, le=1)
+    """Over this fraction of the budget, that share falls linearly from 1 to its value."""
     eval_epsilon: float = Field(0.001, ge=0, le=1)
     """Share of random actions in evaluation, where the noise is off."""
 
@@ -71,11 +82,18 @@ class RainbowConfig(Config):
 
     batch_size: Annotated[Count, Mark.SPLIT] = Field(64, ge=1, le=16_384)
     """Samples in one update."""
+    weight_decay: Annotated[float, Mark.ADDED] = Field(0, ge=0, le=10)
+    """Each update shrinks the weights by this times the learning rate, as in AdamW."""
     target_sync_updates: Count = Field(100, ge=1)
     """Updates between copies of the online net to the target net."""
     rate_decay_per_sync: float | None = Field(None, gt=0, le=1)
     """Multiply the learning rate by this at each copy, in place of its linear decay and down to the
     same final value."""
+
+    @property
+    def has_atoms(self) -> bool:
+        """Tell whether the network predicts probabilities of fixed returns, and not values."""
+        return self.distributional and not self.quantiles
 
     def adapts_unit(self, clip_rewards: bool) -> bool:
         """Tell whether the unit of the network's values follows the returns."""
@@ -85,14 +103,15 @@ class RainbowConfig(Config):
     @override
     def count_head_weights(self, features: int, actions: int) -> int:
         streams = 2 if self.dueling else 1
-        atoms = self.atoms if self.distributional else 1
+        atoms = self.atoms if self.has_atoms else 1
         outputs = atoms * (actions + 1 if self.dueling else actions)
         weights = streams * features * self.stream_units + (self.stream_units or features) * outputs
-        return 2 * weights if self.noisy else weights
+        embedding = COSINES * features if self.quantiles else 0
+        return embedding + (2 * weights if self.noisy else weights)
 
     def value_range(self, clip_rewards: bool) -> tuple[float, float]:
         """Return the lowest and the highest value that the network is to predict, in its unit."""
-        is_wide = self.distributional and self.atom_spacing == "sinh"
+        is_wide = self.has_atoms and self.atom_spacing == "sinh"
         narrow = clip_rewards or (self.adapts_unit(clip_rewards) and not is_wide)
         default_high = 10 if narrow else 500
         high = default_high if self.value_max is None else self.value_max
@@ -105,104 +124,6 @@ class RainbowConfig(Config):
     def _check_rainbow(self) -> Self:
         if self.actor_priorities and self.distributional:
             raise ValueError("actor_priorities are TD errors, so they need --no-distributional")
+        if self.quantiles and not self.distributional:
+            raise ValueError("quantiles are a distribution; give --quantiles 0 to do without one")
         return self
-
-
-_NATURE: dict[str, Any] = {
-    "tower": "nature",
-    "center_inputs": False,
-    "hidden_units": 0,
-    "stream_units": 512,
-    "n_step": 3,
-    "gamma": 0.99,
-    "adam_epsilon": 1.5e-4,
-    "final_rate_fraction": 1,
-    "steps": 50_000_000,
-}
-
-PRESETS: dict[str, dict[str, Any]] = {
-    # Small batches of fresh steps keep the emulator's core as busy as the learner's.
-    "quick": {
-        "steps": 480_000,
-        "tower": "tiny",
-        "pick_from_target_features": True,
-        "n_step": 6,
-        "gamma": 0.975,
-        "noise_sigma": 0.15,
-        "noisy_targets": False,
-        "capacity": 60_000,
-        "replay_ratio": 2,
-        "batch_size": 32,
-        "learning_rate": 7e-4,
-        "save_every_minutes": 3,
-        "eval_episodes": 5,
-    },
-    "cluster": {
-        "steps": 10_000_000,
-        "tower": "nature",
-        "hidden_units": 512,
-        "atoms": 51,
-        "n_step": 5,
-        "gamma": 0.99,
-        "capacity": 1_000_000,
-        "warmup_steps": 50_000,
-        "batch_size": 256,
-        "learning_rate": 3e-4,
-        "max_grad_norm": 10,
-        "target_sync_updates": 500,
-        "save_every_minutes": 10,
-    },
-    "paper": _NATURE
-    | {
-        "atoms": 51,
-        "atom_spacing": "even",
-        "noise_sigma": 0.5,
-        "capacity": 1_000_000,
-        "warmup_steps": 20_000,
-        "replay_ratio": 8,
-        "batch_size": 32,
-        "learning_rate": 6.25e-5,
-        "target_sync_updates": 2_000,  # 8,000 steps
-    },
-    "apex": _NATURE
-    | {
-        "noisy": False,
-        "distributional": False,
-        "actor_priorities": True,
-        "capacity": 2_000_000,
-        "warmup_steps": 50_000,
-        "replay_ratio": 1,
-        "priority_alpha": 0.6,
-        "final_priority_beta": 0.4,
-        "batch_size": 512,
-        "learning_rate": 1e-4,
-        "max_grad_norm": 40,
-        "target_sync_updates": 2_500,
-        "publish_every_updates": 16,
-    },
-    "reference": _NATURE
-    | {
-        "env": "hexagon",
-        "steps": 5_000_000,
-        "tower": "hexagon",
-        "hidden_units": 512,
-        "layer_norm": False,
-        "stream_units": 256,
-        "atoms": 21,
-        "atom_spacing": "even",
-        "value_min": -1,
-        "value_max": 0,
-        "noise_sigma": 0.5,
-        "capacity": 500_000,
-        "warmup_steps": 50_000,
-        "priority_alpha": 0.6,
-        "priority_beta_steps": 4_000_000,
-        "batch_size": 48,
-        "replay_ratio": 12,  # an update every 4 steps
-        "learning_rate": 1.25e-4,
-        "rate_decay_per_sync": 0.985,
-        "final_rate_fraction": 0.1,
-        "target_sync_updates": 4_000,  # 16,000 steps
-        "recent_games": 100,
-    },
-}

@@ -26,7 +26,9 @@ class RainbowLearner(Learner[RainbowConfig, QNetwork]):
         self, config: RainbowConfig, network: QNetwork, context: LearnerContext, loss: Loss
     ) -> None:
         super().__init__(config, network, context)
-        self.optimizer = Optimizer(network, config, context)
+        self.optimizer = Optimizer(
+            network, config, context, weight_decay=config.weight_decay, decoupled_weight_decay=True
+        )
         self.target = copy.deepcopy(network).requires_grad_(False).eval()
         # Held in the low precision, the target net is cast once per sync and not once per update.
         cast_parameters(self.target, context.dtype)
@@ -53,7 +55,7 @@ class RainbowLearner(Learner[RainbowConfig, QNetwork]):
         self.optimizer.step(loss, lr)
         return {
             "loss": loss.detach(),
-            "kl" if config.distributional else "td_error": priorities.mean(),
+            "kl" if config.has_atoms else "td_error": priorities.mean(),
             "q": q_taken.mean(),
             "learning_rate": lr,
             "beta": beta,
@@ -80,14 +82,16 @@ class RainbowLearner(Learner[RainbowConfig, QNetwork]):
         config = self.config
         online = self.network
         target = self.target
+        fractions = self._draw_fractions(len(batch["action"]))
+        next_fractions = self._draw_fractions(len(batch["action"]))
         with self.context.autocast():
             # This pass goes first: autocast reuses its casts, which must carry gradients.
-            logits = online.logits(batch["obs"], self._noise)
+            logits = online.logits(batch["obs"], self._noise, fractions)
             with torch.no_grad():
                 next_obs = online.encoder.prepare(batch["next_obs"])
                 noise = self._noise if config.noisy_targets else None
                 target_features = target.encoder(next_obs)
-                next_logits = target.streams(target_features, noise)
+                next_logits = target.streams(target_features, noise, next_fractions)
                 if not config.double:
                     choosing = next_logits
                 elif config.pick_from_target_features:
@@ -102,7 +106,14 @@ class RainbowLearner(Learner[RainbowConfig, QNetwork]):
             next_all_logits=next_logits,
             next_action=expected_values(choosing, online.support).argmax(1),
             support=online.support,
+            fractions=fractions,
         )
+
+    def _draw_fractions(self, rows: int) -> Tensor | None:
+        quantiles = self.config.quantiles
+        if not quantiles:
+            return None
+        return torch.rand(rows, quantiles, generator=self._noise, device=self.context.device)
 
     def _in_units(self, step: Transitions) -> Transitions:
         """Fit the online net's unit to the recent targets, and express these targets in it. The

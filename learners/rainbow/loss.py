@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from playfield.learners.rainbow.config import RainbowConfig
+
 
 class Transitions(NamedTuple):
     """A loss gets these about B transitions. Values and rewards are all in the network's unit.
 
-    `q_values`, `q_taken` and `logits` carry the gradient. Without a distribution there is one atom.
+    `q_values`, `q_taken` and `logits` carry the gradient. Without a `support`, logits are values:
+    the quantiles at `fractions`, or with --no-distributional one Q-value.
     """
 
     action: Tensor  # (B,)
@@ -23,7 +26,8 @@ class Transitions(NamedTuple):
     all_logits: Tensor  # (B, A, atoms), of the online network
     next_all_logits: Tensor  # (B, A, atoms), of the target network at t+n
     next_action: Tensor  # (B,), the greedy one there
-    support: Tensor | None  # (atoms,), or None with --no-distributional
+    support: Tensor | None  # (atoms,)
+    fractions: Tensor | None = None  # (B, quantiles), of `all_logits`
 
     @property
     def logits(self) -> Tensor:
@@ -58,7 +62,7 @@ def pick(logits: Tensor, action: Tensor) -> Tensor:
 
 def expected_values(logits: Tensor, support: Tensor | None) -> Tensor:
     """Return the expected returns (...) of distributions (..., atoms)."""
-    return logits.squeeze(-1) if support is None else (logits.softmax(-1) * support).sum(-1)
+    return logits.mean(-1) if support is None else (logits.softmax(-1) * support).sum(-1)
 
 
 def project(values: Tensor, probs: Tensor, support: Tensor) -> Tensor:
@@ -93,6 +97,56 @@ def huber_loss(
     """Return the Huber loss and absolute TD error (B,), from the chosen actions' values (B,)."""
     target = reward + discount * next_q.detach()
     return F.huber_loss(q_taken, target, reduction="none"), (target - q_taken.detach()).abs()
+
+
+def quantile_loss(
+    quantiles: Tensor, next_quantiles: Tensor, reward: Tensor, discount: Tensor, fractions: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the quantile Huber loss (Dabney et al. 2018) and the mean absolute TD error (B,), from
+    the chosen actions' quantiles. Those at t are at `fractions`, and all are (B, N)."""
+    targets = reward[:, None] + discount[:, None] * next_quantiles.detach()
+    errors = targets[:, None, :] - quantiles[:, :, None]  # (B, fraction, target)
+    weights = (fractions[:, :, None] - (errors < 0).float()).abs()
+    huber = F.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+    return (weights * huber).mean(2).sum(1), errors.detach().abs().mean((1, 2))
+
+
+@torch.no_grad()
+def with_munchausen(step: Transitions, weight: float, temperature: float) -> Transitions:
+    """Return the transitions with Munchausen's targets (Vieillard et al. 2020).
+
+    The policy is softmax(Q / temperature). The reward gains its scaled log-probability of the
+    action, and its entropy at t+n. Its mixture of the next actions becomes the only next action.
+    """
+    log_policy = (step.q_values / temperature).log_softmax(1)
+    log_taken = log_policy.gather(1, step.action[:, None])[:, 0]
+    bonus = weight * (temperature * log_taken).clamp(-1, 0)
+    next_q_values = expected_values(step.next_all_logits, step.support)
+    next_log_policy = (next_q_values / temperature).log_softmax(1)[..., None]
+    next_policy = next_log_policy.exp()
+    entropy = -(next_policy * next_log_policy).sum((1, 2))
+    if step.support is None:
+        mixture = (next_policy * step.next_all_logits).sum(1, keepdim=True)
+    else:
+        joint = next_log_policy + step.next_all_logits.log_softmax(2)
+        mixture = joint.logsumexp(1, keepdim=True)
+    return step._replace(
+        reward=step.reward + bonus + step.discount * temperature * entropy,
+        next_all_logits=mixture,
+        next_action=torch.zeros_like(step.next_action),
+    )
+
+
+def rainbow_loss(config: RainbowConfig, step: Transitions) -> tuple[Tensor, Tensor]:
+    """Return each transition's loss and its new priority (B,), as the settings ask."""
+    if config.munchausen:
+        step = with_munchausen(step, config.munchausen, config.munchausen_temperature)
+    reward, discount = step.reward, step.discount
+    if step.fractions is not None:
+        return quantile_loss(step.logits, step.next_logits, reward, discount, step.fractions)
+    if step.support is None:
+        return huber_loss(step.q_taken, step.next_q, reward, discount)
+    return categorical_loss(step.logits, step.next_logits, reward, discount, step.support)
 
 
 def importance_weights(probability: Tensor, least: Tensor, beta: float) -> Tensor:

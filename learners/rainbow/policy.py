@@ -16,12 +16,19 @@ def epsilons(config: RainbowConfig, exploration: Exploration) -> Tensor | float:
     """Return the share of random actions, for all envs or for each."""
     if exploration.position is None:
         return config.eval_epsilon
+    final = _final_epsilons(config, exploration.position)
+    if exploration.progress >= config.epsilon_decay_fraction:
+        return final
+    return 1 - (1 - final) * (exploration.progress / config.epsilon_decay_fraction)
+
+
+def _final_epsilons(config: RainbowConfig, position: Tensor) -> Tensor | float:
     if config.epsilon is not None:
         return config.epsilon
     if config.noisy:
         return 0.0
     # Horgan et al. 2018, counting envs where the paper counts actors.
-    return torch.pow(0.4, 1 + 7 * exploration.position)
+    return torch.pow(0.4, 1 + 7 * position)
 
 
 class RainbowPolicy(Policy[RainbowConfig, QNetwork]):

@@ -119,7 +119,7 @@ def test_a_source_that_is_of_no_use_is_refused_at_once(train, refuses):
     refuses(*image, "--init-from=missing", naming="is not a run folder")
     refuses(*image, "--init-from=empty", "--seed", 0, 1, naming="is not a run folder")
     refuses(*image, "--init-from=source/checkpoints/best", naming="none is the best")
-    refuses(*image, "--init-from=source", "--tower=nature", naming="it has tower = tiny")
+    refuses(*image, "--init-from=source", "--tower=nature", naming="it has tower = compact")
     refuses(*TINY_DT, "--init-from=source", "--env=CartPole-v1", naming="does not fit")
     refuses(*TINY_DT, "--init-from=source", "--finetune=source", naming="exclude each other")
     Path("source/checkpoints/000001/weights.safetensors").write_bytes(b"cut")

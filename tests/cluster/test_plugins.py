@@ -203,7 +203,11 @@ def test_a_subclasss_own_default_wins_over_the_preset_that_it_inherits():
 
     settings = keywords(TINY) | {"algo": Patient, "label": "Kept As Typed"}
     config = playfield.train(**settings, inline=True, steps=400, eval_episodes=0).config
-    assert (config["gamma"], config["label"], config["tower"]) == (0.999, "Kept As Typed", "tiny")
+    assert (config["gamma"], config["label"], config["tower"]) == (
+        0.999,
+        "Kept As Typed",
+        "compact",
+    )
 
 
 def test_a_class_from_a_script_opens_later_without_running_the_script_again(cli):

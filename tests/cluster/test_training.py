@@ -46,6 +46,9 @@ def train(cli):
         "--atom-spacing=even --precision=fp32",
         "--preset=apex --stream-units=0 --replay-ratio=4 --actors=2 --shards=3",
         "--env=fixtures:CueImage-v0 --frame-size=36",
+        "--munchausen=0.9",
+        "--algo=dqn --n-step=1",
+        "--preset=btr --stream-units=32 --epsilon-decay-fraction=0.2",
     ],
 )
 def test_rainbow_learns_with_each_part_off(train, flags):
@@ -64,7 +67,7 @@ def test_the_default_preset_learns_cartpole(cli):
     assert json.loads(cli("eval", "run", "--json", "--episodes=10")[1])["mean"] > 150
 
 
-@pytest.mark.parametrize("preset", ["quick", "cluster", "paper", "apex"])
+@pytest.mark.parametrize("preset", ["quick", "cluster", "paper", "apex", "btr"])
 def test_each_preset_trains_on_real_pong(cli, preset):
     flags = ("--steps=400", "--warmup-steps=200", "--envs-per-actor=2", "--batch-size=16")
     flags += ("--replay-ratio=1", "--eval-episodes=0")

@@ -8,7 +8,6 @@ import torch
 
 from playfield.actors.envs.interfaces import EnvSpec
 from playfield.learners.core.config.build import build_config
-from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.spec import ObsSpec, View
 
 OBS = ObsSpec((View("screen", (1, 36, 36)), View("variables", (3,))), 2)
@@ -94,7 +93,7 @@ CASES = {
 }
 
 
-@pytest.fixture(params=ALGORITHMS)
+@pytest.fixture(params=CASES)
 def case(request):
     """One algorithm. `axis` is that of its batches which several learners share out."""
     algo = request.param

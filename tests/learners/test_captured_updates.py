@@ -63,6 +63,27 @@ def test_replays_equal_eager_updates_through_schedules_syncs_and_a_resume(case, 
     assert not caplog.records and updaters[0].replays == 0
 
 
+@pytest.mark.parametrize("case", ["rainbow"], indirect=True)
+def test_replays_of_btr_draw_new_fractions_and_refine_the_spectral_norms(case, caplog):
+    learners = [
+        factories.make_learner(
+            case.configure(preset="btr", stream_units=8, target_sync_updates=99, capture=capture),
+            LearnerContext(case.spec, 0),
+        )
+        for capture in ("never", "always")
+    ]
+    updaters = list(map(Updater, learners))
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        batch = case.make_batch(rng)
+        eager, replayed = (each.learn(batch, 0)["priorities"] for each in updaters)
+        torch.testing.assert_close(replayed, eager, rtol=2e-3, atol=2e-4)
+    expected, actual = (each.weights() for each in learners)
+    for name in (each for each in expected if each.endswith("direction")):
+        np.testing.assert_allclose(actual[name], expected[name], atol=1e-3)
+    assert updaters[1].replays and not caplog.records
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_updates_are_captured_in_a_low_precision(case, precision, caplog):
     updater = Updater(make_learner(case, "always", precision))

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from playfield.learners.core.config.build import build_config, completed, read_file
@@ -68,7 +70,7 @@ def test_the_published_presets_have_the_published_settings():
     assert paper.target_sync_updates * paper.batch_size / paper.replay_ratio == 8_000
     assert paper.warmup_steps == 20_000
     assert (apex.batch_size, apex.replay_ratio, apex.learning_rate) == (512, 1, 1e-4)
-    assert (apex.capacity, apex.target_sync_updates, apex.actor_priorities) == (2e6, 2500, True)
+    assert (apex.capacity, apex.target_sync_updates, apex.actor_priorities) == (2e6, 100, True)
     assert (apex.priority_alpha, apex.priority_beta, apex.final_priority_beta) == (0.6, 0.4, 0.4)
 
 
@@ -76,6 +78,17 @@ def test_a_saved_run_does_not_take_a_newer_setting_from_its_preset():
     saved = build_config({"algo": "rainbow"}).model_dump()
     assert saved.pop("pick_from_target_features")
     assert not build_config(completed(saved)).pick_from_target_features
+
+
+@pytest.mark.parametrize("run", ["run-1-rainbow", "run-2-rainbow", "run-1-a2c"])
+@pytest.mark.parametrize("preset", [None, "btr"])
+def test_an_old_config_file_keeps_its_own_recipe(run, preset):
+    saved = read_file(Path(__file__).parents[1] / "formats" / run / "config.yaml")
+    saved["preset"] = "ppo" if preset and "a2c" in run else preset or "quick"
+    config = build_config(saved)
+    later = {name: value for name, value in config.added_defaults().items() if name not in saved}
+    assert "rate_decay_start" in later and config.model_dump(include=set(later)) == later
+    assert build_config(saved | {"rate_decay_start": 0.9}).rate_decay_start == 0.9
 
 
 def test_paths_and_envs_keep_their_case_and_our_words_lose_it():

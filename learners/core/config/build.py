@@ -115,11 +115,18 @@ def build_config(given: Mapping[str, Any], default_preset: str = "quick") -> Con
             f"the preset {settings['preset']!r} of {type(algorithm).__name__} sets {name}, which "
             f"its Config, {kind.__name__}, does not have"
         )
+    if _is_from_a_run(given):  # which keeps its own recipe, whatever its preset has gained since
+        preset |= kind.added_defaults()
     budgets = kind.marked(Mark.BUDGET)
     if any(settings.get(name) is not None for name in budgets):
         preset |= dict.fromkeys(("steps", *budgets))
     config: Config = validated(kind, preset | settings)
     return config
+
+
+def _is_from_a_run(settings: Mapping[str, Any]) -> bool:
+    """A run's config.yaml has every setting of its release. Nobody gives all of these by hand."""
+    return settings.keys() >= {"frame_skip", "max_noops", "segment_steps", "stall_seconds"}
 
 
 def algorithm_in(settings: Mapping[str, Any]) -> Algorithm[Any]:
@@ -170,9 +177,8 @@ def completed(saved: Mapping[str, Any]) -> dict[str, Any]:
 def left_to_the_env(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Make automatic again what a run's env chose, so that its config.yaml suits other envs too.
     A value that has been edited since is the user's, and stays."""
-    is_whole = settings.keys() >= {"frame_skip", "max_noops", "segment_steps", "stall_seconds"}
     former = " ".join(f"{name}={value}".lower() for name, value in FORMER_DEFAULTS.items())
-    automatic = settings.get("automatic", former if is_whole else None)
+    automatic = settings.get("automatic", former if _is_from_a_run(settings) else None)
     chosen = str(automatic or "").split()
     return {
         name: None if f"{name}={value}".lower() in chosen else value

@@ -41,9 +41,11 @@ class RunConfig(Settings):
     minutes: Annotated[float | None, Mark.RESUMABLE, Mark.BUDGET] = Field(None, gt=0)
     """Stop after this much training time. Given alone, it replaces the preset's steps."""
 
-    name: Annotated[str | None, Mark.RESUMABLE] = Field(None, min_length=1, max_length=200)
+    name: Annotated[str | None, Mark.RESUMABLE, Mark.ADDED] = Field(
+        None, min_length=1, max_length=200
+    )
     """A label for the run, which reports and W&B show."""
-    init_from: Annotated[Place, Mark.RESUMABLE] = None
+    init_from: Annotated[Place, Mark.RESUMABLE, Mark.ADDED] = None
     """Start from those weights of this run, or of this one of its checkpoints, that fit."""
 
     record: Annotated[Place, Mark.RESUMABLE] = None
@@ -90,10 +92,14 @@ class RunConfig(Settings):
     """Latest checkpoints kept, besides the best."""
     eval_episodes: Count = Field(10, ge=0, le=100_000)
     """Episodes in the evaluation of a checkpoint; 0 turns all evaluation and the video off."""
-    eval_every_steps: Annotated[Count | None, Mark.RESUMABLE] = Field(None, ge=0, le=10**12)
+    eval_every_steps: Annotated[Count | None, Mark.RESUMABLE, Mark.ADDED] = Field(
+        None, ge=0, le=10**12
+    )
     """Evaluate the weights at step 0 and at each multiple of this; auto is a tenth of the budget,
     and 0 evaluates only checkpoints."""
-    interim_episodes: Annotated[Count | None, Mark.RESUMABLE] = Field(None, ge=1, le=100_000)
+    interim_episodes: Annotated[Count | None, Mark.RESUMABLE, Mark.ADDED] = Field(
+        None, ge=1, le=100_000
+    )
     """Episodes in each of those evaluations; auto is a fifth of eval_episodes, rounded up."""
     video: bool = True
     """Film the first episode of the final evaluation."""
@@ -170,7 +176,9 @@ class OptimizerConfig(Settings):
     learning_rate: float = Field(1e-3, gt=0)
     """Adam's learning rate."""
     final_rate_fraction: float = Field(0.05, ge=0, le=1)
-    """Over the second half of the budget, the learning rate falls linearly to this share."""
+    """By the end of the budget, the learning rate has fallen linearly to this share."""
+    rate_decay_start: Annotated[float, Mark.ADDED] = Field(0.5, ge=0, lt=1)
+    """The fraction of the budget at which it starts to fall."""
     adam_epsilon: float = Field(1e-5, gt=0)
     """Adam's epsilon."""
     max_grad_norm: float | None = Field(None, gt=0)
@@ -178,5 +186,6 @@ class OptimizerConfig(Settings):
 
     def lr_at(self, progress: float) -> float:
         """Return the learning rate when this fraction of the budget has been used."""
-        decay = max(0.0, 2 * progress - 1) * (1 - self.final_rate_fraction)
-        return self.learning_rate * (1 - decay)
+        start = self.rate_decay_start
+        fallen = max(0.0, progress - start) / (1 - start)
+        return self.learning_rate * (1 - fallen * (1 - self.final_rate_fraction))

@@ -78,8 +78,17 @@ def test_the_loss_is_weighted_and_the_priority_is_not():
     torch.testing.assert_close(metrics["priorities"], kl)
 
 
+def test_weight_decay_shrinks_the_weights_beside_the_gradient():
+    plain, decayed = (make_learner(learning_rate=0.01, weight_decay=each) for each in (0, 2))
+    before = plain.network.advantage.out.weight.clone()
+    for each in (plain, decayed):
+        each.learn(make_batch(), 0)
+    difference = plain.network.advantage.out.weight - decayed.network.advantage.out.weight
+    torch.testing.assert_close(difference, 0.02 * before)
+
+
 def test_the_rate_falls_over_the_second_half():
-    learner = make_learner(learning_rate=0.01, final_rate_fraction=0.2)
+    learner = make_learner(learning_rate=0.01, rate_decay_start=0.5, final_rate_fraction=0.2)
     rates = [learner.learn(make_batch(), p)["learning_rate"] for p in (0, 0.5, 0.75, 1)]
     assert rates == pytest.approx([0.01, 0.01, 0.006, 0.002])
 
@@ -153,7 +162,7 @@ def test_low_precision_stays_near_fp32(precision):
     assert last.mean() < first.mean() / 2
 
 
-@pytest.mark.parametrize("preset", ["cluster", "paper", "apex", "reference"])
+@pytest.mark.parametrize("preset", ["cluster", "paper", "apex", "btr", "reference"])
 def test_an_update_reads_no_value_back(no_read_back, preset):
     learner, batch = make_learner(preset=preset), make_batch()
     with no_read_back:
@@ -191,6 +200,52 @@ def test_apex_epsilons_count_envs():
     ladder = np.concatenate([epsilons_of(range(i, i + 4), 8) for i in (0, 4)])
     np.testing.assert_allclose(ladder, 0.4 ** np.arange(1, 9))
     assert epsilons_of(range(1), 1) == [0.4]
+
+
+@pytest.mark.parametrize("epsilon", [0.1, None])
+def test_epsilon_falls_linearly_from_one_and_then_stays(epsilon):
+    config = configure(algo="dqn", epsilon=epsilon, epsilon_decay_fraction=0.2)
+    position = torch.zeros(1)
+    seen = [float(epsilons(config, Exploration(True, p, True, position))) for p in (0, 0.1, 0.2, 1)]
+    final = epsilon or 0.4
+    assert seen == pytest.approx([1, (1 + final) / 2, final, final])
+
+
+@pytest.mark.parametrize("preset", ["quick", "cluster", "paper"])
+def test_dqn_takes_the_plain_one_step_target(preset):
+    learner, batch = make_learner(algo="dqn", preset=preset), make_batch()
+    learner.target = make_learner(algo="dqn", preset=preset, seed=1).target
+    assert (learner.config.n_step, learner.config.prioritized) == (1, False)
+    q_taken = learner.network(batch["obs"])[torch.arange(8), batch["action"]]
+    target = batch["reward"] + batch["discount"] * learner.target(batch["next_obs"]).amax(1)
+    expected = torch.nn.functional.huber_loss(q_taken, target, reduction="none")
+    torch.testing.assert_close(learner.losses(batch)[0], expected)
+
+
+def test_the_quantile_network_follows_the_formula():
+    net, obs = make_learner(preset="btr").network.eval(), make_batch(size=2)["obs"]
+    fractions = torch.rand(2, 3)
+    actual, features = net.logits(obs, None, fractions), net.encoder(obs)
+    for row, column in np.ndindex(2, 3):
+        cosines = torch.cos(torch.pi * torch.arange(64) * fractions[row, column])
+        x = features[row] * (net.embedding.weight @ cosines + net.embedding.bias).relu()
+        advantages = net.advantage(x, None)
+        expected = net.value(x, None) + advantages - advantages.mean()
+        torch.testing.assert_close(actual[row, :, column], expected)
+    midpoints = (torch.arange(8) + 0.5).expand(2, 8) / 8
+    torch.testing.assert_close(net(obs), net.logits(obs, None, midpoints).mean(2))
+
+
+def test_quantiles_learn_the_spread_of_a_reward():
+    """Rewards are even on [-8, 8], where Huber's loss is least at 7.5 (2 fraction - 1)."""
+    settings = {"quantiles": 8, "noisy": False, "prioritized": False, "munchausen": 0}
+    learner = make_learner(hidden_units=64, learning_rate=0.01, **settings)
+    batch = make_batch(size=32)
+    batch |= {"obs": 0 * batch["obs"], "action": 0 * batch["action"], "discount": torch.zeros(32)}
+    for update in range(200):
+        learner.learn(batch | {"reward": 16 * torch.rand(32) - 8}, update / 200)
+    learned = learner.network.logits(batch["obs"][:1], None, torch.tensor([[0.15, 0.5, 0.85]]))
+    assert learned[0, 0].tolist() == pytest.approx([-5.25, 0, 5.25], abs=1)
 
 
 def test_warm_up_is_random_actors_noise_differs_and_evaluation_has_none():

@@ -75,3 +75,46 @@ def test_importance_weights_match_the_formula(beta):
     torch.testing.assert_close(
         loss.importance_weights(probability, probability.min(), beta), expected / expected.max()
     )
+
+
+def test_the_quantile_loss_matches_the_formula():
+    torch.manual_seed(0)
+    quantiles, following = (2 * torch.randn(4, size, requires_grad=True) for size in (3, 5))
+    following = following.detach().requires_grad_()
+    (reward, discount), fractions = torch.rand(2, 4), torch.rand(4, 3)
+    expected, errors = torch.zeros(4), torch.zeros(4)
+    for b, i, j in np.ndindex(4, 3, 5):
+        error = reward[b] + discount[b] * following[b, j].item() - quantiles[b, i]
+        huber = error**2 / 2 if abs(error) <= 1 else abs(error) - 0.5
+        expected[b] += (fractions[b, i] if error >= 0 else 1 - fractions[b, i]) * huber / 5
+        errors[b] += abs(error.item()) / 15
+    losses, priorities = loss.quantile_loss(quantiles, following, reward, discount, fractions)
+    torch.testing.assert_close((losses, priorities), (expected, errors))
+    ours, to_target = torch.autograd.grad(losses.sum(), (quantiles, following), allow_unused=True)
+    torch.testing.assert_close(ours, torch.autograd.grad(expected.sum(), quantiles)[0])
+    assert to_target is None
+
+
+@pytest.mark.parametrize(("outputs", "support"), [(1, None), (5, None), (21, UNEVEN)])
+@pytest.mark.parametrize("temperature", [0.03, 1])
+def test_munchausens_target_matches_the_formula(outputs, support, temperature):
+    torch.manual_seed(0)
+    logits, next_logits = torch.randn(2, 16, 3, outputs, dtype=torch.float64)
+    reward, discount = torch.rand(2, 16, dtype=torch.float64)
+    action = torch.randint(3, (16,))
+    step = loss.Transitions(
+        action, reward, discount, logits.requires_grad_(), next_logits, action, support
+    )
+    changed = loss.with_munchausen(step, 0.9, temperature)
+    q, next_q = (loss.expected_values(x, support).detach().numpy() for x in (logits, next_logits))
+    for b in range(16):
+        pi, next_pi = (np.exp(x[b] / temperature) for x in (q, next_q))
+        pi, next_pi = pi / pi.sum(), next_pi / next_pi.sum()
+        bonus = 0.9 * np.clip(temperature * np.log(pi[action[b]]), -1, 0)
+        # Quantiles are mixed one by one. Of a mixture of atoms, the mean is checked.
+        values = next_logits[b].numpy() if support is None else next_q[b, :, None]
+        soft = sum(p * (v - temperature * np.log(p)) for p, v in zip(next_pi, values, strict=True))
+        mixed = changed.next_logits[b] if support is None else changed.next_q[b, None]
+        expected = reward[b].item() + bonus + discount[b].item() * soft
+        np.testing.assert_allclose(changed.reward[b] + discount[b] * mixed, expected, atol=1e-9)
+    assert not changed.reward.requires_grad and changed.q_taken.requires_grad
