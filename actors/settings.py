@@ -23,7 +23,7 @@ class Mark(Enum):
     PLUGIN = "it may name a plug-in, as module:Name"
     PATH = "it names a folder or a URI"
     WORD = "it is one of our own words, so its letter case does not matter"
-    ADDED = "it came after a release, whose runs did what its default does"
+    ADDED = "it came after a release, whose runs keep its default whatever their preset now says"
     INTERNAL = "the run records it, and it is no flag"
 
 

@@ -53,12 +53,11 @@ def train(game: str, seed: int, args: argparse.Namespace) -> RunFolder:
 
 
 def others_seconds(game: str, args: argparse.Namespace) -> float:
-    """Return how long the other checkout's `quick` trains for as many frames."""
-    run = RunFolder(args.out.absolute() / f"other-{game}-{STEPS[args.preset]}")
-    if not run.path.exists():
-        flags = *flags_of(game, "quick"), f"--steps={STEPS[args.preset]}", "--eval-episodes=0"
-        launch(*flags, "--out", run.path, root=args.against)
-    return float(run.summary()["seconds"])
+    """Return how long the `quick` of release 0.1.0, which compiles nothing, trains for as many
+    frames."""
+    steps = STEPS[args.preset]
+    flags = *flags_of(game, "quick"), f"--steps={steps}"
+    return float(trained(args.out / f"other-{game}-{steps}", *flags, root=args.against)["seconds"])
 
 
 def score(run: RunFolder) -> float:

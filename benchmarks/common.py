@@ -75,21 +75,21 @@ class Watched:
         return len(alive) + len(set(Path("/dev/shm").iterdir()) - self._shared)
 
 
-def finished_run(path: Path, *flags: object) -> RunFolder:
+def finished_run(path: Path, *flags: object, root: Path = ROOT) -> RunFolder:
     """Return this run, after training or resuming it as far as it still needs."""
     run = RunFolder(path)
     if run.finished():
         return run
     if run.config_file.exists():
-        launch("resume", path)
+        launch("resume", path, root=root)
     else:
-        launch("--out", path, *flags)
+        launch("--out", path, *flags, root=root)
     return run
 
 
-def trained(path: Path, *flags: object) -> dict[str, Any]:
+def trained(path: Path, *flags: object, root: Path = ROOT) -> dict[str, Any]:
     """Return the summary of a `finished_run` that has no evaluations."""
-    return finished_run(path, "--eval-episodes=0", *flags).summary()
+    return finished_run(path, "--eval-episodes=0", *flags, root=root).summary()
 
 
 def quick_budget(algo: str, minutes: float) -> tuple[str, str]:

@@ -30,6 +30,7 @@ SOURCE = (
     *("--algo=rainbow", "--steps=380000", "--tower=small", "--no-pick-from-target-features"),
     *("--n-step=7", "--gamma=0.98", "--noise-sigma=0.25", "--noisy-targets", "--capacity=200000"),
     *("--replay-ratio=4", "--batch-size=64", "--learning-rate=1e-3", "--eval-episodes=0"),
+    *("--munchausen=0", "--weight-decay=0", "--rate-decay-start=0.5", "--target-sync-updates=100"),
 )
 
 

@@ -76,7 +76,7 @@ def resume(bench: Bench) -> None:
     _train(bench, "rainbow", *flags, *_short(bench))
     _check_trained(bench, "rainbow", 40)
     _launch(
-        bench, "resume", "rainbow", "--steps=2500", f"--device={bench.device}", "--address=local"
+        bench, "resume", "rainbow", "--steps=3000", f"--device={bench.device}", "--address=local"
     )
     _check_trained(bench, "rainbow", 100)
     _launch(bench, "eval", "rainbow", "--episodes=1")
@@ -146,6 +146,7 @@ def btr_score(bench: Bench) -> None:
     """Train `btr` for 10M frames, or for as long as the part's limit allows."""
     flags = ["--algo=rainbow", "--preset=btr", "--env=ALE/NameThisGame-v5", "--no-video"]
     flags += ["--steps=2500000", "--minutes=7", "--eval-every-steps=0"]
+    flags += ["--epsilon-decay-fraction=0.2"]  # the preset's would end within the warm-up
     if not bench.on_gpu:
         flags += ["--steps=600", "--warmup-steps=500", "--batch-size=32", *_short(bench)]
     _train(bench, "btr", *flags)

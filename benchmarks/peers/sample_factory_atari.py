@@ -1,6 +1,7 @@
 """Train Sample Factory's APPO with the settings of its Atari example, and print when it began."""
 
 import json
+import sys
 import tempfile
 import time
 from typing import Any
@@ -47,6 +48,8 @@ def main() -> None:
         runner.register_observer(clock)
         runner.init()
         runner.run()
+    if not 0 < clock.began < time.time() - args.seconds:  # its failures raise no error
+        sys.exit("Sample Factory stopped before its time was up")
     print(json.dumps({"began": clock.began}))
 
 

@@ -36,21 +36,21 @@ class EpisodeLog(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._log = log
         self._score = 0.0
-        self._frames = 0
+        self._is_logged = False  # some wrappers step on after the end
 
     def reset(self, **options: Any) -> Any:
         """Start an episode."""
         self._score = 0.0
-        self._frames = 0
+        self._is_logged = False
         return super().reset(**options)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """Play one frame, and log the episode if it ends."""
         obs, reward, terminated, truncated, info = super().step(action)
         self._score += float(reward)
-        self._frames += 1
-        if terminated or truncated:
-            row = {"time": time.time(), "score": self._score, "frames": self._frames}
+        if (terminated or truncated) and not self._is_logged:
+            self._is_logged = True
+            row = {"time": time.time(), "score": self._score}
             with self._log.open("a") as file:  # one short write, which other processes cannot split
                 file.write(f"{json.dumps(row)}\n")
         return obs, reward, terminated, truncated, info

@@ -40,11 +40,12 @@ class Entry(BaseModel):
 
     def agrees_on(self, name: str, asked: Combination) -> bool:
         """Tell whether a setting was asked for as it is now. One that came after the entry must be
-        left as it is."""
+        left as it is, and its preset must not have begun to use it."""
         value = storable({name: getattr(asked.config, name)})[name]
         if name not in self.settings:
             default = type(asked.config).model_fields[name].default
-            return name not in asked.settings or value == default
+            is_left = name not in asked.settings and name not in asked.config.marked(Mark.ADDED)
+            return is_left or value == default
         saved = self.settings[name]
         was_automatic = self.is_from_first_release and saved == FORMER_DEFAULTS.get(name)
         return bool(saved == value or (value is None and was_automatic))
@@ -168,7 +169,8 @@ def _distinct(
 def _difference(entry: Entry, asked: Combination, free: Collection[str]) -> str | None:
     for name, value in shared_settings(asked.config).items():
         if name not in free and name != "code" and not entry.agrees_on(name, asked):
-            return f"{name} = {value!r}, but the grid has {entry.settings.get(name)!r}"
+            saved = asked.config.added_defaults() | entry.settings
+            return f"{name} = {value!r}, but the grid has {saved.get(name)!r}"
     return None
 
 

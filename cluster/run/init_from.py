@@ -16,6 +16,7 @@ from playfield.learners.core.initial_weights import (
     outline,
     share_kept,
 )
+from playfield.learners.core.registry import ALGORITHMS
 from playfield.replay.common.errors import InputError
 from playfield.replay.common.stores import is_uri
 from playfield.replay.common.text import without_secrets
@@ -73,10 +74,17 @@ def _take(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> InitialWeigh
     if new:
         reason = f"; that run has {differences}" if differences else ""
         remarks.append(f"New, since that run has none that fit: {', '.join(new)}{reason}")
-    state = checkpoint.read("learner") if theirs.get("algo") == config.algo else None
+    state = (
+        checkpoint.read("learner") if _has_same_learner(str(theirs.get("algo")), config) else None
+    )
     is_same_env = _game(str(theirs.get("env"))) == _game(config.env)
     lines = tuple(map(without_secrets, remarks))
     return InitialWeights(kept, state, is_same_env, counters.updates, lines)
+
+
+def _has_same_learner(algo: str, config: Config) -> bool:
+    """`ppo` and `a2c`, for one, differ only in their presets."""
+    return algo == config.algo or (algo in ALGORITHMS and ALGORITHMS[algo].Config is type(config))
 
 
 def _keeps_first_layer(network: "nn.Module", kept: Mapping[str, object]) -> bool:

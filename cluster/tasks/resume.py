@@ -145,6 +145,8 @@ def _counters_to_resume(
     elif (config.steps, config.minutes) != (before.steps, before.minutes):
         done.schedule_start = before.schedule_progress(done)
         done.budget_start = config.progress(done)
+        if done.schedule_start == 1 and config.final_rate_fraction == 0:
+            raise InputError(f"the learning rate of {run.place} has fallen to 0; add --reschedule")
     return done
 
 

@@ -29,7 +29,7 @@ def adam(
     maximize: bool,
     decoupled: bool = False,
 ) -> None:
-    """Do what torch's fused Adam or AdamW does, in operators that fuse with those of the gradient."""
+    """Do what torch's fused Adam or AdamW does, in operators that fuse with the gradient's."""
     # These are stored, or the compiler would work them out again for every few weights.
     counts = torch.stack(steps)
     sizes = force_stride_order(lr / (1 - beta1**counts), (1,))

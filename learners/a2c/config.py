@@ -34,7 +34,7 @@ class A2CConfig(Config):
     normalize_advantages: bool = False
     """Give each update's advantages a mean of 0 and a standard deviation of 1."""
     normalize_minibatches: Annotated[bool, Mark.ADDED] = False
-    """Do that in each minibatch, by its sample standard deviation, as Stable-Baselines3 does."""
+    """Normalise the advantages of each minibatch on their own, as Stable-Baselines3 does."""
 
     passes: Count = Field(1, ge=1, le=100)
     """Times that each step is trained on."""

@@ -16,7 +16,7 @@ class RainbowConfig(Config):
     """These are Rainbow's own settings."""
 
     double: bool = True
-    """The online net picks the next action, and the target net values it."""
+    """The online net picks the next action, and the target net values it. Munchausen picks none."""
     pick_from_target_features: bool = False
     """The online streams pick it from the target net's features, which saves a pass."""
     dueling: bool = True
@@ -125,5 +125,7 @@ class RainbowConfig(Config):
         if self.actor_priorities and self.distributional:
             raise ValueError("actor_priorities are TD errors, so they need --no-distributional")
         if self.quantiles and not self.distributional:
-            raise ValueError("quantiles are a distribution; give --quantiles 0 to do without one")
+            raise ValueError(
+                "quantiles are a distribution; give --distributional, or --quantiles 0"
+            )
         return self

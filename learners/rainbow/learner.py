@@ -92,7 +92,7 @@ class RainbowLearner(Learner[RainbowConfig, QNetwork]):
                 noise = self._noise if config.noisy_targets else None
                 target_features = target.encoder(next_obs)
                 next_logits = target.streams(target_features, noise, next_fractions)
-                if not config.double:
+                if not config.double or config.munchausen:  # which weighs all next actions
                     choosing = next_logits
                 elif config.pick_from_target_features:
                     choosing = online.streams(target_features, noise)

@@ -29,7 +29,7 @@ class TeacherConfig(OfflineConfig):
     """This setting names the run that values the dataset's actions."""
 
     teacher: Annotated[Place, Mark.RESUMABLE] = None
-    """A Rainbow or A2C run that values the actions; without one, the dataset's returns do."""
+    """A run of rainbow, dqn, a2c or ppo that values the actions; without one, the returns do."""
 
     @override
     def check_resume(self, saved: Mapping[str, Any]) -> None:

@@ -300,6 +300,16 @@ def test_a_grid_of_an_earlier_release_is_found_and_continued(new_runs, release):
     assert len(new_runs(f"{command} --gamma 0.9")) == 2 and len(list(Path("runs").iterdir())) == 2
 
 
+def test_an_older_grid_is_not_continued_with_what_its_preset_has_gained(new_runs, refuses):
+    command = f"{POLE} --n-step 1 3 --out grid"
+    new_runs(command)
+    ledger = json.loads(Path("grid/grid.json").read_text())
+    del ledger["shared"]["munchausen"]
+    Path("grid/grid.json").write_text(json.dumps(ledger))
+    refuses(*command.split(), naming="munchausen = 0.9, but the grid has 0")
+    assert len(new_runs(f"{command} --munchausen 0 --seed 7")) == 2
+
+
 @pytest.mark.parametrize(
     "text", ["{", "[1]", "{}", '{"entries": [{"stem": "../x", "settings": {}}]}']
 )

@@ -90,6 +90,14 @@ def test_another_algorithm_takes_the_encoder(train):
     assert {name for name in weights(run) if "encoder" in name} <= unchanged(run, source)
 
 
+def test_ppo_takes_the_scale_of_a2cs_returns(train):
+    source = train("source", TINY_A2C, reward_scale=100)
+    settings = {"algo": "ppo", "preset": "quick", "init_from": "source", "normalize_returns": False}
+    run = train("run", TINY_A2C, **settings)
+    theirs, ours = (RunFolder(each.path).checkpoint().read("learner") for each in (source, run))
+    assert ours["variance"] == theirs["variance"] > 1
+
+
 def test_the_centring_is_kept_through_a_stop_in_the_warm_up(train):
     source = train("source", env="CartPole-v1")
     train("run", env="CartPole-v1", init_from="source", seed=1, steps=100)

@@ -26,6 +26,9 @@ TALLY = {"dataset": "data", "env": "fixtures:Tally-v0"}
 PONG = {"env": "PongNoFrameskip-v4", "envs_per_actor": 2, "steps": 400}
 RUNS = {
     "pong": keywords(TINY) | PONG | {"eval_epsilon": 0},
+    "btr": keywords(TINY)
+    | {"preset": "btr", "env": "fixtures:CueImage-v0", "frame_size": 36, "stream_units": 8}
+    | {"steps": 320, "eval_epsilon": 0},
     "views": keywords(TINY_A2C)
     | {"env": "fixtures:Scattered-v0", "steps": 300, "eval_greedy": True}
     | {"tower": "my_tower:BatchNormTower", "frame_size": 36},
@@ -94,6 +97,7 @@ def assert_plays_alike(agent, session, count, steps=30):
     ("name", "play", "inputs", "outputs"),
     [
         ("pong", {}, "obs", "action q_values"),
+        ("btr", {}, "obs", "action q_values"),
         ("views", {}, "obs.picture obs.more/0 obs.more/1", "action probabilities value"),
         ("styles", {"temperature": 0}, "obs", "action probabilities value"),
         (

@@ -146,6 +146,12 @@ def test_a_larger_budget_makes_no_jump_in_the_rate_unless_asked(cli, algo):
     assert rates("asked")[len(before)] == pytest.approx(before[0])
 
 
+def test_a_run_whose_rate_has_fallen_to_zero_needs_a_new_schedule(cli, refuses):
+    assert cli(*TINY_A2C, *QUIET, "--steps=100", "--final-rate-fraction=0")[0] == 0
+    refuses("resume", "run", "--steps=200", naming="has fallen to 0; add --reschedule")
+    assert cli("resume", "run", "--steps=200", "--reschedule")[0] == 0
+
+
 def test_an_edit_of_the_config_file_is_not_dropped_in_silence(cli, refuses):
     assert cli(*POLE, "--steps=400")[0] == 0
     text = RUN.config_file.read_text()

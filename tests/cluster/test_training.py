@@ -37,7 +37,7 @@ def train(cli):
     "flags",
     [
         "",
-        "--no-double",
+        "--no-double --munchausen=0",
         "--no-dueling",
         "--no-noisy",
         "--no-distributional",
@@ -46,7 +46,7 @@ def train(cli):
         "--atom-spacing=even --precision=fp32",
         "--preset=apex --stream-units=0 --replay-ratio=4 --actors=2 --shards=3",
         "--env=fixtures:CueImage-v0 --frame-size=36",
-        "--munchausen=0.9",
+        "--munchausen=0",
         "--algo=dqn --n-step=1",
         "--preset=btr --stream-units=32 --epsilon-decay-fraction=0.2",
     ],

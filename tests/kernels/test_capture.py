@@ -21,6 +21,7 @@ from playfield.kernels.capture import (
     recomputed,
     varying,
 )
+from playfield.kernels.capture.rewrites import REWRITES
 
 from helpers import interpret_tapes
 
@@ -272,6 +273,18 @@ def test_the_faster_way_is_taken_only_if_timing_is_allowed(timed, monkeypatch):
 
     either = Captured("it", function, None, CPU, "never", repeatable=not timed)
     assert [either({}, 0)["shortcut"] for _ in range(30)][-10:] == [not timed] * 10
+
+
+@pytest.mark.parametrize("name", ["_fused_adam_", "_fused_adamw_"])
+def test_the_compilers_adam_equals_torchs(name):
+    options = {"lr": 0.1, "beta1": 0.9, "beta2": 0.99, "weight_decay": 0.5, "eps": 1e-3}
+    results = []
+    for step in (getattr(torch, name), REWRITES[f"aten.{name}.default"]):
+        torch.manual_seed(0)
+        tensors = [[torch.rand(9)] for _ in range(4)]
+        step(*tensors, [], [torch.tensor(3.0)], **options, amsgrad=False, maximize=False)
+        results.append(tensors)
+    torch.testing.assert_close(*results)
 
 
 def test_a_real_compilation_is_right_and_cached_and_leaves_nothing(monkeypatch, tmp_path, caplog):

@@ -70,7 +70,9 @@ def test_the_published_presets_have_the_published_settings():
     assert paper.target_sync_updates * paper.batch_size / paper.replay_ratio == 8_000
     assert paper.warmup_steps == 20_000
     assert (apex.batch_size, apex.replay_ratio, apex.learning_rate) == (512, 1, 1e-4)
-    assert (apex.capacity, apex.target_sync_updates, apex.actor_priorities) == (2e6, 100, True)
+    assert (apex.capacity, apex.actor_priorities) == (2e6, True)
+    syncs = apex.steps * apex.replay_ratio / apex.batch_size / apex.target_sync_updates
+    assert syncs > 900  # the paper's 2,500 updates would leave 39
     assert (apex.priority_alpha, apex.priority_beta, apex.final_priority_beta) == (0.6, 0.4, 0.4)
 
 

@@ -42,7 +42,9 @@ def make_batch(seed=0, device="cpu", size=8):
     ("double", "cheap", "picker"), [(0, 0, 0), (0, 1, 0), (1, 0, 1), (1, 1, 2)]
 )
 def test_who_picks_the_next_action_and_who_values_it(double, cheap, picker):
-    learner = make_learner(double=double, pick_from_target_features=cheap, noisy=False)
+    learner = make_learner(
+        double=double, pick_from_target_features=cheap, noisy=False, munchausen=0
+    )
     batch = make_batch(size=32)
     learner.target = make_learner(seed=1, noisy=False).target
     support, rows = make_support(configure(), SPEC), torch.arange(32)
