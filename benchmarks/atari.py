@@ -1,11 +1,13 @@
 """Score a preset of Rainbow on the Atari-5 games with sticky actions, and on Pong.
 
-A seed of `quick` takes half an hour on two cores. Finished runs in the folder are kept.
+A seed of `quick` takes about 40 minutes on two cores. Finished runs in the folder are kept.
 """
 
 import argparse
 import json
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -45,7 +47,9 @@ def train(game: str, seed: int, args: argparse.Namespace) -> RunFolder:
     """Return this run, after training it as far as it still needs."""
     run = RunFolder(args.out / f"{args.preset}-{game}-seed{seed}")
     flags = flags_of(game, args.preset)
-    if not run.path.exists() and seed == args.seeds[0]:
+    if args.inline:
+        flags += ["--inline", "--learner-threads=1", "--capture=always"]
+    elif not run.path.exists() and seed == args.seeds[0]:
         compile_graphs(*flags, steps=8000)
     summary = trained(run.path, *flags, f"--seed={seed}", f"--steps={STEPS[args.preset]}")
     print(f"{run.path.name}: {summary['seconds']:.0f} s", flush=True)
@@ -79,9 +83,13 @@ def _read_flags() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=new_folder("atari"), help="the runs' folder")
     parser.add_argument("--baselines", type=Path, help="published scores; also draws the curves")
+    parser.add_argument("--inline", action="store_true", help="a run on each core, with no timing")
     add_against(parser)
     add_write_docs(parser)
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.inline and args.against:
+        parser.error("--inline runs are not timed, so --against has no use")
+    return args
 
 
 def main() -> int:
@@ -90,12 +98,15 @@ def main() -> int:
     print(f"{machine()}; the runs are in {args.out}", flush=True)
     runs: dict[str, list[RunFolder]] = {game: [] for game in GAMES}
     others: dict[str, float] = {}
-    for seed in args.seeds:
-        for game in GAMES:
-            runs[game].append(train(game, seed, args))
+    jobs = [(game, seed) for seed in args.seeds for game in GAMES]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        in_turn = pool.map if args.inline else map
+        for (game, _), run in zip(jobs, in_turn(lambda job: train(*job, args), jobs), strict=True):
+            runs[game].append(run)
             if args.against and game in ATARI5_WEIGHTS:
                 others[game] = others_seconds(game, args)
-    scores = {game: list(map(score, own)) for game, own in runs.items()}
+        scoring = {game: pool.map(score, own) for game, own in runs.items()}
+        scores = {game: list(own) for game, own in scoring.items()}
     seconds = {game: median(run.summary()["seconds"] for run in own) for game, own in runs.items()}
 
     rows = [["Game", "Random play", "Score", "Human-normalised", "Seconds of training"]]
@@ -110,14 +121,16 @@ def main() -> int:
     target = TARGETS[args.preset]
     met = [verdict("Atari-5", median(estimates), target)]
     cell = against(f"{median(estimates):.0f}%", f"{target}%", met[0])
-    rows.append(["Atari-5", "", listed(estimates, ".0f"), cell, ""])
+    by_seed = listed(estimates, ".0f") if len(estimates) > 1 else ""
+    rows.append(["Atari-5", "", by_seed, cell, ""])
     met.append(verdict("Pong", median(scores["pong"]), PONG_TARGET))
     if others:
         ratio = sum(seconds[game] for game in others) / sum(others.values())
         met.append(verdict("Time over the other checkout's", ratio, 1, at_most=True))
         rows[-1][-1] = against(f"{ratio:.2f}× the other's", "1×", met[-1])
-    how = f"Medians, and then seeds {', '.join(map(str, args.seeds))}"
-    publish(f"atari-{args.preset}", rows, args, how)
+    seeds = ", ".join(map(str, args.seeds))
+    how = f"Medians, and then seeds {seeds}" if len(args.seeds) > 1 else f"Seed {seeds} alone"
+    publish(f"atari-{args.preset}", [row[:-1] if args.inline else row for row in rows], args, how)
     if args.baselines:
         figure = (PAGE.parent if args.write_docs else args.out) / f"atari-{args.preset}.png"
         draw_curves({title(game): own for game, own in runs.items()}, args.baselines, figure)

@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
     algo: str
     env: str
-    score: float | None  # None only reports it
+    score: float
     minutes: int  # of training, at most
     seeds: tuple[int, ...] = (0,)
     times_random: bool = False  # the score is a multiple of a random player's
@@ -36,7 +36,6 @@ TARGETS = (
     Target("rainbow", "SpaceInvadersNoFrameskip-v4", 350, 10),
     Target("rainbow", "BreakoutNoFrameskip-v4", 15, 10),
     Target("rainbow", "PongNoFrameskip-v4", 18, 5, seeds=(0, 1, 2, 3, 4)),
-    Target("rainbow", "ALE/Pong-v5", None, 10),
     Target("rainbow", "doom/basic", 70, 5),
     Target("rainbow", "hexagon", 5, 10, times_random=True),
     Target("a2c", "doom/basic", 75, 2),
@@ -85,8 +84,6 @@ def measure(target: Target, folder: Path) -> bool:
         score /= baseline
         what = f"times a random player's {baseline:.2f}"
     in_time = verdict(f"{name}, seconds", max(seconds), 60 * target.minutes, at_most=True)
-    if target.score is None:
-        return in_time
     is_high_enough = verdict(f"{name}, {what}", score, target.score)
     return is_high_enough and in_time
 

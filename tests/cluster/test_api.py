@@ -153,7 +153,7 @@ def test_a_logger_gets_the_lines_the_video_and_the_end():
         (lambda: playfield.train(), "choose an algorithm"),
         (lambda: playfield.train("rainbow", lerning_rate=1), "the nearest is 'learning_rate'"),
         (lambda: playfield.train("rainbow", zzz=1), "unknown setting 'zzz'$"),
-        (lambda: playfield.train("sac"), "choose from rainbow, a2c"),
+        (lambda: playfield.train("sac"), "choose from rainbow, dqn, a2c"),
         (lambda: playfield.train("rainbow", seed=[0, 1]), "playfield.grid"),
         (lambda: playfield.train("rainbow", callback=3), "callback should be a function"),
         (lambda: playfield.train("rainbow", loggers=[print]), "playfield.Logger"),

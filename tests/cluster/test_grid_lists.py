@@ -113,7 +113,7 @@ def test_a_new_list_keeps_the_runs_that_had_one_of_its_values(new_runs, refuses)
     pong = "--algo rainbow --env Pong-v4 --out grid"
     assert new_runs(f"{pong} --seed 0 1") == ["Pong-v4-seed0", "Pong-v4-seed1"]
     assert new_runs(f"{pong} --frame-skip 4 2") == ["Pong-v4-frame_skip=2-seed0"]
-    assert new_runs(f"{pong} --n-step 1 6") == ["Pong-v4-frame_skip=auto-n_step=1-seed0"]
+    assert new_runs(f"{pong} --n-step 1 5") == ["Pong-v4-frame_skip=auto-n_step=1-seed0"]
     refuses(*pong.split(), "--n-step", 1, 6, "--gamma=0.5", naming="gamma = 0.5, but the grid has")
     refuses(*pong.split(), "--n-step", 1, 6, "--preset=paper", naming="preset = 'paper', but")
     refuses(*pong.split(), "--n-step", 1, 6, "--name=other", naming="name = 'other', but")
@@ -122,7 +122,7 @@ def test_a_new_list_keeps_the_runs_that_had_one_of_its_values(new_runs, refuses)
 def test_lists_of_presets_and_budgets_continue_though_other_settings_follow_them(new_runs, refuses):
     command = f"{POLE} --out grid --preset quick paper --minutes none 2"
     assert len(new_runs(command)) == 4 and len(new_runs(f"{command} 3")) == 2
-    refuses(*command.split(), "--gamma=0.99", naming="gamma = 0.99, but the grid has 0.975")
+    refuses(*command.split(), "--n-step=3", naming="n_step = 3, but the grid has 5")
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -250,7 +250,7 @@ def test_a_list_in_a_runs_own_file_cannot_name_a_plugin_without_trust(refuses):
 def test_the_help_shows_each_settings_values(cli):
     command = "--algo rainbow a2c --env atari57 --n-step 1 3 --seed 4 5 --noisy yes no --help"
     text = " ".join(cli(*command.split())[1].split())
-    for shown in ("[1 3]", "[4 5]", "[true false]", "[0.975 0.98]", "and 52 more]", "--passes N"):
+    for shown in ("[1 3]", "[4 5]", "[true false]", "[0.99 0.98]", "and 52 more]", "--passes N"):
         assert shown in text
 
 

@@ -114,7 +114,7 @@ def assert_plays_alike(agent, session, count, steps=30):
             "next_state.state next_state.return_to_go next_state.timestep",
         ),
     ],
-    ids=["rainbow", "a2c", "styles", "curiosity", "dt-rwkv"],
+    ids=["rainbow", "btr", "a2c", "styles", "curiosity", "dt-rwkv"],
 )
 def test_each_algorithm_plays_as_its_loaded_agent(trained, cli, name, play, inputs, outputs):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in play.items()]

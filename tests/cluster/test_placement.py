@@ -30,9 +30,11 @@ def plan(nodes, may_grow=False, threaded=True, **settings):
 
 def test_two_cores_go_where_the_work_is():
     quick, paper = plan(LAPTOP), plan(LAPTOP, preset="paper")
-    assert (quick.actors, quick.learner_threads, quick.device) == (2, 1, "cpu")
-    assert (quick.max_actors, quick.publish_seconds) == (2, 0)
-    assert [quick.streams_of(actor, 16) for actor in (0, 1)] == [
+    assert (quick.actors, quick.learner_threads, quick.device) == (1, 1, "cpu")
+    assert (quick.max_actors, quick.publish_seconds) == (1, 0)
+    lighter = plan(LAPTOP, replay_ratio=2)
+    assert (lighter.actors, lighter.max_actors, lighter.learner_threads) == (2, 2, 1)
+    assert [lighter.streams_of(actor, 16) for actor in (0, 1)] == [
         (range(16), 32),
         (range(16, 32), 32),
     ]
@@ -70,7 +72,7 @@ def test_the_automatic_plan_always_fits():
         ({"actor_device": "cuda", "device": "cpu"}, "needs the learner on that GPU"),
         ({"inline": True, "publish_every_seconds": 1}, "cannot follow publish_every_seconds"),
         ({"learner_threads": 3}, "learner_threads"),
-        ({"learners": 3}, "batch_size = 32 cannot be shared by 3"),
+        ({"learners": 3}, "batch_size = 64 cannot be shared by 3"),
         ({"learners": 8}, "needs more CPUs"),
         ({"learners": 2, "inline": True}, "several need Ray"),
         ({"shards": 17, "actors": 1}, "more than the 16 envs"),

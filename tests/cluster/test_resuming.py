@@ -137,7 +137,10 @@ def test_a_larger_budget_makes_no_jump_in_the_rate_unless_asked(cli, algo):
     def rates(run):
         return [r["learning_rate"] for r in RunFolder(Path(run)).metrics() if "learning_rate" in r]
 
-    assert cli(*algo, *QUIET, "--steps=2000", "--log-every-seconds=1e-9")[0] == 0
+    assert (
+        cli(*algo, *QUIET, "--steps=2000", "--log-every-seconds=1e-9", "--rate-decay-start=0.5")[0]
+        == 0
+    )
     before = rates("run")
     shutil.copytree("run", "asked")
     assert "--reschedule" in cli("resume", "run", "--steps=6000")[1]

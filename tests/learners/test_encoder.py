@@ -206,7 +206,7 @@ def test_float_views_give_the_features_of_packed_frames_and_take_gradients(tower
         "faint number": rng.normal(1, 1e-3, (6, 1)),
     }
     obs = torch.from_numpy(spec.pack(arrays)).view(3, 2, -1)
-    net = Encoder(spec, network(tower, calibrated))
+    net = Encoder(spec, network(tower, calibrated)).eval()
     if calibrated:
         net.calibrate(obs, DataParallel())
 
