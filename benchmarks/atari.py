@@ -101,7 +101,9 @@ def main() -> int:
     jobs = [(game, seed) for seed in args.seeds for game in GAMES]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         in_turn = pool.map if args.inline else map
-        for (game, _), run in zip(jobs, in_turn(lambda job: train(*job, args), jobs), strict=True):
+        for (game, _), run in zip(
+            jobs, in_turn(lambda job: train(job[0], job[1], args), jobs), strict=True
+        ):
             runs[game].append(run)
             if args.against and game in ATARI5_WEIGHTS:
                 others[game] = others_seconds(game, args)
