@@ -19,13 +19,14 @@ if TYPE_CHECKING:
     from playfield.replay.datasets.parts import Entry
     from playfield.replay.spec import ObsSpec
 
+# Other towers count as 1,000.
 _SAMPLES_PER_SECOND = {
     "tiny": 4_000,
     "compact": 4_000,
     "small": 3_000,
     "impala": 60,
     "residual": 8,
-}  # others: 1,000
+}
 
 
 class Config(OptimizerConfig, NetworkConfig, RunConfig, EnvConfig):
